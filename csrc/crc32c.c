@@ -1,0 +1,79 @@
+/* CRC32C, by the processor's own instruction where it has one. */
+#include "lmstore.h"
+#include "wire.h"
+
+#if defined(__x86_64__) || defined(_M_X64)
+#include <nmmintrin.h>
+#define STEP_WORD(crc, word) (uint32_t) _mm_crc32_u64(crc, word)
+#define STEP_BYTE _mm_crc32_u8
+#ifdef _MSC_VER
+#include <intrin.h>
+#define WITH_INSTRUCTION
+static bool has_instruction(void) {
+    int registers[4];
+    __cpuid(registers, 1);
+    return registers[2] >> 20 & 1;
+}
+#else
+#define WITH_INSTRUCTION __attribute__((target("sse4.2")))
+static bool has_instruction(void) { return __builtin_cpu_supports("sse4.2"); }
+#endif
+
+#elif defined(__AARCH64EL__) && (defined(__linux__) || defined(__APPLE__))
+#ifdef __clang__
+#define WITH_INSTRUCTION __attribute__((target("crc")))
+#define STEP_WORD __builtin_arm_crc32cd
+#define STEP_BYTE __builtin_arm_crc32cb
+#else
+#define WITH_INSTRUCTION __attribute__((target("+crc")))
+#define STEP_WORD __builtin_aarch64_crc32cx
+#define STEP_BYTE __builtin_aarch64_crc32cb
+#endif
+#ifdef __APPLE__
+static bool has_instruction(void) { return true; }
+#else
+#include <sys/auxv.h>
+static bool has_instruction(void) { return getauxval(AT_HWCAP) & HWCAP_CRC32; }
+#endif
+#endif
+
+static const uint32_t POLYNOMIAL = 0x82f63b78; /* Castagnoli, reflected. */
+static uint32_t table[256];
+static uint32_t (*chosen)(uint32_t, const uint8_t *, size_t) = lms_crc32c_portable;
+
+uint32_t lms_crc32c_portable(uint32_t crc, const uint8_t *data, size_t size) {
+    crc = ~crc;
+    for (size_t i = 0; i < size; i++)
+        crc = table[(crc ^ data[i]) & 0xff] ^ crc >> 8;
+    return ~crc;
+}
+
+#ifdef WITH_INSTRUCTION
+WITH_INSTRUCTION static uint32_t crc32c_hardware(uint32_t crc, const uint8_t *data, size_t size) {
+    crc = ~crc;
+    for (; size >= 8; data += 8, size -= 8)
+        crc = STEP_WORD(crc, load_word(data));
+    for (; size; data++, size--)
+        crc = STEP_BYTE(crc, *data);
+    return ~crc;
+}
+#endif
+
+void lms_init(void) {
+    for (uint32_t byte = 0; byte < 256; byte++) {
+        uint32_t crc = byte;
+        for (int bit = 0; bit < 8; bit++)
+            crc = crc >> 1 ^ (crc & 1 ? POLYNOMIAL : 0);
+        table[byte] = crc;
+    }
+#ifdef WITH_INSTRUCTION
+    if (has_instruction())
+        chosen = crc32c_hardware;
+#endif
+}
+
+uint32_t lms_crc32c(uint32_t crc, const uint8_t *data, size_t size) {
+    return chosen(crc, data, size);
+}
+
+int lms_crc32c_is_hardware(void) { return chosen != lms_crc32c_portable; }

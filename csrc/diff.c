@@ -1,0 +1,218 @@
+/* Finds the runs of a target that its base already has, wherever they moved.
+ *
+ * The common head and tail are cut off first, which settles an append or a single edit.
+ * What remains of the base is indexed in blocks, and the target is searched for them.
+ * Each base byte is used at most once: that keeps a revision no longer than its chain,
+ * and bounds the work of patch.c.
+ */
+#include <stdlib.h>
+
+#include "lmstore.h"
+#include "wire.h"
+
+enum {
+    MIN_COPY = 32, /* More than a copy step and the next insert's header, so a copy always pays. */
+    MAX_BLOCKS = 1 << 20,
+    MAX_CANDIDATES = 8,
+    LONG_ENOUGH = 4096, /* No other candidate is tried after a match this long. */
+    MAX_SKIP = 15
+};
+
+/* A match covers at least one whole block, so it takes only the front or back of another. */
+typedef struct {
+    uint32_t next; /* The next block in the bucket, counted from 1. */
+    uint32_t taken_front, taken_back;
+} Block;
+
+typedef struct {
+    Span base;
+    size_t block_size;
+    unsigned shift;
+    uint32_t *buckets;
+    Block *blocks;
+} Index;
+
+typedef struct {
+    size_t source, size;
+} Match;
+
+typedef struct {
+    Writer out;
+    uint64_t items;
+    Span target;
+    size_t covered; /* Target bytes that the steps so far produce. */
+} Steps;
+
+static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
+
+static size_t common_head(const uint8_t *a, const uint8_t *b, size_t limit) {
+    size_t same = 0;
+    while (limit - same >= 1024 && !memcmp(a + same, b + same, 1024))
+        same += 1024;
+    while (limit - same >= 8 && load_word(a + same) == load_word(b + same))
+        same += 8;
+    while (same < limit && a[same] == b[same])
+        same++;
+    return same;
+}
+
+static size_t common_tail(const uint8_t *a_end, const uint8_t *b_end, size_t limit) {
+    size_t same = 0;
+    while (limit - same >= 256 && !memcmp(a_end - same - 256, b_end - same - 256, 256))
+        same += 256;
+    while (same < limit && *(a_end - same - 1) == *(b_end - same - 1))
+        same++;
+    return same;
+}
+
+static void insert_until(Steps *steps, size_t position) {
+    if (position == steps->covered)
+        return;
+    write_bin(&steps->out, (Span){steps->target.data + steps->covered, position - steps->covered});
+    steps->items++;
+    steps->covered = position;
+}
+
+static void copy_to(Steps *steps, size_t position, size_t source, size_t size) {
+    insert_until(steps, position);
+    if (!size)
+        return;
+    write_uint(&steps->out, source);
+    write_uint(&steps->out, size);
+    steps->items += 2;
+    steps->covered += size;
+}
+
+static uint32_t *bucket_of(const Index *index, const uint8_t *at) {
+    uint64_t hash = load_word(at) * 0x9e3779b185ebca87u + load_word(at + 8) * 0xc2b2ae3d27d4eb4fu +
+                    load_word(at + 16) * 0x165667b19e3779f9u +
+                    load_word(at + 24) * 0x85ebca77c2b2ae63u;
+    return &index->buckets[hash >> index->shift];
+}
+
+static bool build_index(Index *index, Span base) {
+    *index = (Index){base, MIN_COPY, 63, NULL, NULL};
+    while (base.size / index->block_size > MAX_BLOCKS)
+        index->block_size *= 2;
+    size_t whole_blocks = base.size / index->block_size;
+    while ((size_t)1 << (64 - index->shift) < 2 * whole_blocks)
+        index->shift--;
+    index->buckets = calloc((size_t)1 << (64 - index->shift), sizeof(uint32_t));
+    index->blocks = calloc(whole_blocks + 1, sizeof(Block));
+    if (!index->buckets || !index->blocks)
+        return false;
+    /* Last to first, so that a bucket offers the earliest of equal blocks first. */
+    for (size_t number = whole_blocks; number; number--) {
+        uint32_t *bucket = bucket_of(index, base.data + (number - 1) * index->block_size);
+        index->blocks[number - 1].next = *bucket;
+        *bucket = (uint32_t)number;
+    }
+    return true;
+}
+
+/* How far the base, from the start of a block, agrees with `wanted` and is not yet taken. */
+static size_t reach_forward(const Index *index, size_t block, Span wanted) {
+    const uint8_t *source = index->base.data + block * index->block_size;
+    size_t limit = smaller(wanted.size, index->base.size - block * index->block_size);
+    size_t size = 0, same = index->block_size;
+    for (; same == index->block_size && !index->blocks[block].taken_front; block++) {
+        size_t untaken = index->block_size - index->blocks[block].taken_back;
+        same = common_head(source + size, wanted.data + size, smaller(untaken, limit - size));
+        size += same;
+    }
+    return size;
+}
+
+/* The same, backwards from the start of a block. */
+static size_t reach_back(const Index *index, size_t block, const uint8_t *end, size_t limit) {
+    const uint8_t *source = index->base.data + block * index->block_size;
+    size_t size = 0, same = index->block_size;
+    for (; same == index->block_size && block && !index->blocks[block - 1].taken_back; block--) {
+        size_t untaken = index->block_size - index->blocks[block - 1].taken_front;
+        same = common_tail(source - size, end - size, smaller(untaken, limit - size));
+        size += same;
+    }
+    return size;
+}
+
+static Match longest_match(Index *index, Span wanted) {
+    Match best = {0, 0};
+    uint32_t *link = bucket_of(index, wanted.data);
+    for (int tried = 0; *link && tried < MAX_CANDIDATES && best.size < LONG_ENOUGH;) {
+        size_t number = *link - 1;
+        Block *block = &index->blocks[number];
+        if (block->taken_front || block->taken_back) {
+            *link = block->next;
+            continue;
+        }
+        size_t size = reach_forward(index, number, wanted);
+        if (size >= index->block_size && size > best.size)
+            best = (Match){number * index->block_size, size};
+        link = &block->next;
+        tried++;
+    }
+    return best;
+}
+
+static void take(Index *index, Match match) {
+    size_t size = index->block_size, end = match.source + match.size;
+    size_t block = match.source / size;
+    if (match.source % size)
+        index->blocks[block++].taken_back = (uint32_t)(size - match.source % size);
+    for (; block * size < end; block++) {
+        Block *taken = &index->blocks[block];
+        taken->taken_front = (uint32_t)smaller(size, end - block * size);
+        if (taken->taken_front == size)
+            taken->taken_back = taken->taken_front;
+    }
+}
+
+/* Covers what it can of the target up to `end` from `middle`, which is at `offset` in the base. */
+static bool copy_moved_runs(Steps *steps, size_t end, Span middle, size_t offset) {
+    Index index;
+    bool built = build_index(&index, middle);
+    for (size_t at = steps->covered; built && at + index.block_size <= end;) {
+        const uint8_t *here = steps->target.data + at;
+        size_t unmatched = at - steps->covered;
+        Match match = longest_match(&index, (Span){here, end - at});
+        if (!match.size) {
+            /* Hurry through new content. An odd stride still meets every block alignment. */
+            at += 1 + 2 * smaller(unmatched >> 13, MAX_SKIP);
+            continue;
+        }
+        size_t back = reach_back(&index, match.source / index.block_size, here, unmatched);
+        match = (Match){match.source - back, match.size + back};
+        take(&index, match);
+        copy_to(steps, at - back, offset + match.source, match.size);
+        at = steps->covered;
+    }
+    free(index.buckets);
+    free(index.blocks);
+    return built;
+}
+
+int64_t lms_diff(const uint8_t *base, size_t base_size, const uint8_t *target,
+                 size_t target_size, uint64_t distance, uint8_t *out, size_t room) {
+    size_t shorter = smaller(base_size, target_size);
+    size_t head = common_head(base, target, shorter);
+    if (head < MIN_COPY)
+        head = 0;
+    size_t tail = common_tail(base + base_size, target + target_size, shorter - head);
+    if (tail < MIN_COPY)
+        tail = 0;
+
+    Steps steps = {{out, 0, room, false}, 1, {target, target_size}, 0};
+    write_array32(&steps.out, 0);
+    write_uint(&steps.out, distance);
+    copy_to(&steps, 0, 0, head);
+    Span middle = {base + head, base_size - head - tail};
+    if (shorter - head - tail >= MIN_COPY &&
+        !copy_moved_runs(&steps, target_size - tail, middle, head))
+        return LMS_NO_MEMORY;
+    copy_to(&steps, target_size - tail, base_size - tail, tail);
+
+    if (steps.out.failed)
+        return LMS_NO_ROOM;
+    write_array32(&(Writer){out, 0, room, false}, steps.items);
+    return (int64_t)steps.out.used;
+}

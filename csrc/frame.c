@@ -1,0 +1,70 @@
+/* A record is a version byte, a body, and a CRC32C of the key and those two. */
+#include "lmstore.h"
+#include "wire.h"
+
+enum { CRC_SIZE = 4, FRAME_SIZE = 1 + CRC_SIZE };
+static const uint8_t VERSION_AND_FLAGS = 0x10; /* Version 1, no flags. */
+
+static uint32_t checksum(Span key, uint8_t version, Span body) {
+    uint32_t crc = lms_crc32c(0, key.data, key.size);
+    return lms_crc32c(lms_crc32c(crc, &version, 1), body.data, body.size);
+}
+
+static int unframe(Span key, Span record, Span *body) {
+    if (record.size < FRAME_SIZE)
+        return LMS_MALFORMED;
+    Reader in = {record.data, record.size, false};
+    uint8_t version = read_byte(&in);
+    *body = read_span(&in, record.size - FRAME_SIZE);
+    if (read_big_endian(&in, CRC_SIZE) != checksum(key, version, *body))
+        return LMS_BAD_CHECKSUM;
+    return version == VERSION_AND_FLAGS ? 0 : LMS_UNKNOWN_VERSION;
+}
+
+static int64_t outcome(const Reader *in, const Writer *out) {
+    return in->failed || in->left ? LMS_MALFORMED : out->failed ? LMS_NO_ROOM : (int64_t)out->used;
+}
+
+int lms_check_record(const uint8_t *key, size_t key_size, const uint8_t *record, size_t size) {
+    Span body;
+    return unframe((Span){key, key_size}, (Span){record, size}, &body);
+}
+
+int64_t lms_frame_rows(const uint8_t *rows, size_t size, uint8_t *out, size_t room) {
+    Reader in = {rows, size, false};
+    Writer framed = {out, 0, room, false};
+    uint64_t count = read_map(&in);
+    write_array32(&framed, count);
+    for (; count && !in.failed; count--) {
+        Span key = read_bin(&in);
+        Span body = read_bin(&in);
+        write_byte(&framed, FIXARRAY | 2);
+        write_bin(&framed, key);
+        write_bin_header(&framed, body.size + FRAME_SIZE);
+        write_byte(&framed, VERSION_AND_FLAGS);
+        write_span(&framed, body);
+        write_big_endian(&framed, checksum(key, VERSION_AND_FLAGS, body), CRC_SIZE);
+    }
+    return outcome(&in, &framed);
+}
+
+int64_t lms_unframe_rows(const uint8_t *rows, size_t size, uint8_t *out, size_t room) {
+    Reader in = {rows, size, false};
+    Writer bodies = {out, 0, room, false};
+    uint64_t count = read_array(&in);
+    if (count)
+        write_array32(&bodies, count);
+    else
+        write_byte(&bodies, FIXARRAY);
+    for (; count; count--) {
+        if (read_array(&in) != 2)
+            return LMS_MALFORMED;
+        Span key = read_bin(&in);
+        Span record = read_bin(&in), body;
+        int problem = unframe(key, record, &body);
+        if (problem)
+            return problem;
+        write_bin(&bodies, body);
+    }
+    return outcome(&in, &bodies);
+}

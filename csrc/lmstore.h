@@ -1,0 +1,60 @@
+/* The byte-level hot path. docs/format.md gives the layouts.
+ *
+ * Ownership: callers own every buffer, and no pointer is kept after a call returns.
+ * Errors: a negative result is one of the LMS_ codes. Input is never trusted: a bad
+ *   length or offset gives LMS_MALFORMED, and memory use is linear in the input.
+ * Threads: call lms_init once; after that every function may run on any thread.
+ *
+ * cffi reads the lines between the two markers, so they hold plain declarations only.
+ */
+#ifndef LMSTORE_H
+#define LMSTORE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* cdef begin */
+enum {
+    LMS_MALFORMED = -1,
+    LMS_BAD_CHECKSUM = -2,
+    LMS_UNKNOWN_VERSION = -3,
+    LMS_NO_MEMORY = -4,
+    LMS_NO_ROOM = -5
+};
+
+enum {
+    LMS_ROW_SLACK = 12,  /* Framing grows a row, or the list of rows, by at most this. */
+    LMS_DELTA_SLACK = 32 /* A delta is at most this much longer than its target. */
+};
+
+void lms_init(void);
+
+/* Continues a CRC32C, which starts from 0. */
+uint32_t lms_crc32c(uint32_t crc, const uint8_t *data, size_t size);
+uint32_t lms_crc32c_portable(uint32_t crc, const uint8_t *data, size_t size);
+int lms_crc32c_is_hardware(void);
+
+/* Rows cross as msgpack, so that any number of them costs one call.
+ * Frame: a map of key to body becomes an array of [key, record].
+ * Unframe: an array of [key, record] becomes an array of bodies, no longer than the input.
+ * Both return the bytes written. */
+int64_t lms_frame_rows(const uint8_t *rows, size_t size, uint8_t *out, size_t room);
+int64_t lms_unframe_rows(const uint8_t *rows, size_t size, uint8_t *out, size_t room);
+
+/* Returns 0 if the record is sound and belongs to this key. */
+int lms_check_record(const uint8_t *key, size_t key_size, const uint8_t *record, size_t size);
+
+/* Writes a revision that makes target from base, whose own revision starts `distance`
+ * bytes earlier in the chain. No byte of base is copied twice. Returns the bytes written. */
+int64_t lms_diff(const uint8_t *base, size_t base_size, const uint8_t *target,
+                 size_t target_size, uint64_t distance, uint8_t *out, size_t room);
+
+/* Rebuilds the revision at `start`, which must be exactly out_size long. Returns 0. */
+int lms_patch(const uint8_t *chain, size_t chain_size, size_t start, uint8_t *out,
+              size_t out_size);
+
+/* Walks msgpack values laid end to end. Returns (extension count << 16) | deepest nesting. */
+int64_t lms_survey(const uint8_t *packed, size_t size);
+/* cdef end */
+
+#endif

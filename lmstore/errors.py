@@ -1,0 +1,71 @@
+"""Every error that lmstore raises. Each is also the builtin that fits."""
+
+from __future__ import annotations
+
+
+class LMStoreError(Exception):
+    """The base of all of lmstore's errors."""
+
+
+class InvalidArgumentError(LMStoreError, ValueError):
+    """An argument is out of range or of the wrong kind."""
+
+
+class InvalidIdError(LMStoreError, ValueError):
+    """An id or prefix is not text of an allowed length."""
+
+
+class UnsupportedValueError(LMStoreError, TypeError):
+    """A value could not come back equal and of the same type, so it was not stored."""
+
+
+class TooLargeError(LMStoreError, ValueError):
+    """A value is past the limit on size or nesting."""
+
+
+class NotFoundError(LMStoreError, LookupError):
+    """A store, or something that a call depends on, does not exist."""
+
+
+class AlreadyExistsError(LMStoreError, ValueError):
+    """The call would have replaced something."""
+
+
+class ConflictError(LMStoreError, RuntimeError):
+    """`expect=` did not match, so nothing was stored."""
+
+
+class CorruptError(LMStoreError, OSError):
+    """Stored bytes are damaged. `id` names the session or entry, where one is known."""
+
+    def __init__(self, message: str, id: str | None = None) -> None:
+        super().__init__(message)
+        self.id = id
+
+    def __str__(self) -> str:
+        message = super().__str__()
+        return message if self.id is None else f"{self.id!r} is damaged: {message}"
+
+
+class StoreFullError(LMStoreError, OSError):
+    """The disk is full, or the store has reached `max_size`."""
+
+
+class ReadOnlyError(LMStoreError, PermissionError):
+    """The store was opened with `readonly=True`."""
+
+
+class ClosedError(LMStoreError, ValueError):
+    """The store or batch is closed."""
+
+
+class IncompatibleFormatError(LMStoreError, ValueError):
+    """The location holds something else, or a format that this version cannot read."""
+
+
+class NotConfiguredError(LMStoreError, RuntimeError):
+    """A write was sent to `NullEntries`."""
+
+
+class EngineError(LMStoreError, OSError):
+    """The storage engine or the operating system failed."""
