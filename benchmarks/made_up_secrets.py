@@ -1,0 +1,157 @@
+"""Secrets of every kind that redaction claims, drawn at run time so that no file holds one."""
+
+from __future__ import annotations
+
+import base64
+import json
+import random
+import re
+import string
+import textwrap
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+_ALPHANUMERIC = string.ascii_letters + string.digits
+_ALPHABETS = {
+    "a": _ALPHANUMERIC,
+    "b": _ALPHANUMERIC + "+/",
+    "u": _ALPHANUMERIC + "-_",
+    "l": string.ascii_letters,
+    "U": string.ascii_uppercase + "234567",
+    "d": string.digits,
+    "h": "0123456789abcdef",
+    "p": _ALPHANUMERIC + "!#%*+-^_~",
+}
+
+# `<a36>` is 36 characters of alphabet `a`. The secret is the part between « and », or the whole.
+VENDORS = {
+    "1Password": "ops_eyJ<a250>",
+    "age": "AGE-SECRET-KEY-1<U58>",
+    "Anthropic": "sk-ant-api03-<u93>AA",
+    "Atlassian": "ATATT3<u177>=<U8>",
+    "AWS key id": "AKIA<U16>",
+    "AWS temporary key id": "ASIA<U16>",
+    "AWS secret key": "aws_secret_access_key = «<b40>»",
+    "AWS Bedrock": "ABSK<b127>=",
+    "Azure storage": "AccountName=logs;AccountKey=«<b86>==»;EndpointSuffix=core.windows.net",
+    "Databricks": "dapi<h32>",
+    "DeepSeek": "sk-<h32>",
+    "DigitalOcean": "dop_v1_<h64>",
+    "Discord webhook": "https://discord.com/api/webhooks/«<d18>/<u68>»",
+    "Docker": "dckr_pat_<u27>",
+    "Doppler": "dp.pt.<a43>",
+    "GitHub": "ghp_<a36>",
+    "GitHub app": "ghs_<a36>",
+    "GitHub fine-grained": "github_pat_<a22>_<a59>",
+    "GitLab": "glpat-<u20>",
+    "Google API key": "AIza<u35>",
+    "Google access token": "ya29.<u120>",
+    "Google client secret": "GOCSPX-<u28>",
+    "Google refresh token": "1//0<u99>",
+    "Grafana": "glsa_<a32>_<h8>",
+    "Groq": "gsk_<a52>",
+    "HashiCorp Vault": "hvs.<u90>",
+    "Hugging Face": "hf_<l34>",
+    "LangSmith": "lsv2_pt_<h32>_<h10>",
+    "Linear": "lin_api_<a40>",
+    "Mailchimp": "<h32>-us<d2>",
+    "Notion": "ntn_<d11><a35>",
+    "npm": "npm_<a36>",
+    "OpenAI": "sk-<a20>T3BlbkFJ<a20>",
+    "OpenAI project": "sk-proj-<u74>T3BlbkFJ<u74>",
+    "OpenRouter": "sk-or-v1-<h64>",
+    "Perplexity": "pplx-<a48>",
+    "Pinecone": "pcsk_<a6>_<a63>",
+    "Postman": "PMAK-<h24>-<h34>",
+    "PyPI": "pypi-AgEIcHlwaS5vcmc<u140>",
+    "Replicate": "r8_<a37>",
+    "SendGrid": "SG.<u22>.<u43>",
+    "Sentry": "sntryu_<h64>",
+    "Shopify": "shpat_<h32>",
+    "Slack bot": "xoxb-<d12>-<d13>-<a24>",
+    "Slack app": "xapp-1-<U11>-<d13>-<h64>",
+    "Slack webhook": "https://hooks.slack.com/services/«T<U8>/B<U10>/<a24>»",
+    "Square": "sq0csp-<u43>",
+    "Stripe": "sk_live_<a24>",
+    "Stripe restricted": "rk_live_<a99>",
+    "Stripe webhook": "whsec_<a32>",
+    "Supabase": "sbp_<h40>",
+    "Tavily": "tvly-dev-<a32>",
+    "Telegram": "<d10>:«AA<u33>»",
+    "Twilio": "SK<h32>",
+    "xAI": "xai-<a80>",
+}
+OTHERS = {
+    "JWT": "<jwt>",
+    "private key": "<pem>",
+    "bearer header": "Authorization: Bearer «<u28>»",
+    "basic header": "Authorization: Basic «<login>»",
+    "URL password": "postgresql://app:«<a14>»@db.example.com:5432/app",
+    "connection string": "Server=db;User Id=app;Password=«<p14>»;Encrypt=true",
+    "environment variable": "export DB_PASSWORD=«<p14>»",
+    "quoted assignment": 'password = "«<p14>»"',
+    "JSON field": '{"api_key": "«<h32>»"}',
+    "YAML field": "client_secret: «<a24>»",
+    "random string": "<a40>",
+    "random base64": "<b43>=",
+}
+
+
+class Secret(NamedTuple):
+    kind: str
+    text: str  # The secret, with whatever marks it as one.
+    value: str
+
+    @property
+    def redacted(self) -> str:
+        return self.text.replace(self.value, "REDACTED")
+
+
+def make_secret(kind: str, rng: random.Random) -> Secret:
+    def draw(field: re.Match[str]) -> str:
+        if field[2]:
+            return "".join(rng.choices(_ALPHABETS[field[1]], k=int(field[2])))
+        return {"jwt": _jwt, "pem": private_key, "login": _login}[field[1]](rng)
+
+    text = re.sub(r"<([A-Za-z]+)(\d*)>", draw, (VENDORS | OTHERS)[kind])
+    value = text.rpartition("«")[2].partition("»")[0]
+    return Secret(kind, text.replace("«", "").replace("»", ""), value)
+
+
+def make_secrets(kinds: dict[str, str], each: int, seed: int = 0) -> Iterator[Secret]:
+    rng = random.Random(seed)
+    return (make_secret(kind, rng) for kind in kinds for _ in range(each))
+
+
+def private_key(rng: random.Random) -> str:
+    label = rng.choice(["", "RSA ", "EC ", "OPENSSH ", "ENCRYPTED "]) + "PRIVATE KEY"
+    body = textwrap.wrap(base64.b64encode(rng.randbytes(rng.randrange(100, 400))).decode(), 64)
+    return "\n".join([f"-----BEGIN {label}-----", *body, f"-----END {label}-----"])
+
+
+def _jwt(rng: random.Random) -> str:
+    claims = json.dumps({"sub": str(rng.getrandbits(40))}).encode()
+    parts = (b'{"alg":"HS256","typ":"JWT"}', claims, rng.randbytes(32))
+    return ".".join(base64.urlsafe_b64encode(part).decode().rstrip("=") for part in parts)
+
+
+def _login(rng: random.Random) -> str:
+    return base64.b64encode(f"app:{rng.getrandbits(48):x}".encode()).decode()
+
+
+def _escaped(text: str) -> str:
+    return json.dumps(text)[1:-1]
+
+
+def _every_character_escaped(text: str) -> str:
+    return "".join(f"\\u{ord(character):04x}" for character in text)
+
+
+# Ways to spell ASCII text inside a JSON string.
+SPELLINGS: dict[str, Callable[[str], str]] = {
+    "plain": _escaped,
+    "escaped slashes": lambda text: _escaped(text).replace("/", "\\/"),
+    "every character escaped": _every_character_escaped,
+    "JSON in JSON": lambda text: _escaped(json.dumps({"output": text})),
+    "escaped JSON in JSON": lambda text: _escaped(f'["{_every_character_escaped(text)}"]'),
+}

@@ -1,0 +1,179 @@
+"""Redaction's recall, false positives and speed, beside detect-secrets."""
+
+from __future__ import annotations
+
+import json
+import random
+import re
+import sysconfig
+from collections.abc import Callable, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from benchmarks.harness import Bench, Row
+from benchmarks.made_up_secrets import OTHERS, SPELLINGS, VENDORS, make_secrets
+from benchmarks.report import at_least, at_most
+from benchmarks.rounds import Lap
+from lmstore.redaction import redact
+from lmstore.workloads import Conversation
+
+PEER = "detect-secrets"
+SLOT = "<<slot>>"
+NEAR_MISSES = {
+    "one letter": "a",
+    "backslashes": "\\",
+    "quotes": '"',
+    "escapes": "\\u005c",
+    "short tokens": "ghp_abc-sk-abc-AKIA-",
+    "JWT headers": "eyJhbGciOi-",
+    "key headers": "-----BEGIN " + "PRIVATE KEY----- ",
+    "empty passwords": "password=",
+    "URLs": "a://b:c/",
+}
+
+
+def as_line(message: object) -> str:
+    return json.dumps(message, ensure_ascii=False, separators=(",", ":"))
+
+
+@pytest.fixture(scope="module")
+def lines(conversations: list[Conversation]) -> list[str]:
+    return [as_line(message) for conversation in conversations for message in conversation]
+
+
+def peer_findings(path: Path) -> set[tuple[int, str | None]]:
+    """Line numbers and values, by all its plugins and its default filters."""
+    from detect_secrets.core.scan import scan_file
+    from detect_secrets.settings import default_settings
+
+    with default_settings() as settings:
+        # With this filter, it would try each secret on its vendor's servers.
+        settings.disable_filters(
+            "detect_secrets.filters.common.is_ignored_due_to_verification_policies"
+        )
+        return {(found.line_number, found.secret_value) for found in scan_file(str(path))}
+
+
+def saved(folder: Path, lines: Sequence[str]) -> Path:
+    path = folder / "transcript.jsonl"
+    path.write_bytes("\n".join(lines).encode("utf-8", "replace"))
+    return path
+
+
+def record_errors(bench: Bench, row: str, ours: int, count_peer: Callable[[], int]) -> None:
+    if bench.required_only:
+        return
+    if not find_spec("detect_secrets"):
+        bench.report.missing_modules.add("detect_secrets")
+        return
+    peer = count_peer()
+    if ours:
+        bench.record(row, ours, {PEER: peer}, unit="")
+    elif peer:  # A ratio needs a divisor.
+        bench.record(row, ours, {PEER: peer}, at_most(PEER, 1), unit="")
+
+
+def false_redactions(text: str) -> int:
+    return redact(text).count("REDACTED") - text.count("REDACTED")
+
+
+def unescaped(line: str) -> str:
+    return re.sub(r"\\+u00(..)", lambda code: chr(int(code[1], 16)), line).replace("\\", "")
+
+
+@pytest.mark.parametrize("escaped", [False, True], ids=["plain", "escaped"])
+@pytest.mark.parametrize("kinds", [VENDORS, OTHERS], ids=["vendors", "others"])
+def test_recall(
+    bench: Bench, messages: Conversation, folder: Path, kinds: dict[str, str], escaped: bool
+) -> None:
+    """We must replace exactly the secret. The peer need only report anything new on its line."""
+    rng = random.Random(0)
+    spellings = [spell for name, spell in SPELLINGS.items() if (name != "plain") == escaped]
+    hosts = [m for m in messages if isinstance(m.get("content"), str) and " " in m["content"]]
+    planted, expected, bare = [], [], []
+    for number, secret in enumerate(make_secrets(kinds, 12)):
+        message = rng.choice(hosts or [{"content": "a b"}])
+        words = message["content"].split(" ")
+        words.insert(rng.randrange(len(words)), f"\n{SLOT}\n")
+        line = as_line({**message, "content": " ".join(words)})
+        spell = spellings[number % len(spellings)]
+        planted.append(line.replace(SLOT, spell(secret.text)))
+        expected.append(line.replace(SLOT, spell(secret.redacted)))
+        bare.append(line)
+
+    found = redact("\n".join(planted)).split("\n")
+    missed = sum(
+        unescaped(line) != unescaped(redact(wanted)) or "REDACTED" not in line
+        for line, wanted in zip(found, expected, strict=True)
+    )
+
+    def missed_by_peer() -> int:
+        new = peer_findings(saved(folder, planted)) - peer_findings(saved(folder, bare))
+        return len(planted) - len({line_number for line_number, _ in new})
+
+    subject = "vendors' tokens" if kinds is VENDORS else "other secrets"
+    row = f"redaction, {subject} missed, {'JSON-escaped' if escaped else 'plain'}"
+    target = at_most("planted", 0 if kinds is VENDORS else 0.02)
+    bench.record(row, missed, {"planted": len(planted)}, target, unit="")
+    record_errors(bench, row, missed, missed_by_peer)
+
+
+def record_false_positives(
+    bench: Bench, row: str, paths: Sequence[Path], texts: Sequence[str]
+) -> None:
+    ours = sum(map(false_redactions, texts))
+    line_count = sum(text.count("\n") + 1 for text in texts)
+    bench.record(row, ours, {"lines": line_count}, at_most("lines", 0.001), unit="")
+    record_errors(bench, row, ours, lambda: sum(len(peer_findings(path)) for path in paths))
+
+
+def test_false_positives_in_transcripts(bench: Bench, lines: list[str], folder: Path) -> None:
+    row = "redaction, false positives in transcripts"
+    record_false_positives(bench, row, [saved(folder, lines)], ["\n".join(lines)])
+
+
+def test_false_positives_in_source_code(bench: Bench) -> None:
+    """The standard library's modules that deal most in passwords, tokens and URLs."""
+    library = Path(sysconfig.get_path("stdlib"))
+    patterns = ("urllib/*.py", "http/*.py", "email/*.py", "logging/*.py", "*lib.py", "token*.py")
+    paths = [path for pattern in patterns for path in library.glob(pattern)]
+    texts = [path.read_text(encoding="utf-8") for path in paths]
+    record_false_positives(bench, "redaction, false positives in source code", paths, texts)
+
+
+@pytest.mark.parametrize("leaky", [False, True], ids=["clean", "leaky"])
+def test_speed(bench: Bench, lines: list[str], leaky: bool) -> None:
+    if leaky:
+        secrets = [as_line({"content": s.text}) for s in make_secrets(VENDORS | OTHERS, 1)]
+        lines = random.Random(0).sample(lines + secrets, len(lines) + len(secrets))
+    transcript = "\n".join(lines).encode("utf-8", "replace")
+    megabytes = len(transcript) / 1e6
+    redact(transcript)  # The first call compiles the rules.
+
+    def ours(lap: Lap) -> None:
+        with lap.timed(megabytes):
+            redacted = redact(transcript)
+        assert not leaky or redacted != transcript
+
+    def peer(lap: Lap) -> None:
+        path = saved(lap.folder, lines)
+        with lap.timed(megabytes):
+            peer_findings(path)
+
+    row = "redact 1 MB" + (", with a secret of each kind" if leaky else "")
+    bench.compare(
+        Row(row, ours, at_least("20 MB/s", 1)),
+        peers={"20 MB/s": lambda lap: lap.add(1 / 20), PEER: peer},
+    )
+
+
+@pytest.mark.parametrize("name", NEAR_MISSES)
+def test_time_is_linear(bench: Bench, name: str) -> None:
+    def trial(size: int, lap: Lap) -> None:
+        text = NEAR_MISSES[name] * (size * 1000 // len(NEAR_MISSES[name]))
+        with lap.timed(size):
+            redact(text)
+
+    bench.compare_growth(f"redact 1 kB of {name}", trial, (30, 300), "kB", rounds=5)

@@ -1,0 +1,55 @@
+"""Finds credentials in URLs, authorization headers and `curl -u`."""
+
+import binascii
+import re
+from collections.abc import Iterator
+
+from lmstore.redaction._placeholders import is_placeholder
+from lmstore.redaction._randomness import looks_random
+from lmstore.redaction._spans import Span
+
+# A quote before a letter cannot end a JSON string.
+_IN_PASSWORD = r"""(?:[^\s"\\/]|\\+[^\s"\\nrt/]|\\*"(?=\w))"""
+_NOT_A_PORT = r"(?!\d{1,5}/|\d{2,5}[?#,;')])"
+_HOST = r"@(?!sha256:)(?=[\w\[$<{/%])"
+_URL = re.compile(
+    rf"""://[^\s"'\\/:\[?#]*:{_NOT_A_PORT}"""
+    rf"(?:({_IN_PASSWORD}+){_HOST}|(?![$<{{%])((?:{_IN_PASSWORD}|/(?!/))+?)(?<!/){_HOST})"
+)
+_CURL_USER = re.compile(
+    rf""" -(?:u|-user)[ =]?(?:\\*["'])?[\w.@$-]{{1,64}}:((?:(?!')(?:{_IN_PASSWORD}|/)){{3,}})"""
+)
+_CURL_REACH = 500
+
+_BEARER = re.compile(rb"bearer(?: |%20|\t|\\+t)+([\w.~+/-]{6,}=*)")
+_BASIC = re.compile(rb"basic +([a-z0-9+/]{6,}={0,2})")
+_OTHER_SCHEME = re.compile(
+    rb"""authorization\\*["']?\]? ?[:=,] ?(?:\\*["'](?:[a-z-]+ )?|[a-z-]+ )([\w.~+/-]{12,}=*)"""
+)
+_GENERATED = re.compile(r"[0-9][A-Za-z]|[A-Za-z][0-9]{2}|[0-9]{6}|^[a-z]{20,}$|^[A-Z]{20,}$")
+
+
+def find_connection_secrets(text: str, lowered: bytes) -> Iterator[Span]:
+    for url in _URL.finditer(text):
+        group = 1 if url[1] else 2
+        if not is_placeholder(url[group]):
+            yield url.span(group)
+    for user in _CURL_USER.finditer(text):
+        command = text[max(user.start() - _CURL_REACH, 0) : user.start()].rpartition("\n")[2]
+        if "curl" in command and not is_placeholder(user[1]):
+            yield user.span(1)
+    for header in (*_BEARER.finditer(lowered), *_OTHER_SCHEME.finditer(lowered)):
+        token = text[header.start(1) : header.end(1)].rstrip(".")
+        if (_GENERATED.search(token) or looks_random(token)) and not is_placeholder(token):
+            yield header.start(1), header.start(1) + len(token)
+    for header in _BASIC.finditer(lowered):
+        if _encodes_a_login(text[header.start(1) : header.end(1)]):
+            yield header.span(1)
+
+
+def _encodes_a_login(encoded: str) -> bool:
+    try:
+        login = binascii.a2b_base64(encoded)
+    except binascii.Error:
+        return False
+    return b":" in login and login.isascii() and login.decode().isprintable()
