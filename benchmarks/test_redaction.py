@@ -83,13 +83,14 @@ def unescaped(line: str) -> str:
     return re.sub(r"\\+u00(..)", lambda code: chr(int(code[1], 16)), line).replace("\\", "")
 
 
-@pytest.mark.parametrize("escaped", [False, True], ids=["plain", "escaped"])
+@pytest.mark.parametrize("form", ["plain", "JSON-escaped", "quoted alone"])
 @pytest.mark.parametrize("kinds", [VENDORS, OTHERS], ids=["vendors", "others"])
 def test_recall(
-    bench: Bench, messages: Conversation, folder: Path, kinds: dict[str, str], escaped: bool
+    bench: Bench, messages: Conversation, folder: Path, kinds: dict[str, str], form: str
 ) -> None:
     """We must replace exactly the secret. The peer need only report anything new on its line."""
     rng = random.Random(0)
+    escaped = form == "JSON-escaped"
     spellings = [spell for name, spell in SPELLINGS.items() if (name != "plain") == escaped]
     hosts = [m for m in messages if isinstance(m.get("content"), str) and " " in m["content"]]
     planted, expected, bare = [], [], []
@@ -98,6 +99,8 @@ def test_recall(
         words = message["content"].split(" ")
         words.insert(rng.randrange(len(words)), f"\n{SLOT}\n")
         line = as_line({**message, "content": " ".join(words)})
+        if form == "quoted alone":  # As in source code, which the peer is made for.
+            line = f'value = "{SLOT}"'
         spell = spellings[number % len(spellings)]
         planted.append(line.replace(SLOT, spell(secret.text)))
         expected.append(line.replace(SLOT, spell(secret.redacted)))
@@ -114,7 +117,7 @@ def test_recall(
         return len(planted) - len({line_number for line_number, _ in new})
 
     subject = "vendors' tokens" if kinds is VENDORS else "other secrets"
-    row = f"redaction, {subject} missed, {'JSON-escaped' if escaped else 'plain'}"
+    row = f"redaction, {subject} missed, {form}"
     target = at_most("planted", 0 if kinds is VENDORS else 0.02)
     bench.record(row, missed, {"planted": len(planted)}, target, unit="")
     record_errors(bench, row, missed, missed_by_peer)

@@ -26,7 +26,9 @@ _BASIC = re.compile(rb"basic +([a-z0-9+/]{6,}={0,2})")
 _OTHER_SCHEME = re.compile(
     rb"""authorization\\*["']?\]? ?[:=,] ?(?:\\*["'](?:[a-z-]+ )?|[a-z-]+ )([\w.~+/-]{12,}=*)"""
 )
-_GENERATED = re.compile(r"[0-9][A-Za-z]|[A-Za-z][0-9]{2}|[0-9]{6}|^[a-z]{20,}$|^[A-Z]{20,}$")
+_GENERATED = re.compile(
+    r"[0-9][A-Za-z]|[A-Za-z][0-9]{2}|[0-9]{6}|^[A-Za-z]{20}|^(?=.{20})(?=.*[a-z][A-Z])"
+)
 
 
 def find_connection_secrets(text: str, lowered: bytes) -> Iterator[Span]:

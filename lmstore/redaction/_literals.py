@@ -59,7 +59,9 @@ def is_secret(assignment: Assignment, secrecy: Secrecy) -> bool:
     value = assignment.value[:_JUDGED]
     if len(value) < _SHORTEST[secrecy] or not any(map(str.isalnum, value)):
         return False
-    if is_placeholder(value) or assignment.trail.startswith("...") or _PATH_OR_URL.match(value):
+    if is_placeholder(value + "..." if assignment.trail.startswith("...") else value):
+        return False
+    if _PATH_OR_URL.match(value):
         return False
     if assignment.separator == ">" and not assignment.trail.startswith("</"):
         return False
@@ -99,7 +101,7 @@ def _repeats(name: str, value: str) -> bool:
 def _is_secret_bare_word(
     assignment: Assignment, value: str, secrecy: Secrecy, generated: bool
 ) -> bool:
-    lead, name, separator, _, trail, _, _ = assignment
+    separator = assignment.separator
     if _EXPRESSION.match(value) and not _is_scrambled(value):
         return False
     if not _IDENTIFIER.fullmatch(value) and not _WORDS.fullmatch(value):
@@ -108,10 +110,12 @@ def _is_secret_bare_word(
         return False
     if "." in value or "::" in value or "->" in value:
         return _is_scrambled(value)
-    if generated:
-        return True
+    return generated or _is_placed_like_a_secret(assignment, value, secrecy)
 
-    # What is left could be a variable or a word of prose, so its place decides.
+
+def _is_placed_like_a_secret(assignment: Assignment, value: str, secrecy: Secrecy) -> bool:
+    """Judge a bare word, which could as well be a variable or prose, by where it stands."""
+    lead, name, separator, _, trail, _, _ = assignment
     in_argument_list = trail.startswith((",", ")"))
     in_environment = separator == "=" and name.isupper() and not in_argument_list
     in_connection = separator == "=" and (_AFTER_A_PARAMETER.search(lead) or name.startswith("--"))
@@ -122,6 +126,8 @@ def _is_secret_bare_word(
         return False
     if separator == ": " and name.isupper() and value.islower() and _ENDS_A_LINE.match(trail):
         return not _repeats(name, value)
+    if separator == ": " and len(value) >= 20 and value.isalpha() and _ENDS_A_LINE.match(trail):
+        return not _SECRET_WORD.search(value)  # Too long for a word, and no type of secret.
     if "_" in value or (_SECRET_WORD.search(value) and not has_digit and separator != ": "):
         return False
     if has_digit:

@@ -19,7 +19,8 @@ _WRAPPED_WIDTHS = (64, 76)
 _RUN_CHARACTERS = (string.ascii_letters + string.digits + "_-+/.").encode()
 _TO_MASK = bytes(ord("x" if byte in _RUN_CHARACTERS else " ") for byte in range(256))
 _MASKED_RUN = re.compile(b"x" * SHORTEST_TOKEN + b"x*")
-_CANDIDATE = re.compile(rf"(?<![\w+/-])[\w+/-]{{{_SHORTEST_RANDOM},}}", re.ASCII)
+_NOT_HEX = r"(?![0-9a-f-]+(?![\w+/-]))"
+_CANDIDATE = re.compile(rf"(?<![\w+/-]){_NOT_HEX}[\w+/-]{{{_SHORTEST_RANDOM},}}", re.ASCII)
 _PADDING = re.compile(r"={1,2}(?![\w=])|")
 _LINE_BREAK = re.compile(r"(?:\r?\n|(?:\\+r)?\\+n) *")
 
@@ -34,20 +35,19 @@ _HARMLESS_START = re.compile(
     """,
     re.VERBOSE,
 )
-_LABEL_REACH = 64
-_ASSIGNED = r"""\\*["']?[ ]?[:=][ ]?\[?[bu]?\\*["']?"""
-_HARMLESS_LABEL = re.compile(
-    rf"""(?:
-        (?:(?<![a-z])ids?|(?-i:Ids?|IDs?)|uuid|signature|encrypted_?(?:content|index|reasoning)
-            |hash|sha\d*|md5|h1|digest|checksum|integrity|etag|fingerprint|cursor|nonce
-            |public_?key|(?:page|next|continuation)_?token){_ASSIGNED}
-        | ;base64,
-        | BEGIN[ ](?:CERTIFICATE|[A-Z ]*PUBLIC[ ]KEY)-----(?:\s|\\+[rn])*
-    )\Z""",
-    re.VERBOSE | re.IGNORECASE,
+_LABEL_REACH = 48
+_ASSIGNING = "\\\"':=[ "
+_ID_LABEL = re.compile(r"(?:(?<![a-z])ids?|Ids?|IDs?)\Z")
+# The endings of names, in lower case and without underscores.
+_HARMLESS_LABELS = (
+    *("uuid", "signature", "encryptedcontent", "encryptedindex", "encryptedreasoning"),
+    *("hash", "sha", "sha1", "sha256", "sha512", "md5", "h1", "digest", "checksum", "integrity"),
+    *("etag", "fingerprint", "nonce", "publickey"),
+    *("cursor", "pagetoken", "nexttoken", "continuationtoken"),
 )
 # Anthropic's redacted thinking, and most APIs' inline media.
-_BLOB_LABEL = re.compile(rf"(?:data|base64|b64_json|blob|bytes|image|audio){_ASSIGNED}\Z", re.I)
+_BLOB_LABELS = ("data", "base64", "b64json", "blob", "bytes", "image", "audio")
+_BLOB_OPENING = re.compile(r";base64,\Z|BEGIN (?:CERTIFICATE|[A-Z ]*PUBLIC KEY)-----[\s\\rn]*\Z")
 _PATH_WORD = re.compile(r"[A-Z]?[a-z_-]{3,}\d?")
 _FILE_EXTENSION = re.compile(r"\.[a-z][a-z0-9]{1,4}(?![\w-])")
 
@@ -56,27 +56,30 @@ def find_tokens(text: str, ascii_text: bytes) -> Iterator[Span]:
     wrapped_end = -1  # The end of the last full line of a harmless blob.
     for run in _MASKED_RUN.finditer(ascii_text.translate(_TO_MASK)):
         start, end = run.span()
-        strangers = []
-        if end - start >= _SHORTEST_RANDOM:
-            for candidate in _CANDIDATE.finditer(text, start, end):
-                first, last = _past_escape(text, candidate.start()), candidate.end()
-                wraps = wrapped_end >= 0 and _LINE_BREAK.fullmatch(text, wrapped_end, first)
-                wrapped_end = -1
-                is_blob = last - first >= _SHORTEST_BLOB or last - first in _WRAPPED_WIDTHS
-                if not (is_blob or looks_random(text[first:last])):
-                    continue
-                if wraps or _is_harmless(text, first, last):
-                    if last - first in _WRAPPED_WIDTHS:
-                        wrapped_end = last
-                    elif is_blob and last == end and _holds_no_token(text, first, end):
-                        end = first
-                elif not is_blob or looks_random(text[first:last]):
-                    strangers.append((first, last))
-        if strangers or TOKEN.search(text, start, end):
-            yield from _secrets_of_run(text, start, end, strangers)
+        random_strings = []
+        candidates = (
+            _CANDIDATE.finditer(text, start, end) if end - start >= _SHORTEST_RANDOM else ()
+        )
+        for candidate in candidates:
+            first, last = _past_escape(text, candidate.start()), candidate.end()
+            is_blob, is_line = last - first >= _SHORTEST_BLOB, last - first in _WRAPPED_WIDTHS
+            wraps = wrapped_end >= 0 and _LINE_BREAK.fullmatch(text, wrapped_end, first)
+            wrapped_end = -1
+            harmless = wraps or _HARMLESS_START.match(text, first)
+            if not (harmless or is_blob or is_line or looks_random(text[first:last])):
+                continue  # The usual way out, taken before the slower look at its surroundings.
+            if not (harmless or _is_harmless(text, first, last)):
+                if looks_random(text[first:last]):
+                    random_strings.append((first, last))
+            elif is_line and (wraps or not _is_path(text[first:last])):
+                wrapped_end = last
+            elif is_blob and last == end and _holds_no_token(text, first, end):
+                end = first
+        if random_strings or TOKEN.search(text, start, end):
+            yield from _secrets_of_run(text, start, end, random_strings)
 
 
-def _secrets_of_run(text: str, start: int, end: int, strangers: list[Span]) -> Iterator[Span]:
+def _secrets_of_run(text: str, start: int, end: int, random_strings: list[Span]) -> Iterator[Span]:
     """Yield a run's tokens, and what they leave of its random strings if that is still long."""
     tokens = []
     while found := TOKEN.search(text, start, end):
@@ -89,7 +92,7 @@ def _secrets_of_run(text: str, start: int, end: int, strangers: list[Span]) -> I
     yield from tokens
     remaining = iter(tokens)
     token = next(remaining, None)
-    for first, last in strangers:
+    for first, last in random_strings:
         while token and token[1] <= first:
             token = next(remaining, None)
         if token and token[0] - first < _SHORTEST_RANDOM and last - token[1] < _SHORTEST_RANDOM:
@@ -110,13 +113,25 @@ def _past_escape(text: str, start: int) -> int:
 
 
 def _is_harmless(text: str, start: int, end: int) -> bool:
-    reach = max(start - _LABEL_REACH, 0)
+    before = text[max(start - _LABEL_REACH, 0) : start]
     return bool(
-        _HARMLESS_START.match(text, start)
+        _has_harmless_label(before, end - start)
         or _FILE_EXTENSION.match(text, end)
-        or _HARMLESS_LABEL.search(text, reach, start)
-        or (end - start > 2 * _SHORTEST_RANDOM and _BLOB_LABEL.search(text, reach, start))
+        or _BLOB_OPENING.search(before)
         or _is_path(text[start:end])
+    )
+
+
+def _has_harmless_label(before: str, length: int) -> bool:
+    label = before.rstrip(_ASSIGNING)
+    separator = before[len(label) :]
+    if ":" not in separator and "=" not in separator:
+        return False
+    name = label.lower().replace("_", "")
+    return (
+        name.endswith(_HARMLESS_LABELS)
+        or (length > 2 * _SHORTEST_RANDOM and name.endswith(_BLOB_LABELS))
+        or _ID_LABEL.search(label) is not None
     )
 
 
