@@ -1,0 +1,1 @@
+"""Every step of a conversation, at the cost of what changed."""

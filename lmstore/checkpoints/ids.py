@@ -1,0 +1,63 @@
+"""Checkpoint ids, which are known before their commit.
+
+A generated id is bytes, shown as hex: a checksum of the session's name, then a counter that
+starts at random in each process. Ids that follow one another need no index row. An id that an
+integration chose is a str.
+"""
+
+from __future__ import annotations
+
+import os
+from itertools import count
+from typing import TypeAlias
+
+from lmstore.codec.keys import Space
+from lmstore.codec.native import crc32c
+from lmstore.errors import InvalidIdError
+
+StoredId: TypeAlias = "bytes | str"
+
+HINT_SIZE = 4
+_ID_SIZE = 14
+
+
+def session_hint(name: bytes) -> bytes:
+    """Return what the session's ids start with, by which an id alone finds its session."""
+    return crc32c(name).to_bytes(HINT_SIZE, "big")
+
+
+class IdRun:
+    __slots__ = ("_numbers",)
+
+    def __init__(self, name: bytes) -> None:
+        start = bytearray(session_hint(name) + os.urandom(_ID_SIZE - HINT_SIZE))
+        start[HINT_SIZE] &= 0x7F  # Counting never carries into the hint.
+        self._numbers = count(int.from_bytes(start, "big"))
+
+    def take(self) -> bytes:
+        return next(self._numbers).to_bytes(_ID_SIZE, "big")
+
+
+def distance(earlier: StoredId | None, later: StoredId) -> int:
+    """Return how far apart two generated ids are, or 0 for any others."""
+    if isinstance(earlier, bytes) and isinstance(later, bytes):
+        return int.from_bytes(later, "big") - int.from_bytes(earlier, "big")
+    return 0
+
+
+def preceding(stored: bytes) -> bytes:
+    return (int.from_bytes(stored, "big") - 1).to_bytes(_ID_SIZE, "big")
+
+
+def show(stored: StoredId) -> str:
+    return stored.hex() if isinstance(stored, bytes) else stored
+
+
+def parse(space: bytes, shown: str, what: str) -> StoredId:
+    """Return the stored form. In the users' space, text that is no id matches nothing."""
+    if not isinstance(shown, str):
+        raise InvalidIdError(f"{what} must be a str, not {type(shown).__name__}")
+    if space != Space.USER:
+        return shown
+    is_id = len(shown) == 2 * _ID_SIZE and not shown.strip("0123456789abcdef")
+    return bytes.fromhex(shown) if is_id else ""

@@ -1,0 +1,260 @@
+"""The rules for reading checkpoints. Bytes are fetched in a snapshot and decoded after it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime, timedelta, timezone
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+from lmstore.checkpoints import ids, lookup, records
+from lmstore.checkpoints.lookup import Located
+from lmstore.checkpoints.model import Checkpoint, CheckpointInfo, ThreadState
+from lmstore.checkpoints.records import DATA, MESSAGES, METADATA, SUMMARY, Header
+from lmstore.codec.keys import (
+    END,
+    check_count,
+    check_limit,
+    decode_id,
+    encode_id,
+    id_range,
+    split_owner,
+)
+from lmstore.codec.native import Buffer
+from lmstore.codec.values import array_header
+from lmstore.engines.base import Table
+from lmstore.errors import CorruptError, InvalidArgumentError
+from lmstore.faces import Rules
+from lmstore.revisions.revisions import Ref, read_revision, size_of
+from lmstore.transaction import Snapshot
+
+_PAGE = 256
+_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
+
+
+class Described(NamedTuple):
+    """A header, with its summary and metadata still packed."""
+
+    owner: bytes
+    position: int
+    header: Header
+    summary: Buffer
+    metadata: Buffer
+
+
+def _describe(snapshot: Snapshot, owner: bytes, located: list[Located]) -> list[Described]:
+    refs = {header.refs[stream] for _, header in located for stream in (SUMMARY, METADATA)}
+    values: dict[Ref, Buffer] = {ref: read_revision(snapshot, owner, ref) for ref in refs}
+    return [
+        Described(owner, at, header, values[header.refs[SUMMARY]], values[header.refs[METADATA]])
+        for at, header in located
+    ]
+
+
+def read_contents(snapshot: Snapshot, owner: bytes, header: Header) -> list[Buffer]:
+    """Return the packed messages (as one list), data, summary and metadata."""
+    messages, *others = header.refs
+    return [
+        read_revision(snapshot, owner, messages, array_header(header.message_count)),
+        *(read_revision(snapshot, owner, ref) for ref in others),
+    ]
+
+
+def _identity(session_id: str, header: Header) -> dict[str, Any]:
+    parent = header.parent_id
+    return {
+        "id": ids.show(header.id),
+        "session_id": session_id,
+        "parent_id": None if parent is None else ids.show(parent),
+        "created_at": _EPOCH + timedelta(microseconds=header.created),
+    }
+
+
+class CheckpointReading(Rules):
+    def _checkpoint(self, session_id: str, header: Header, contents: list[Buffer]) -> Checkpoint:
+        messages, data, summary, metadata = (self.backend.unpack(c, session_id) for c in contents)
+        identity = _identity(session_id, header)
+        return Checkpoint(
+            **identity, messages=messages, data=data, summary=summary, metadata=metadata
+        )
+
+    def _info(self, session_id: str, described: Described) -> CheckpointInfo:
+        header = described.header
+        return CheckpointInfo(
+            **_identity(session_id, header),
+            summary=self.backend.unpack(described.summary, session_id),
+            metadata=self.backend.unpack(described.metadata, session_id),
+            message_count=header.message_count,
+            size=size_of(header.refs[MESSAGES]) + size_of(header.refs[DATA]),
+        )
+
+    def get(self, session_id: str, checkpoint_id: str | None = None) -> Checkpoint | None:
+        """Return the newest checkpoint or the named one, or None if there is none.
+
+        The caller owns the objects.
+
+            messages = store.checkpoints.get("run-7").messages
+        """
+        name = self.space + encode_id(session_id, "session_id")
+        wanted = None
+        if checkpoint_id is not None:
+            wanted = ids.parse(self.space, checkpoint_id, "checkpoint_id")
+
+        def fetch(snapshot: Snapshot) -> tuple[Header, list[Buffer]] | None:
+            if not (session := lookup.find_session(snapshot, name)):
+                return None
+            owner, header = session[0], session[1].newest
+            if wanted is not None and header and header.id != wanted:
+                found = lookup.locate(snapshot, owner, wanted)
+                header = found.header if found else None
+            return (header, read_contents(snapshot, owner, header)) if header else None
+
+        fetched = self.backend.read(fetch, session_id)
+        return self._checkpoint(session_id, *fetched) if fetched else None
+
+    def get_state(self, session_id: str) -> ThreadState | None:
+        """Return the newest checkpoint's contents, or None if there is none."""
+        if (found := self.get(session_id)) is None:
+            return None
+        return ThreadState(found.messages, found.data, found.summary, found.metadata)
+
+    def walk(self, session_id: str, before: str | None, page_size: int) -> Iterator[Described]:
+        """Go back through a session, a page to a snapshot. The first page is read at once."""
+        name = self.space + encode_id(session_id, "session_id")
+        bound = None if before is None else ids.parse(self.space, before, "before")
+
+        def first_page(snapshot: Snapshot) -> list[Described]:
+            session = lookup.find_session(snapshot, name)
+            start = lookup.locate(snapshot, session[0], bound) if session and bound else None
+            if bound is not None and not start:
+                raise lookup.not_found("before", before, session_id)
+            if not session:
+                return []
+            owner, head = session
+            page = page_before(owner, start.position if start else None, snapshot)
+            is_short = len(page) != min(head.total, page_size)
+            if not start and (is_short or (page and page[0].position != head.newest_position)):
+                raise CorruptError("a checkpoint's header is missing")
+            return page
+
+        def page_before(owner: bytes, position: int | None, snapshot: Snapshot) -> list[Described]:
+            if not snapshot.has(Table.CHECKPOINT_HEADERS, records.head_key(owner)):
+                return []  # Deleted since the last page.
+            located = lookup.headers_before(snapshot, owner, position, page_size)
+            return _describe(snapshot, owner, located)
+
+        def pages(page: list[Described]) -> Iterator[Described]:
+            yield from page
+            while len(page) == page_size:
+                reading = partial(page_before, page[-1].owner, page[-1].position)
+                page = self.backend.read(reading, session_id)
+                yield from page
+
+        return pages(self.backend.read(first_page, session_id))
+
+    def _select(
+        self,
+        session_id: str,
+        offset: int,
+        limit: int | None,
+        before: str | None,
+        where: Mapping[Any, Any] | None,
+    ) -> Iterator[Described]:
+        check_count("offset", offset)
+        check_limit(limit)
+        if where is not None and not isinstance(where, Mapping):
+            raise InvalidArgumentError(f"where must be a mapping, not {type(where).__name__}")
+        wanted = dict(where or {})
+
+        def matches(described: Described) -> bool:
+            metadata = self.backend.unpack(described.metadata, session_id)
+            return all(key in metadata and metadata[key] == wanted[key] for key in wanted)
+
+        stop = None if limit is None else offset + limit
+        walk = self.walk(session_id, before, _PAGE if wanted else min(stop or _PAGE, _PAGE))
+        return islice(filter(matches, walk) if wanted else walk, offset, stop)
+
+    def history(
+        self,
+        session_id: str,
+        *,
+        offset: int = 0,
+        limit: int | None = None,
+        before: str | None = None,
+        where: Mapping[Any, Any] | None = None,
+    ) -> Iterator[list[Checkpoint]]:
+        """Like `list`, with contents, loading one checkpoint at a time."""
+
+        def load(described: Described) -> list[Checkpoint]:
+            # One that was pruned in the meantime is passed over.
+            checkpoint = self.get(session_id, ids.show(described.header.id))
+            return [checkpoint] if checkpoint else []
+
+        return map(load, self._select(session_id, offset, limit, before, where))
+
+    def list_sessions(
+        self, prefix: str = "", *, after: str | None = None, limit: int | None = None
+    ) -> list[str]:
+        """Return the ids of the sessions that have checkpoints, sorted."""
+        return self.backend.list_ids(Table.CHECKPOINT_SESSIONS, self.space, prefix, after, limit)
+
+    def recent(
+        self, limit: int = 20, *, prefix: str = "", before: str | None = None
+    ) -> list[CheckpointInfo]:
+        """Return the newest checkpoint of each of the most recently written sessions.
+
+        For the next page, pass the last checkpoint's id as `before`.
+        """
+        check_count("limit", limit)
+        name_prefix, _ = id_range(self.space, prefix)
+        bound = None if before is None else ids.parse(self.space, before, "before")
+
+        def fetch(snapshot: Snapshot) -> list[tuple[str, Described]]:
+            start = records.recent_prefix(self.space)
+            stop = start + END
+            if bound is not None:
+                if not (found := lookup.locate_anywhere(snapshot, self.space, bound)):
+                    raise lookup.not_found("before", before, None)
+                stop = records.recent_key(self.space, found.header.rank)
+            newest: list[tuple[str, Described]] = []
+            while len(newest) < limit:
+                size = _PAGE if prefix else min(limit - len(newest), _PAGE)
+                if not (rows := snapshot.items(Table.CHECKPOINT_INDEX, start, stop, size, True)):
+                    break
+                for owner, name in (split_owner(body) for _, body in rows):
+                    if name.startswith(name_prefix) and len(newest) < limit:
+                        newest += [(decode_id(name), d) for d in _newest(snapshot, owner, name)]
+                stop = rows[-1][0]
+            return newest
+
+        return [self._info(*found) for found in self.backend.read(fetch)]
+
+    def list(
+        self,
+        session_id: str,
+        *,
+        offset: int = 0,
+        limit: int | None = None,
+        before: str | None = None,
+        where: Mapping[Any, Any] | None = None,
+    ) -> list[CheckpointInfo]:
+        """Describe a session's checkpoints, newest first, without reading messages or data.
+
+        `before` is a checkpoint id, exclusive. `where` matches metadata keys by equality.
+
+            store.checkpoints.list("run-7", limit=10, where={"source": "tool"})
+        """
+        selected = self._select(session_id, offset, limit, before, where)
+        return [self._info(session_id, described) for described in selected]
+
+
+def _newest(snapshot: Snapshot, owner: bytes, name: bytes) -> list[Described]:
+    try:
+        body = snapshot.get(Table.CHECKPOINT_HEADERS, records.head_key(owner))
+        if body is None or not (head := records.decode_head(body)).newest:
+            return []
+        return _describe(snapshot, owner, [Located(head.newest_position, head.newest)])
+    except CorruptError as error:
+        error.id = decode_id(name)
+        raise

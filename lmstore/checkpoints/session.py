@@ -1,0 +1,205 @@
+"""One session's checkpoints during a transaction: the only code that changes their rows."""
+
+from __future__ import annotations
+
+from lmstore.checkpoints import ids, lookup, records
+from lmstore.checkpoints.ids import StoredId
+from lmstore.checkpoints.lookup import Located
+from lmstore.checkpoints.records import METADATA, Head, Header
+from lmstore.codec.keys import encode_number
+from lmstore.codec.native import Buffer
+from lmstore.codec.records import pack_fields
+from lmstore.engines.base import Table
+from lmstore.errors import CorruptError
+from lmstore.revisions.memo import Memos
+from lmstore.revisions.revisions import INLINE_SIZE, NO_REVISIONS, Ref, Revisions
+from lmstore.transaction import Transaction
+
+# Listing filters on metadata, so more of it stays in the header.
+_INLINE_METADATA_SIZE = 512
+
+
+def open_session(txn: Transaction, memos: Memos, name: bytes) -> Session | None:
+    claim = records.claim(name)
+    session: Session | None = txn.held.get(claim)
+    if session is None and (found := lookup.find_session(txn, name)):
+        session = txn.held[claim] = Session(txn, memos, *found)
+    return session
+
+
+def create_session(txn: Transaction, memos: Memos, name: bytes) -> Session:
+    space, rank = name[:1], txn.take_number()
+    owner = space + encode_number(rank)
+    txn.put(Table.CHECKPOINT_SESSIONS, name, owner)
+    txn.put(Table.CHECKPOINT_INDEX, _hint_key(name, owner), b"")
+    txn.put(Table.CHECKPOINT_INDEX, records.recent_key(space, rank), owner + name)
+    session = Session(txn, memos, owner, Head(name, 0, 0, rank, 0, None, NO_REVISIONS))
+    txn.held[records.claim(name)] = session
+    return session
+
+
+def _hint_key(name: bytes, owner: bytes) -> bytes:
+    return records.hint_prefix(name[:1], ids.session_hint(name)) + owner
+
+
+def delete_session(txn: Transaction, memos: Memos, name: bytes) -> bool:
+    """Unlink a session at once, however damaged, and leave its rows to be swept."""
+    session: Session | None = txn.held.pop(records.claim(name), None)
+    owner = None
+    try:
+        if owner := txn.get(Table.CHECKPOINT_SESSIONS, name):
+            rank = session.rank if session else lookup.read_head(txn, owner).rank
+            txn.delete(Table.CHECKPOINT_INDEX, records.recent_key(name[:1], rank))
+        else:
+            return False
+    except CorruptError:
+        pass  # `recent` passes over a row whose session is gone.
+    txn.delete(Table.CHECKPOINT_SESSIONS, name)
+    if owner:
+        txn.delete(Table.CHECKPOINT_INDEX, _hint_key(name, owner))
+        txn.delete(Table.CHECKPOINT_HEADERS, records.head_key(owner))
+        txn.discard(Table.CHECKPOINT_HEADERS, owner)
+        txn.discard(Table.CHECKPOINT_INDEX, owner)
+        txn.discard(Table.CHECKPOINT_ATTACHMENTS, owner)
+        txn.discard(Table.PAYLOADS, owner)
+    txn.on_commit.append(lambda: memos.forget(name))
+    return True
+
+
+class Session:
+    __slots__ = (
+        "_known",
+        "_memos",
+        "_newest_position",
+        "_next_position",
+        "_txn",
+        "name",
+        "newest",
+        "owner",
+        "rank",
+        "revisions",
+        "total",
+    )
+
+    def __init__(self, txn: Transaction, memos: Memos, owner: bytes, head: Head) -> None:
+        self._txn = txn
+        self._memos = memos
+        self.owner = owner
+        self.name, self.total, self._next_position, self.rank = head[:4]
+        self._newest_position, self.newest = head.newest_position, head.newest
+        self.revisions = Revisions(txn, owner, head.revisions)
+        self._known: dict[Ref, Buffer] | None = None
+
+    def locate(self, stored: StoredId) -> Located | None:
+        if self.newest and self.newest.id == stored:
+            return Located(self._newest_position, self.newest)
+        return lookup.locate(self._txn, self.owner, stored)
+
+    def store(self, stream: int, value: Buffer, parent: Header | None) -> Ref:
+        """Store one stream's value for a coming checkpoint."""
+        inline_size = _INLINE_METADATA_SIZE if stream == METADATA else INLINE_SIZE
+        if len(value) <= inline_size:
+            return bytes(value)
+        if self._known is None:
+            self._known = dict(self._memos.get(self.name).known(self.owner))
+        bases = [parent.refs[stream]] if parent else []
+        # Where the parent's chain is full, a sibling is the next best base.
+        latest = self.newest.refs[stream] if self.newest else b""
+        if latest not in bases:
+            bases.append(latest)
+        ref = self.revisions.put(value, bases, self._known, inline_size)
+        self._known.pop(latest, None)
+        self._known[ref] = value
+        return ref
+
+    def add(
+        self,
+        stored: StoredId,
+        parent: StoredId | None,
+        message_count: int,
+        refs: tuple[Ref, ...],
+        needs: tuple[int, ...] = (),
+        created: int | None = None,
+    ) -> None:
+        """Make a checkpoint the newest."""
+        txn, newest, position = self._txn, self.newest, self._next_position
+        if self.rank != txn.last_number():
+            self._become_most_recent()
+        follows_parent = ids.distance(parent, stored) == 1
+        continues_run = follows_parent and newest is not None and newest.id == parent
+        if not (continues_run and self._newest_position == position - 1):
+            self._index(stored, position)
+        for needed in needs:
+            self._count_need(needed, 1)
+        self.revisions.hold(refs)
+        self.newest = Header(
+            stored,
+            follows_parent or parent,
+            txn.now if created is None else created,
+            self.rank,
+            message_count,
+            refs,
+            needs,
+            0,
+        )
+        self._put_header(position, self.newest)
+        self._newest_position = position
+        self._next_position += 1
+        self.total += 1
+
+    def remove(self, position: int, header: Header) -> None:
+        """Delete one checkpoint. The caller deletes a session that this leaves empty."""
+        txn, owner = self._txn, self.owner
+        txn.delete(Table.CHECKPOINT_HEADERS, records.header_key(owner, position))
+        txn.delete(Table.CHECKPOINT_INDEX, records.id_key(owner, header.id))
+        if isinstance(header.id, str):
+            prefix = records.attachment_prefix(owner, header.id)
+            txn.delete_under(Table.CHECKPOINT_ATTACHMENTS, prefix)
+        elif follower := lookup.header_at(txn, owner, position + 1):
+            self._index(follower.id, position + 1)  # It may have been found through this one.
+        for needed in header.needs:
+            self._count_need(needed, -1)
+        self.revisions.release(header.refs)
+        self.total -= 1
+        if position == self._newest_position:
+            older = lookup.headers_before(txn, owner, position, 1)
+            self._newest_position, self.newest = older[0] if older else (0, None)
+
+    def _put_header(self, position: int, header: Header) -> None:
+        key = records.header_key(self.owner, position)
+        self._txn.put(Table.CHECKPOINT_HEADERS, key, pack_fields(header))
+
+    def _index(self, stored: StoredId, position: int) -> None:
+        key = records.id_key(self.owner, stored)
+        self._txn.put(Table.CHECKPOINT_INDEX, key, encode_number(position))
+
+    def _count_need(self, position: int, change: int) -> None:
+        if header := lookup.header_at(self._txn, self.owner, position):
+            self._put_header(position, header._replace(needed_by=header.needed_by + change))
+
+    def _become_most_recent(self) -> None:
+        txn, space = self._txn, self.name[:1]
+        txn.delete(Table.CHECKPOINT_INDEX, records.recent_key(space, self.rank))
+        self.rank = txn.take_number()
+        txn.put(
+            Table.CHECKPOINT_INDEX, records.recent_key(space, self.rank), self.owner + self.name
+        )
+
+    def save(self) -> None:
+        refs = self.newest.refs if self.newest else ()
+        head = (
+            self.name,
+            self.total,
+            self._next_position,
+            self.rank,
+            self._newest_position,
+            self.newest,
+            self.revisions.save(refs),
+        )
+        self._txn.put(Table.CHECKPOINT_HEADERS, records.head_key(self.owner), pack_fields(head))
+        if self._known is not None:
+            self._txn.on_commit.append(self._remember)
+
+    def _remember(self) -> None:
+        known, refs = self._known or {}, self.newest.refs if self.newest else ()
+        self._memos.remember(self.name, self.owner, {r: known[r] for r in refs if r in known})

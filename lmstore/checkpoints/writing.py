@@ -1,0 +1,196 @@
+"""The rules for writing checkpoints: each captures its arguments and returns a `Write`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from lmstore.checkpoints import ids, lookup, records
+from lmstore.checkpoints.model import ThreadState
+from lmstore.checkpoints.records import DATA, MESSAGES, METADATA, SUMMARY, Header
+from lmstore.checkpoints.session import Session, create_session, delete_session, open_session
+from lmstore.codec.keys import encode_id
+from lmstore.codec.values import EMPTY_MAP, NIL, as_dict, as_list
+from lmstore.engines.base import Table
+from lmstore.errors import AlreadyExistsError, InvalidArgumentError
+from lmstore.faces import Rules
+from lmstore.revisions.memo import Memo
+from lmstore.transaction import Transaction
+from lmstore.writer.write import UNSET, Expect, Unset, Write, check_expected
+
+_NO_REFS = (b"", NIL, NIL, EMPTY_MAP)
+
+
+def _take_id(memo: Memo, name: bytes) -> bytes:
+    run = memo.ids
+    if not isinstance(run, ids.IdRun):
+        run = memo.ids = ids.IdRun(name)
+    return run.take()
+
+
+def _check_newest(session_id: str, session: Session | None, expect: str | None) -> None:
+    found = ids.show(session.newest.id) if session and session.newest else None
+    check_expected("newest checkpoint", session_id, expect, found)
+
+
+class CheckpointWriting(Rules):
+    def name_of(self, session_id: str, what: str = "session_id") -> bytes:
+        return self.space + encode_id(session_id, what)
+
+    def _pack_metadata(self, metadata: Mapping[Any, Any] | None) -> bytes:
+        if metadata is None:
+            return EMPTY_MAP
+        return self.backend.codec.pack(as_dict(metadata, "metadata"), "metadata")
+
+    def put(
+        self,
+        session_id: str,
+        messages: Sequence[Any],
+        *,
+        data: Any = None,
+        summary: Any = None,
+        metadata: Mapping[Any, Any] | None = None,
+        parent: str | Unset | None = UNSET,
+        expect: Expect = UNSET,
+    ) -> Write[str]:
+        """Save a checkpoint of exactly what is given, and return its id.
+
+        Only what differs from the parent is stored, edits made in place included. The parent
+        is the newest checkpoint unless one is named; `parent=None` makes a root.
+
+            checkpoint_id = store.checkpoints.put("run-7", messages, data={"step": 1})
+        """
+        name, codec, memos = self.name_of(session_id), self.backend.codec, self.backend.memos
+        named_parent = None if parent in (UNSET, None) else ids.parse(self.space, parent, "parent")
+        memo, messages = memos.get(name), as_list(messages, "messages")
+        count = len(messages)
+        history, size = codec.pack_items(messages, "messages", memo.keep)
+        others = (
+            codec.pack(data, "data"),
+            codec.pack(summary, "summary"),
+            self._pack_metadata(metadata),
+        )
+        stored = _take_id(memo, name)
+        checkpoint_id = stored.hex()
+
+        def apply(txn: Transaction) -> str:
+            session = open_session(txn, memos, name)
+            if expect is not UNSET:
+                _check_newest(session_id, session, expect)
+            base: Header | None = session.newest if session and parent is UNSET else None
+            if named_parent is not None:
+                if not (found := session and session.locate(named_parent)):
+                    raise lookup.not_found("parent", str(parent), session_id)
+                base = found.header
+            session = session or create_session(txn, memos, name)
+            refs = [session.store(i, value, base) for i, value in enumerate((history, *others))]
+            session.add(stored, base.id if base else None, count, tuple(refs))
+            return checkpoint_id
+
+        return Write(
+            apply,
+            (records.claim(name),),
+            session_id,
+            checkpoint_id if expect is UNSET and named_parent is None else UNSET,
+            size + sum(map(len, others)),
+            ((Table.CHECKPOINT_SESSIONS, name),),
+        )
+
+    def append(
+        self,
+        session_id: str,
+        messages: Sequence[Any],
+        *,
+        data: Any = UNSET,
+        summary: Any = UNSET,
+        metadata: Mapping[Any, Any] | None = None,
+        expect: Expect = UNSET,
+    ) -> Write[str]:
+        """Save the newest checkpoint plus these messages, and return the new id.
+
+        `data` and `summary` carry over unless given. The cost does not depend on the
+        history's length, and concurrent appends all land.
+
+            store.checkpoints.append("run-7", [reply])
+        """
+        name, codec, memos = self.name_of(session_id), self.backend.codec, self.backend.memos
+        messages = as_list(messages, "messages")
+        count = len(messages)
+        added = codec.pack_items(messages, "messages", bytes)
+        new_data = b"" if data is UNSET else codec.pack(data, "data")
+        new_summary = b"" if summary is UNSET else codec.pack(summary, "summary")
+        new_metadata = self._pack_metadata(metadata)
+        stored = _take_id(memos.get(name), name)
+        checkpoint_id = stored.hex()
+
+        def apply(txn: Transaction) -> str:
+            session = open_session(txn, memos, name)
+            if expect is not UNSET:
+                _check_newest(session_id, session, expect)
+            session = session or create_session(txn, memos, name)
+            base = session.newest
+            old = base.refs if base else _NO_REFS
+            refs = (
+                session.revisions.extend(old[MESSAGES], added),
+                session.store(DATA, new_data, base) if new_data else old[DATA],
+                session.store(SUMMARY, new_summary, base) if new_summary else old[SUMMARY],
+                session.store(METADATA, new_metadata, base),
+            )
+            if base:
+                session.add(stored, base.id, base.message_count + count, refs)
+            else:
+                session.add(stored, None, count, refs)
+            return checkpoint_id
+
+        return Write(
+            apply,
+            (records.claim(name),),
+            session_id,
+            checkpoint_id if expect is UNSET else UNSET,
+            len(added) + len(new_data) + len(new_summary) + len(new_metadata),
+            ((Table.CHECKPOINT_SESSIONS, name),),
+        )
+
+    def put_state(
+        self, session_id: str, state: ThreadState, *, expect: Expect = UNSET
+    ) -> Write[str]:
+        """Like `put`, from a `ThreadState`."""
+        if not isinstance(state, ThreadState):
+            raise InvalidArgumentError(f"state must be a ThreadState, not {type(state).__name__}")
+        return self.put(
+            session_id,
+            state.messages,
+            data=state.data,
+            summary=state.summary,
+            metadata=state.metadata,
+            expect=expect,
+        )
+
+    def fork(self, session_id: str, checkpoint_id: str, new_session_id: str) -> Write[str]:
+        """Start a new session with a copy of one checkpoint, and return the copy's id."""
+        name, new_name = self.name_of(session_id), self.name_of(new_session_id, "new_session_id")
+        wanted, memos = ids.parse(self.space, checkpoint_id, "checkpoint_id"), self.backend.memos
+        stored = _take_id(memos.get(new_name), new_name)
+
+        def apply(txn: Transaction) -> str:
+            source = open_session(txn, memos, name)
+            if not source or not (found := source.locate(wanted)):
+                raise lookup.not_found("fork", checkpoint_id, session_id)
+            if txn.has(Table.CHECKPOINT_SESSIONS, new_name):
+                raise AlreadyExistsError(f"fork: session {new_session_id!r} already exists")
+            copy = create_session(txn, memos, new_name)
+            values = map(source.revisions.read, found.header.refs)
+            refs = tuple(copy.store(stream, value, None) for stream, value in enumerate(values))
+            copy.add(stored, None, found.header.message_count, refs)
+            return stored.hex()
+
+        return Write(apply, (records.claim(name), records.claim(new_name)), session_id)
+
+    def delete_session(self, session_id: str) -> Write[None]:
+        """Delete a session and all its checkpoints, atomically. It need not exist."""
+        name, memos = self.name_of(session_id), self.backend.memos
+
+        def apply(txn: Transaction) -> None:
+            delete_session(txn, memos, name)
+
+        return Write(apply, (records.claim(name),), session_id, None, is_delete=True)

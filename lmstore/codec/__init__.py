@@ -1,0 +1,1 @@
+"""Values, keys and records as bytes. Only this package imports msgpack and the extension."""

@@ -1,0 +1,44 @@
+"""Blocks of bytes, compressed where that saves room."""
+
+from __future__ import annotations
+
+import threading
+
+import zstandard
+
+from lmstore.codec.native import Buffer
+from lmstore.errors import CorruptError
+
+MAX_BLOCK_SIZE = 128 * 1024
+# A smaller block shares its LMDB page with others, so compressing it gains little.
+_MIN_COMPRESSED_SIZE = 1900
+_RAW, _ZSTD = b"\0", b"\1"
+
+
+class _Contexts(threading.local):
+    def __init__(self) -> None:
+        self.compressor = zstandard.ZstdCompressor(level=1)
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_contexts = _Contexts()
+
+
+def compress_block(block: Buffer) -> bytes:
+    if len(block) >= _MIN_COMPRESSED_SIZE:
+        compressed = _contexts.compressor.compress(block)
+        if len(compressed) < len(block):
+            return _ZSTD + compressed
+    return _RAW + block
+
+
+def expand_block(body: bytes) -> bytes:
+    encoding, content = body[:1], body[1:]
+    if encoding == _RAW:
+        return content
+    try:
+        if encoding == _ZSTD and 0 <= zstandard.frame_content_size(content) <= MAX_BLOCK_SIZE:
+            return _contexts.decompressor.decompress(content)
+    except zstandard.ZstdError as error:
+        raise CorruptError("a block does not decompress") from error
+    raise CorruptError("a block has an unknown encoding or size")

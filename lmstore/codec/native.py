@@ -1,0 +1,82 @@
+"""The C extension, with its status codes turned into errors. Every call drops the GIL."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+from lmstore._native import ffi, lib
+from lmstore.errors import CorruptError, IncompatibleFormatError
+
+Buffer: TypeAlias = "bytes | memoryview"
+
+lib.lms_init()
+
+_view = ffi.from_buffer
+_BYTES = ffi.typeof("uint8_t[]")
+_allocate = ffi.new_allocator(should_clear_after_alloc=False)
+
+
+def _failure(status: int) -> Exception:
+    if status == lib.LMS_NO_MEMORY:
+        return MemoryError()
+    if status == lib.LMS_UNKNOWN_VERSION:
+        return IncompatibleFormatError("a record was written by a newer version of lmstore")
+    if status == lib.LMS_BAD_CHECKSUM:
+        return CorruptError("a record does not match its checksum")
+    return CorruptError("a record is malformed")
+
+
+def _written(out: object, size: int) -> memoryview:
+    if size < 0:
+        raise _failure(size)
+    return memoryview(ffi.buffer(out, size))
+
+
+def frame_rows(rows: bytes, count: int) -> memoryview:
+    room = len(rows) + (count + 1) * lib.LMS_ROW_SLACK
+    out = _allocate(_BYTES, room)
+    return _written(out, lib.lms_frame_rows(rows, len(rows), out, room))
+
+
+def unframe_rows(rows: bytes) -> memoryview:
+    room = len(rows)
+    out = _allocate(_BYTES, room)
+    return _written(out, lib.lms_unframe_rows(rows, room, out, room))
+
+
+def unframe(key: bytes, record: bytes) -> bytes:
+    """Return a record's body, once it has passed its checksum."""
+    if status := lib.lms_check_record(key, len(key), record, len(record)):
+        raise _failure(status)
+    return record[1:-4]
+
+
+def diff(base: Buffer, target: Buffer, distance: int) -> memoryview:
+    """Return the revision that makes `target` from a base `distance` bytes before it."""
+    room = len(target) + lib.LMS_DELTA_SLACK
+    out = _allocate(_BYTES, room)
+    size = lib.lms_diff(_view(base), len(base), _view(target), len(target), distance, out, room)
+    return _written(out, size)
+
+
+def patch(chain: Buffer, start: int, size: int, lead: bytes = b"") -> memoryview:
+    """Return `lead` followed by the `size` bytes of the revision at `start`."""
+    if not 0 <= size <= len(chain) > start >= 0:
+        raise CorruptError("a revision lies outside its chain")
+    out = _allocate(_BYTES, len(lead) + size)
+    ffi.memmove(out, lead, len(lead))
+    status = lib.lms_patch(_view(chain), len(chain), start, out + len(lead), size)
+    return _written(out, status or len(lead) + size)
+
+
+def survey(packed: Buffer) -> tuple[int, int]:
+    """Return how many extensions the packed values hold, and how deep they nest."""
+    found: int = lib.lms_survey(packed if type(packed) is bytes else _view(packed), len(packed))
+    if found < 0:
+        raise _failure(found)
+    return found >> 16, found & 0xFFFF
+
+
+def crc32c(data: bytes) -> int:
+    crc: int = lib.lms_crc32c(0, data, len(data))
+    return crc

@@ -1,0 +1,56 @@
+"""The store's own records: plain msgpack bodies, framed with a checksum."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from struct import Struct
+from typing import Any
+
+from msgpack import Packer, unpackb
+
+from lmstore.codec import native
+from lmstore.errors import CorruptError
+
+Row = tuple[bytes, bytes]
+
+# Fixed-width forms of the msgpack arrays [0, bin] and [distance, 0, size, bin].
+_SNAPSHOT = Struct(">BBBI")
+_APPEND = Struct(">BBQBBQBI")
+
+
+def pack_fields(fields: object) -> bytes:
+    body: bytes = Packer(buf_size=2048).pack(fields)
+    return body
+
+
+def unpack_fields(body: native.Buffer) -> Any:
+    """Decode a body that has passed its checksum. Arrays come back as tuples."""
+    try:
+        return unpackb(body, use_list=False)
+    except ValueError as error:
+        raise CorruptError("a record is malformed") from error
+
+
+def frame_all(bodies: dict[bytes, bytes]) -> Sequence[Row]:
+    """Turn bodies into rows, in one call to C however many there are."""
+    rows: Sequence[Row] = unpackb(
+        native.frame_rows(pack_fields(bodies), len(bodies)), use_list=False
+    )
+    return rows
+
+
+def unframe_all(rows: Sequence[Row]) -> list[bytes]:
+    """Return the rows' bodies, once every one has passed its checksum."""
+    bodies: list[bytes] = unpackb(native.unframe_rows(pack_fields(rows)))
+    return bodies
+
+
+def append_header(distance: int, base_size: int, added: int) -> bytes:
+    """Return the start of a revision: all of its base, if it has one, then `added` bytes."""
+    if distance:
+        return _APPEND.pack(0x94, 0xCF, distance, 0, 0xCF, base_size, 0xC6, added)
+    return _SNAPSHOT.pack(0x92, 0, 0xC6, added)
+
+
+def is_whole_copy(revision: native.Buffer, size: int) -> bool:
+    return len(revision) < 32 and unpack_fields(revision)[1:] == (0, size)

@@ -1,0 +1,138 @@
+"""The standard library's types. A module is imported only when one of its values is met."""
+
+from __future__ import annotations
+
+import os
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from datetime import date, datetime, time, timedelta, timezone, tzinfo
+from itertools import chain
+from typing import Any
+
+from lmstore.codec.tags import Encoder, Misfit, Refused, Tag, qualified_name
+
+_PATH_CLASSES = ("PurePosixPath", "PureWindowsPath", "PosixPath", "WindowsPath")
+
+
+def _encode_big_int(number: int) -> list[Any]:
+    return [Tag.BIG_INT, number.to_bytes(number.bit_length() // 8 + 1, "big", signed=True)]
+
+
+def _clock_parts(moment: datetime | time) -> tuple[Any, ...]:
+    return moment.hour, moment.minute, moment.second, moment.microsecond, moment.tzinfo, moment.fold
+
+
+def _encode_fixed_zone(zone: timezone) -> list[Any]:
+    offset, name = zone.utcoffset(None), zone.tzname(None)
+    is_named = name != timezone(offset).tzname(None)
+    return [Tag.FIXED_ZONE, offset, name] if is_named else [Tag.FIXED_ZONE, offset]
+
+
+def _encode_foreign_zone(zone: tzinfo) -> list[Any]:
+    """Pydantic, dateutil and pytz have their own classes for a fixed offset."""
+    offset = zone.utcoffset(None)
+    if offset is None:
+        raise Refused(
+            f"its time zone is a {qualified_name(type(zone))}; use zoneinfo, or list that "
+            "class in types= with a pair of conversion functions"
+        )
+    return [Tag.FIXED_ZONE, offset]
+
+
+def _encode_named_zone(zone: Any) -> list[Any]:
+    if zone.key is None:
+        raise Refused("its ZoneInfo was read from a file and has no key")
+    return [Tag.NAMED_ZONE, zone.key]
+
+
+ENCODERS: dict[type, Encoder] = {
+    int: _encode_big_int,
+    complex: lambda number: [Tag.COMPLEX, number.real, number.imag],
+    tuple: lambda items: [Tag.TUPLE, *items],
+    set: lambda items: [Tag.SET, *items],
+    frozenset: lambda items: [Tag.FROZENSET, *items],
+    OrderedDict: lambda mapping: [Tag.ORDERED_DICT, *chain.from_iterable(mapping.items())],
+    deque: lambda items: [Tag.DEQUE, items.maxlen, *items],
+    datetime: lambda at: [Tag.DATETIME, at.year, at.month, at.day, *_clock_parts(at)],
+    date: lambda day: [Tag.DATE, day.year, day.month, day.day],
+    time: lambda at: [Tag.TIME, *_clock_parts(at)],
+    timedelta: lambda span: [Tag.TIMEDELTA, span.days, span.seconds, span.microseconds],
+    timezone: _encode_fixed_zone,
+}
+
+_ENCODERS_BY_NAME: dict[tuple[str, str], Encoder] = {
+    ("uuid", "UUID"): lambda uuid: [Tag.UUID, uuid.bytes],
+    ("decimal", "Decimal"): lambda number: [Tag.DECIMAL, str(number)],
+    ("zoneinfo", "ZoneInfo"): _encode_named_zone,
+    **{
+        ("pathlib", name): lambda path: [
+            Tag.PATH,
+            _PATH_CLASSES.index(type(path).__name__),
+            str(path),
+        ]
+        for name in _PATH_CLASSES
+    },
+}
+
+
+def find_encoder(cls: type) -> Encoder | None:
+    """Return the encoder of a class that ENCODERS leaves out to spare its import."""
+    encoder = _ENCODERS_BY_NAME.get((cls.__module__.partition(".")[0], cls.__qualname__))
+    return encoder or (_encode_foreign_zone if issubclass(cls, tzinfo) else None)
+
+
+def _decode_moment(cls: Callable[..., Any], parts: list[Any]) -> Any:
+    *fields, zone, fold = parts
+    if zone is not None and not isinstance(zone, tzinfo):
+        raise Misfit
+    return cls(*fields, zone, fold=fold)
+
+
+def _decode_named_zone(parts: list[Any]) -> Any:
+    from zoneinfo import ZoneInfo
+
+    try:
+        return ZoneInfo(*parts)
+    except (LookupError, OSError):
+        raise Misfit from None
+
+
+def _decode_uuid(parts: list[Any]) -> Any:
+    from uuid import UUID
+
+    return UUID(bytes=parts[0])
+
+
+def _decode_decimal(parts: list[Any]) -> Any:
+    from decimal import Decimal
+
+    return Decimal(parts[0])
+
+
+def _decode_path(parts: list[Any]) -> Any:
+    import pathlib
+
+    name = _PATH_CLASSES[parts[0]]
+    if name == ("PosixPath" if os.name == "nt" else "WindowsPath"):
+        raise Misfit
+    return getattr(pathlib, name)(parts[1])
+
+
+DECODERS: dict[Tag, Callable[[list[Any]], Any]] = {
+    Tag.BIG_INT: lambda parts: int.from_bytes(parts[0], "big", signed=True),
+    Tag.COMPLEX: lambda parts: complex(*parts),
+    Tag.TUPLE: tuple,
+    Tag.SET: set,
+    Tag.FROZENSET: frozenset,
+    Tag.ORDERED_DICT: lambda parts: OrderedDict(zip(parts[::2], parts[1::2], strict=True)),
+    Tag.DEQUE: lambda parts: deque(parts[1:], parts[0]),
+    Tag.DATETIME: lambda parts: _decode_moment(datetime, parts),
+    Tag.DATE: lambda parts: date(*parts),
+    Tag.TIME: lambda parts: _decode_moment(time, parts),
+    Tag.TIMEDELTA: lambda parts: timedelta(*parts),
+    Tag.FIXED_ZONE: lambda parts: timezone(*parts),
+    Tag.NAMED_ZONE: _decode_named_zone,
+    Tag.UUID: _decode_uuid,
+    Tag.DECIMAL: _decode_decimal,
+    Tag.PATH: _decode_path,
+}

@@ -1,0 +1,99 @@
+"""A value that msgpack lacks is an array: a tag, then its parts.
+
+A tag is an empty msgpack extension. Keeping the parts outside it means that nothing is
+packed twice, and that a delta can see into tuples and objects.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any
+
+from msgpack import ExtType
+
+
+class Tag(IntEnum):
+    BIG_INT = 0
+    DATETIME = 1
+    DATE = 2
+    TIME = 3
+    TIMEDELTA = 4
+    FIXED_ZONE = 5
+    NAMED_ZONE = 6
+    UUID = 7
+    DECIMAL = 8
+    PATH = 9
+    NUMPY_ARRAY = 10
+    NUMPY_SCALAR = 11
+    COMPLEX = 12
+    TUPLE = 32
+    SET = 33
+    FROZENSET = 34
+    ORDERED_DICT = 35
+    DEQUE = 36
+    OBJECT = 37
+
+
+FIRST_CONTAINER_TAG = Tag.TUPLE
+MARKERS = {tag: ExtType(tag.value, b"") for tag in Tag}
+
+# Returns the tag followed by the parts, in a new list.
+Encoder = Callable[[Any], list[Any]]
+
+
+class Refused(Exception):
+    """A value cannot be stored. The codec adds its path."""
+
+
+class Misfit(Exception):
+    """Stored parts cannot be rebuilt in this process, so a placeholder stands in."""
+
+
+class Placeholder:
+    """Stands in for a stored object whose class is not in `types=`, or no longer fits.
+
+    `name` is the stored name and `fields` a dict of what was stored. Writing it back
+    stores the same object again, so a reader that lists the class still gets it.
+    """
+
+    __slots__ = ("_rest", "_tag", "fields", "name")
+
+    def __init__(self, name: str, fields: dict[str, Any]) -> None:
+        self.name = name
+        self.fields = fields
+        self._tag = Tag.OBJECT
+        self._rest: list[Any] = []
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Placeholder):
+            return NotImplemented
+        return encode_placeholder(self) == encode_placeholder(other)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __repr__(self) -> str:
+        return f"Placeholder({self.name!r}, {self.fields!r})"
+
+
+def decode_placeholder(tag: Tag, parts: list[Any]) -> Placeholder:
+    if tag is Tag.OBJECT:
+        placeholder = Placeholder(parts[0], parts[1])
+        placeholder._rest = parts[2:]
+    else:
+        placeholder = Placeholder(tag.name.lower(), {"parts": parts})
+        placeholder._tag = tag
+    return placeholder
+
+
+def encode_placeholder(placeholder: Placeholder) -> list[Any]:
+    if placeholder._tag is Tag.OBJECT:
+        return [Tag.OBJECT, placeholder.name, placeholder.fields, *placeholder._rest]
+    return [placeholder._tag, *placeholder.fields["parts"]]
+
+
+def qualified_name(cls: type) -> str:
+    # multiprocessing renames the main module in its children.
+    module = "__main__" if cls.__module__ == "__mp_main__" else cls.__module__
+    return cls.__qualname__ if module == "builtins" else f"{module}.{cls.__qualname__}"

@@ -1,0 +1,254 @@
+"""Users' values as msgpack: each comes back equal and of the same type, or is refused."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, ClassVar, TypeVar
+
+from msgpack import Packer, Unpacker, unpackb
+
+from lmstore.codec import native, numpy_types, standard_types
+from lmstore.codec.classes import Classes, Types
+from lmstore.codec.diagnosis import MAX_DEPTH, MAX_VALUE_BYTES, diagnose, too_large
+from lmstore.codec.native import Buffer
+from lmstore.codec.tags import (
+    MARKERS,
+    Encoder,
+    Misfit,
+    Placeholder,
+    Refused,
+    Tag,
+    decode_placeholder,
+    encode_placeholder,
+    qualified_name,
+)
+from lmstore.errors import CorruptError, LMStoreError, UnsupportedValueError
+
+T = TypeVar("T")
+
+NIL = b"\xc0"
+EMPTY_MAP = b"\x80"
+
+# A packer keeps its largest buffer, so one that has grown past this is not reused.
+_MAX_IDLE_BUFFER = 16 * 2**20
+_MAX_IDLE_PACKERS = 2
+_TAGS = {tag.value: tag for tag in Tag}
+
+
+def array_header(count: int) -> bytes:
+    """Return what turns `count` packed items, end to end, into one packed list."""
+    return b"\xdd" + count.to_bytes(4, "big")
+
+
+def as_list(items: Any, path: str) -> list[Any]:
+    """Return a sequence of values as a list, refusing what is surely a single value."""
+    if type(items) is list:
+        return items
+    is_single = isinstance(items, str | bytes | bytearray | memoryview) or hasattr(items, "_fields")
+    if is_single or not isinstance(items, Sequence):
+        raise UnsupportedValueError(
+            f"{path} must be a list or other sequence, not {qualified_name(type(items))}"
+        )
+    return list(items)
+
+
+def as_dict(mapping: Any, path: str) -> dict[Any, Any]:
+    if type(mapping) is dict:
+        return mapping
+    if not isinstance(mapping, Mapping):
+        raise UnsupportedValueError(
+            f"{path} must be a mapping, not {qualified_name(type(mapping))}"
+        )
+    return dict(mapping)
+
+
+def split_maps(packed: Buffer) -> list[dict[bytes, bytes]]:
+    """Return the packed keys and values of maps laid end to end, without decoding them."""
+    content = bytes(packed)
+    reader = Unpacker(max_buffer_size=len(content) + 1)
+    reader.feed(content)
+
+    def take() -> bytes:
+        start = reader.tell()
+        reader.skip()
+        return content[start : reader.tell()]
+
+    maps = []
+    while reader.tell() < len(content):
+        maps.append({take(): take() for _ in range(reader.read_map_header())})
+    return maps
+
+
+def join_map(pairs: Mapping[bytes, bytes]) -> bytes:
+    header = Packer(buf_size=8).pack_map_header(len(pairs))
+    return b"".join([header, *(part for pair in pairs.items() for part in pair)])
+
+
+class _Packer:
+    """A msgpack packer for one caller at a time, which counts the tags that it writes."""
+
+    __slots__ = ("msgpack", "tags")
+
+    def __init__(self, encode: Encoder, unicode_errors: str | None = None) -> None:
+        tags: list[int] = [0]  # Not an attribute: a cycle would keep a large buffer alive.
+
+        def tagged(value: Any) -> list[Any]:
+            parts = encode(value)
+            parts[0] = MARKERS[parts[0]]
+            tags[0] += 1
+            return parts
+
+        self.tags = tags
+        self.msgpack: Any = Packer(
+            default=tagged,
+            strict_types=True,
+            autoreset=False,
+            unicode_errors=unicode_errors,
+            buf_size=4096,
+        )
+
+
+class Codec:
+    """Packs and unpacks values. Safe on any thread, and inside a conversion function."""
+
+    # lmstore's own storable classes, by stored name. `from_value` is also given the codec.
+    own_classes: ClassVar[dict[str, tuple[type, Callable[..., Any], Callable[..., Any]]]] = {}
+
+    def __init__(self, types: Types = ()) -> None:
+        self._types = list(types) if isinstance(types, Iterator) else types
+        own = {
+            name: (cls, to_value, partial(from_value, self))
+            for name, (cls, to_value, from_value) in self.own_classes.items()
+        }
+        classes = Classes(self._types, own)
+        self._encoders = {
+            **standard_types.ENCODERS,
+            Placeholder: encode_placeholder,
+            **classes.encoders,
+        }
+        self._decoders = {
+            **standard_types.DECODERS,
+            **numpy_types.DECODERS,
+            Tag.OBJECT: classes.decode,
+        }
+        self._idle: list[_Packer] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Codec, (self._types,)
+
+    def pack(self, value: Any, path: str) -> bytes:
+        """Pack one value. `path` names it in an error."""
+        return NIL if value is None else self._pack(value, path, MAX_DEPTH, 0, bytes)
+
+    def pack_fields(self, mapping: dict[Any, Any], path: str) -> bytes:
+        """Pack a dict in which each value, not the whole, is held to the limit on nesting."""
+        return self._pack(mapping, path, MAX_DEPTH + 1, 0, bytes)
+
+    def pack_items(self, items: list[Any], path: str, keep: Callable[[memoryview], T]) -> T:
+        """Pack the items end to end, and hand them to `keep`, which must copy what it keeps."""
+        header_size = 1 if len(items) < 16 else 3 if len(items) < 65536 else 5
+        return self._pack(items, path, MAX_DEPTH + 1, header_size, keep)
+
+    def pack_each(self, values: list[Any], path: str) -> list[bytes]:
+        """Pack each value by itself."""
+        try:
+            # Plain values, which are most, need only msgpack and one survey for them all.
+            packed = list(map(Packer(strict_types=True, buf_size=4096).pack, values))
+            if sum(map(len, packed)) <= _MAX_IDLE_BUFFER:
+                extensions, depth = native.survey(b"".join(packed))
+                if not extensions and depth <= MAX_DEPTH:
+                    return packed
+        except (TypeError, ValueError, OverflowError, BufferError, MemoryError):
+            pass
+        return [self.pack(value, f"{path}[{index}]") for index, value in enumerate(values)]
+
+    def _pack(
+        self, value: Any, path: str, max_depth: int, skip: int, keep: Callable[[memoryview], T]
+    ) -> T:
+        try:
+            packer = self._idle.pop()
+        except IndexError:
+            packer = _Packer(self._encode)
+        is_reusable = True
+        try:
+            try:
+                packer.msgpack.pack(value)
+            except UnicodeEncodeError:
+                # Passing lone surrogates halves the speed, so it is not the first choice.
+                packer, is_reusable = _Packer(self._encode, "surrogatepass"), False
+                packer.msgpack.pack(value)
+        except Exception as error:
+            del packer
+            fault = self._explain(error, value, path, max_depth)
+            raise fault from fault.__cause__
+
+        with memoryview(packer.msgpack) as whole, whole[skip:] as packed:
+            size = len(packed)
+            if size > MAX_VALUE_BYTES:
+                raise too_large(path)
+            extensions, depth = native.survey(whole)
+            # An extension that is not ours is the caller's ExtType or Timestamp.
+            if depth > max_depth or extensions != packer.tags[0]:
+                diagnose(value, path, self._encode, max_depth)
+            kept = keep(packed)
+        if is_reusable and size <= _MAX_IDLE_BUFFER and len(self._idle) < _MAX_IDLE_PACKERS:
+            packer.msgpack.reset()
+            packer.tags[0] = 0
+            self._idle.append(packer)
+        return kept
+
+    def _explain(self, error: Exception, value: Any, path: str, max_depth: int) -> Exception:
+        try:
+            diagnose(value, path, self._encode, max_depth)
+        except LMStoreError as fault:
+            return fault
+        if isinstance(error, MemoryError):
+            return error
+        return UnsupportedValueError(f"cannot store {path}: {error}")
+
+    def _encode(self, value: Any) -> list[Any]:
+        cls = type(value)
+        encoder = self._encoders.get(cls)
+        if encoder is None:
+            encoder = self._encoders[cls] = self._find_encoder(cls)
+        try:
+            return encoder(value)
+        except (Refused, MemoryError):
+            raise
+        except Exception as error:
+            raise Refused(f"converting a {qualified_name(cls)} raised {error!r}") from error
+
+    def _find_encoder(self, cls: type) -> Encoder:
+        if encoder := standard_types.find_encoder(cls) or numpy_types.find_encoder(cls):
+            return encoder
+        raise Refused(f"{qualified_name(cls)} is not a built-in type, and is not listed in types=")
+
+    def unpack(self, packed: Buffer) -> Any:
+        if packed is NIL:
+            return None
+        try:
+            return unpackb(
+                packed,
+                ext_hook=_read_tag,
+                list_hook=self._decode,
+                strict_map_key=False,
+                unicode_errors="surrogatepass",
+            )
+        except (MemoryError, LMStoreError):
+            raise
+        except Exception as error:
+            raise CorruptError(f"a value does not decode ({type(error).__name__})") from error
+
+    def _decode(self, items: list[Any]) -> Any:
+        if not items or type(items[0]) is not Tag:
+            return items
+        tag = items.pop(0)
+        try:
+            return self._decoders[tag](items)
+        except Misfit:
+            return decode_placeholder(tag, items)
+
+
+def _read_tag(code: int, _data: bytes) -> Tag:
+    return _TAGS[code]

@@ -1,0 +1,25 @@
+"""When a write returns, and what a crash can take."""
+
+from __future__ import annotations
+
+from enum import Enum
+
+
+class Durability(str, Enum):
+    """No mode can corrupt a store, and in each a store reads its own writes.
+
+    CRASH_DURABLE: a write returns once it is on stable storage. If the process is killed,
+        nothing acknowledged is lost. If the power fails, the same.
+    BUFFERED: a write returns once its value is captured, and a commit starts within 10 ms.
+        If the process is killed, the newest writes are lost, whole and in order. If the power
+        fails, the same, since every commit is flushed.
+    PROCESS_LOCAL: a ":memory:" store, which ends with its process.
+    """
+
+    CRASH_DURABLE = "crash_durable"
+    BUFFERED = "buffered"
+    PROCESS_LOCAL = "process_local"
+
+    @property
+    def survives_process_loss(self) -> bool:
+        return self is Durability.CRASH_DURABLE

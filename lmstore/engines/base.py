@@ -1,0 +1,91 @@
+"""What every engine offers. Keys sort by their bytes, and a range is [start, stop)."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Final, Protocol, TypeVar
+
+from lmstore.codec.records import Row
+
+T = TypeVar("T")
+
+
+class Table:
+    CHECKPOINT_SESSIONS: Final = "checkpoint_sessions"
+    CHECKPOINT_HEADERS: Final = "checkpoint_headers"
+    CHECKPOINT_INDEX: Final = "checkpoint_index"
+    CHECKPOINT_ATTACHMENTS: Final = "checkpoint_attachments"
+    SESSIONS: Final = "sessions"
+    ENTRIES: Final = "entries"
+    PAYLOADS: Final = "payloads"
+    TRASH: Final = "trash"
+
+
+TABLES: tuple[str, ...] = tuple(name for key, name in vars(Table).items() if key.isupper())
+
+
+class RowReader(Protocol):
+    """One snapshot, valid only during the call that it was handed to."""
+
+    def get(self, table: str, key: bytes) -> bytes | None: ...
+
+    def keys(
+        self, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool
+    ) -> list[bytes]: ...
+
+    def rows(
+        self, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool
+    ) -> list[Row]: ...
+
+    def count(self, table: str, start: bytes, stop: bytes) -> int: ...
+
+    def last_number(self) -> int:
+        """Return a number no less than any that a committed write took."""
+
+
+class RowWriter(RowReader, Protocol):
+    """One transaction, which reads its own writes."""
+
+    def put(self, table: str, rows: Sequence[Row]) -> None: ...
+
+    def delete(self, table: str, keys: Iterable[bytes]) -> None: ...
+
+    def take_number(self, above: int = 0) -> int:
+        """Return a number greater than `above` and than any that a committed write took."""
+
+    def now(self) -> int:
+        """Return the engine's clock, in microseconds since the Unix epoch."""
+
+
+class Intent(Protocol):
+    """What a write declares before it runs."""
+
+    @property
+    def claims(self) -> Collection[bytes]:
+        """Names of what it contends on. Writes that share one must run one after the other."""
+
+    @property
+    def reads(self) -> Collection[tuple[str, bytes]]:
+        """Rows that it is likely to get, which a server engine can fetch along with its locks."""
+
+    @property
+    def is_delete(self) -> bool:
+        """Whether it may use the room that is kept spare below `max_size`."""
+
+
+class Engine(Protocol):
+    is_persistent: bool
+
+    def read(self, reading: Callable[[RowReader], T]) -> T: ...
+
+    def write(self, writing: Callable[[RowWriter], T], intents: Sequence[Intent]) -> T:
+        """Commit all that `writing` does, durably, or nothing. It may be run more than once."""
+
+    def now(self) -> int: ...
+
+    def close(self) -> None: ...
+
+
+def local_now() -> int:
+    return time.time_ns() // 1000

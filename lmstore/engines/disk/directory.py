@@ -1,0 +1,90 @@
+"""A store's directory: making one, and telling one from anything else."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import lmdb
+
+from lmstore.codec.native import unframe
+from lmstore.codec.records import frame_all
+from lmstore.engines.base import TABLES
+from lmstore.engines.disk.rows import COUNTER_KEY, FORMAT_KEY, counter_body
+from lmstore.engines.format import check_format, format_body
+from lmstore.errors import CorruptError, IncompatibleFormatError, NotFoundError
+
+DATA_FILE, LOCK_FILE = "data.mdb", "lock.mdb"
+
+# The two bundled LMDBs cannot read each other's files, so the choice is never left open.
+LMDB_OPTIONS: dict[str, Any] = {"lib_version": 0, "max_dbs": 32, "mode": 0o600, "max_spare_txns": 0}
+
+
+def sync_directory(path: str) -> None:
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _make_directory(path: str) -> None:
+    if not os.path.isdir(path):
+        parent = os.path.dirname(path)
+        _make_directory(parent)
+        os.makedirs(path, 0o700, exist_ok=True)
+        sync_directory(parent)
+
+
+def _create(path: str) -> None:
+    """Build the data file aside and link it in, so that a data file is never half made."""
+    _make_directory(path)
+    draft = os.path.join(path, f".new-{os.urandom(8).hex()}")
+    try:
+        with lmdb.open(draft, subdir=False, lock=False, **LMDB_OPTIONS) as env:
+            txn = env.begin(write=True)
+            for table in TABLES:
+                env.open_db(table.encode(), txn)
+            for row in frame_all({FORMAT_KEY: format_body(), COUNTER_KEY: counter_body(0)}):
+                txn.put(*row)
+            txn.commit()
+        os.link(draft, os.path.join(path, DATA_FILE))
+    except FileExistsError:
+        pass  # Another process was first.
+    finally:
+        if os.path.exists(draft):
+            os.unlink(draft)
+    sync_directory(path)
+
+
+def check_is_ours(env: Any, path: str) -> None:
+    with env.begin() as txn:
+        record = txn.get(FORMAT_KEY)
+    del txn
+    if record is None:
+        raise IncompatibleFormatError(f"{path!r} is an LMDB database, but not an lmstore")
+    check_format(unframe(FORMAT_KEY, record), path)
+
+
+def prepare(path: str, *, create: bool) -> os.stat_result:
+    """Make sure that `path`, an absolute one, has a data file, and return that file's status."""
+    data_file = os.path.join(path, DATA_FILE)
+    if os.path.lexists(path) and not os.path.isdir(path):
+        raise IncompatibleFormatError(f"{path!r} is a file, and a store is a directory")
+    if not os.path.exists(data_file):
+        if not create:
+            raise NotFoundError(f"there is no store at {path!r}")
+        _create(path)
+    status = os.stat(data_file)
+    if not status.st_size:
+        # LMDB would take it for a new database.
+        raise CorruptError(f"{data_file!r} is empty")
+    return status
+
+
+def check_before_locking(path: str) -> None:
+    """Refuse someone else's database without leaving a lock file in it."""
+    if not os.path.exists(os.path.join(path, LOCK_FILE)):
+        with lmdb.open(path, readonly=True, lock=False, **LMDB_OPTIONS) as env:
+            check_is_ours(env, path)

@@ -1,0 +1,118 @@
+"""Reading and writing rows in one LMDB transaction."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from lmstore.codec.native import unframe
+from lmstore.codec.records import Row, frame_all
+from lmstore.engines.base import local_now
+from lmstore.errors import CorruptError
+
+# These two sit in LMDB's main database, whose page every commit rewrites anyway.
+FORMAT_KEY = b"lmstore:format"
+COUNTER_KEY = b"lmstore:counter"
+
+_FIRST_RUN, _LONGEST_RUN = 128, 512
+
+
+def counter_body(number: int) -> bytes:
+    return number.to_bytes(8, "big")
+
+
+class DiskRows:
+    __slots__ = ("_number", "_number_moved", "databases", "txn")
+
+    def __init__(self, txn: Any, databases: dict[str, Any]) -> None:
+        self.txn = txn
+        self.databases = databases
+        self._number: int | None = None
+        self._number_moved = False
+
+    def get(self, table: str, key: bytes) -> bytes | None:
+        record: bytes | None = self.txn.get(key, None, self.databases[table])
+        return record
+
+    def _walk(
+        self, table: str, start: bytes, stop: bytes, reverse: bool, values: bool
+    ) -> Iterator[Any]:
+        """Start at the near end of a range. The caller watches for the far end."""
+        cursor = self.txn.cursor(self.databases[table])
+        walk: Iterator[Any] = iter(())
+        if not reverse:
+            if cursor.set_range(start):
+                walk = cursor.iternext(True, values)
+        elif cursor.prev() if cursor.set_range(stop) else cursor.last():
+            walk = cursor.iterprev(True, values)
+        return walk
+
+    def _key_runs(
+        self, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool
+    ) -> Iterator[list[bytes]]:
+        # Reading a little too far and cutting back is faster than testing every key.
+        walk = self._walk(table, start, stop, reverse, False)
+        is_past = start.__gt__ if reverse else stop.__le__
+        size = _FIRST_RUN
+        while limit != 0:
+            run = list(islice(walk, size if limit is None else min(size, limit)))
+            if not run or is_past(run[-1]):
+                yield run[: bisect_left(run, True, key=is_past)]
+                return
+            yield run
+            size = _LONGEST_RUN
+            if limit is not None:
+                limit -= len(run)
+
+    def keys(
+        self, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool
+    ) -> list[bytes]:
+        keys: list[bytes] = []
+        for run in self._key_runs(table, start, stop, limit, reverse):
+            keys += run
+        return keys
+
+    def count(self, table: str, start: bytes, stop: bytes) -> int:
+        return sum(map(len, self._key_runs(table, start, stop, None, False)))
+
+    def rows(
+        self, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool
+    ) -> list[Row]:
+        rows = []
+        for row in self._walk(table, start, stop, reverse, True) if limit != 0 else ():
+            if not start <= row[0] < stop:
+                break
+            rows.append(row)
+            if len(rows) == limit:
+                break
+        return rows
+
+    def put(self, table: str, rows: Sequence[Row]) -> None:
+        self.txn.cursor(self.databases[table]).putmulti(rows)
+
+    def delete(self, table: str, keys: Iterable[bytes]) -> None:
+        delete, database = self.txn.delete, self.databases[table]
+        for key in keys:
+            delete(key, b"", database)
+
+    def last_number(self) -> int:
+        if self._number is None:
+            record = self.txn.get(COUNTER_KEY)
+            if record is None:
+                raise CorruptError("the store's counter is missing")
+            self._number = int.from_bytes(unframe(COUNTER_KEY, record), "big")
+        return self._number
+
+    def take_number(self, above: int = 0) -> int:
+        self._number = max(self.last_number(), above) + 1
+        self._number_moved = True
+        return self._number
+
+    now = staticmethod(local_now)
+
+    def commit(self) -> None:
+        if self._number_moved:
+            self.txn.put(*frame_all({COUNTER_KEY: counter_body(self.last_number())})[0])
+        self.txn.commit()

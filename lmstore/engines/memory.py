@@ -1,0 +1,133 @@
+"""The ":memory:" engine: sorted lists and dicts behind one lock."""
+
+from __future__ import annotations
+
+import threading
+from bisect import bisect_left, insort
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from lmstore.codec.records import Row
+from lmstore.engines.base import TABLES, Intent, RowReader, RowWriter, local_now
+from lmstore.errors import ClosedError, StoreFullError
+from lmstore.forking import ForkAware
+
+T = TypeVar("T")
+
+
+class _Table:
+    def __init__(self) -> None:
+        self.keys: list[bytes] = []
+        self.records: dict[bytes, bytes] = {}
+        self.size = 0
+
+    def set(self, key: bytes, record: bytes | None) -> None:
+        old = self.records.pop(key, None)
+        if old is not None:
+            self.size -= len(key) + len(old)
+        if record is not None:
+            self.records[key] = record
+            self.size += len(key) + len(record)
+            if old is None:
+                insort(self.keys, key)
+        elif old is not None:
+            del self.keys[bisect_left(self.keys, key)]
+
+
+class _Rows:
+    def __init__(self) -> None:
+        self.tables = {name: _Table() for name in TABLES}
+        self.undo: list[tuple[_Table, bytes, bytes | None]] = []
+        self._number = 0
+
+    def get(self, table: str, key: bytes) -> bytes | None:
+        return self.tables[table].records.get(key)
+
+    def keys(
+        self, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool
+    ) -> list[bytes]:
+        keys = self.tables[table].keys
+        low, high = bisect_left(keys, start), bisect_left(keys, stop)
+        if limit is not None:
+            low, high = (max(low, high - limit), high) if reverse else (low, min(high, low + limit))
+        return keys[low:high][::-1] if reverse else keys[low:high]
+
+    def rows(
+        self, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool
+    ) -> list[Row]:
+        records = self.tables[table].records
+        return [(key, records[key]) for key in self.keys(table, start, stop, limit, reverse)]
+
+    def count(self, table: str, start: bytes, stop: bytes) -> int:
+        keys = self.tables[table].keys
+        return max(0, bisect_left(keys, stop) - bisect_left(keys, start))
+
+    def put(self, table: str, rows: Iterable[tuple[bytes, bytes | None]]) -> None:
+        target = self.tables[table]
+        for key, record in rows:
+            self.undo.append((target, key, target.records.get(key)))
+            target.set(key, record)
+
+    def delete(self, table: str, keys: Iterable[bytes]) -> None:
+        self.put(table, ((key, None) for key in keys))
+
+    def last_number(self) -> int:
+        return self._number
+
+    def take_number(self, above: int = 0) -> int:
+        self._number = max(self._number, above) + 1
+        return self._number
+
+    def size(self) -> int:
+        return sum(table.size for table in self.tables.values())
+
+    now = staticmethod(local_now)
+
+
+class MemoryEngine(ForkAware):
+    is_persistent = False
+    now = staticmethod(local_now)
+
+    def __init__(self, max_size: int | None) -> None:
+        self._rows: _Rows | None = _Rows()
+        self._max_size = max_size
+        self._lock = threading.RLock()
+        self.watch_forks()
+
+    def _open_rows(self) -> _Rows:
+        if self._rows is None:
+            raise ClosedError("the store is closed")
+        return self._rows
+
+    def read(self, reading: Callable[[RowReader], T]) -> T:
+        with self._lock:
+            return reading(self._open_rows())
+
+    def write(self, writing: Callable[[RowWriter], T], intents: Sequence[Intent]) -> T:
+        with self._lock:
+            rows = self._open_rows()
+            rows.undo = []
+            try:
+                result = writing(rows)
+                is_full = self._max_size is not None and rows.size() > self._max_size
+                if is_full and not all(intent.is_delete for intent in intents):
+                    raise StoreFullError(f"the store has reached max_size={self._max_size}")
+            except BaseException:
+                for table, key, record in reversed(rows.undo):
+                    table.set(key, record)
+                raise
+            rows.undo = []
+            return result
+
+    def close(self) -> None:
+        with self._lock:
+            self._rows = None
+
+    def before_fork(self) -> None:
+        self._lock.acquire()
+
+    def after_fork_in_parent(self) -> None:
+        self._lock.release()
+
+    def after_fork_in_child(self) -> None:
+        self._lock = threading.RLock()

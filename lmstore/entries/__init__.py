@@ -1,0 +1,1 @@
+"""An ordered log and key-value space."""

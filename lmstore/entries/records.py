@@ -1,0 +1,68 @@
+"""An entry's row: the time of its write, then its packed value or a pointer to a large one."""
+
+from __future__ import annotations
+
+from lmstore.codec.keys import encode_number
+from lmstore.codec.native import Buffer
+from lmstore.codec.records import pack_fields, unpack_fields
+from lmstore.engines.base import Table
+from lmstore.errors import CorruptError
+from lmstore.revisions.revisions import NO_REVISIONS, Revisions, read_revision
+from lmstore.transaction import Snapshot, Transaction
+
+INLINE_SIZE = 16 * 1024
+_TIME_SIZE = 8
+_POINTER = 0xC1  # No msgpack value starts with it.
+
+
+def written_at(body: bytes) -> int:
+    return int.from_bytes(body[:_TIME_SIZE], "big")
+
+
+def value_of(snapshot: Snapshot, body: bytes) -> Buffer:
+    if body[_TIME_SIZE] != _POINTER:
+        return body[_TIME_SIZE:]
+    return read_revision(snapshot, *unpack_fields(body[_TIME_SIZE + 1 :]))
+
+
+def packed_size(body: bytes) -> int:
+    if body[_TIME_SIZE] != _POINTER:
+        return len(body) - _TIME_SIZE
+    size: int = unpack_fields(body[_TIME_SIZE + 1 :])[1][3]
+    return size
+
+
+def _pointer_to(txn: Transaction, key: bytes, value: bytes) -> bytes:
+    owner = key[:1] + encode_number(txn.take_number())
+    revisions = Revisions(txn, owner, NO_REVISIONS)
+    ref = revisions.put(value)
+    revisions.hold([ref])
+    revisions.save([ref])
+    return bytes([_POINTER]) + pack_fields((owner, ref))
+
+
+def add_entries(
+    txn: Transaction, keys: list[bytes], values: list[bytes], written: int | None = None
+) -> None:
+    """Store values under keys that hold none."""
+    if max(map(len, values)) > INLINE_SIZE:
+        values = [
+            _pointer_to(txn, key, value) if len(value) > INLINE_SIZE else value
+            for key, value in zip(keys, values, strict=True)
+        ]
+    stamp = (txn.now if written is None else written).to_bytes(_TIME_SIZE, "big")
+    txn.put_all(Table.ENTRIES, zip(keys, [stamp + value for value in values], strict=True))
+
+
+def delete_entry(txn: Transaction, key: bytes) -> bool:
+    """Delete an entry, however damaged, and return whether there was one."""
+    try:
+        body = txn.get(Table.ENTRIES, key)
+        if body is None:
+            return False
+        if body[_TIME_SIZE] == _POINTER:
+            txn.discard(Table.PAYLOADS, unpack_fields(body[_TIME_SIZE + 1 :])[0])
+    except CorruptError:
+        pass
+    txn.delete(Table.ENTRIES, key)
+    return True

@@ -1,0 +1,175 @@
+"""Turns a collection's rules into sync, async and batch methods with the same parameters.
+
+A rule is a method of a `Rules` class. It returns a `Write`, a result, or pages of results.
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from functools import wraps
+from itertools import chain
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+from lmstore.backend import Backend
+from lmstore.codec.keys import Space
+from lmstore.errors import ClosedError, NotFoundError
+from lmstore.writer.write import UNSET, CompoundWrite, Unset, Write
+
+P = ParamSpec("P")
+T = TypeVar("T")
+R = TypeVar("R", bound="Rules")
+
+
+class Rules:
+    """A collection within one key space."""
+
+    def __init__(self, backend: Backend, space: bytes = Space.USER) -> None:
+        self.backend = backend
+        self.space = space
+
+
+class Face(Generic[R]):
+    def __init__(self, rules: R) -> None:
+        self._rules = rules
+        self._backend = rules.backend
+
+
+def writes(rule: Callable[Concatenate[R, P], Write[T]]) -> Callable[Concatenate[Face[R], P], T]:
+    @wraps(rule)
+    def method(self: Face[R], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._backend.write(rule(self._rules, *args, **kwargs))
+
+    return method
+
+
+def calls(rule: Callable[Concatenate[R, P], T]) -> Callable[Concatenate[Face[R], P], T]:
+    @wraps(rule)
+    def method(self: Face[R], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return rule(self._rules, *args, **kwargs)
+
+    return method
+
+
+def iterates(
+    rule: Callable[Concatenate[R, P], Iterator[list[T]]],
+) -> Callable[Concatenate[Face[R], P], Iterator[T]]:
+    @wraps(rule)
+    def method(self: Face[R], /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
+        return chain.from_iterable(rule(self._rules, *args, **kwargs))
+
+    return method
+
+
+async def in_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    from asyncio import to_thread  # Slow to import, and loaded by now.
+
+    return await to_thread(function, *args, **kwargs)
+
+
+async def write_async(backend: Backend, write: Write[T]) -> T:
+    backend.check_writable()
+    return await backend.writer.write_async(write)
+
+
+async def _raise(error: Exception) -> Any:
+    raise error
+
+
+def async_writes(
+    rule: Callable[Concatenate[R, P], Write[T]],
+) -> Callable[Concatenate[Face[R], P], Coroutine[Any, Any, T]]:
+    # Not `async def`: the value is captured at the call, even if a task awaits it later.
+    @wraps(rule)
+    def method(self: Face[R], /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
+        try:
+            return write_async(self._backend, rule(self._rules, *args, **kwargs))
+        except Exception as error:
+            return _raise(error)
+
+    return method
+
+
+def async_calls(
+    rule: Callable[Concatenate[R, P], T],
+) -> Callable[Concatenate[Face[R], P], Coroutine[Any, Any, T]]:
+    @wraps(rule)
+    async def method(self: Face[R], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await in_thread(rule, self._rules, *args, **kwargs)
+
+    return method
+
+
+def async_iterates(
+    rule: Callable[Concatenate[R, P], Iterator[list[T]]],
+) -> Callable[Concatenate[Face[R], P], AsyncIterator[T]]:
+    @wraps(rule)
+    async def method(self: Face[R], /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[T]:
+        pages = await in_thread(rule, self._rules, *args, **kwargs)
+        while (page := await in_thread(lambda: next(pages, None))) is not None:
+            for item in page:
+                yield item
+
+    return method
+
+
+class Handle(Generic[T]):
+    """What a call in a batch returns."""
+
+    __slots__ = ("_result",)
+
+    def __init__(self) -> None:
+        self._result: T | Unset = UNSET
+
+    @property
+    def result(self) -> T:
+        """The call's usual return value, once the batch has ended without an error."""
+        if self._result is UNSET:
+            raise NotFoundError("there is no result, because the batch has not committed")
+        return self._result
+
+
+class Gathering:
+    """The writes of a batch, until it ends."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._writes: list[Write[Any]] = []
+        self._handles: list[Handle[Any]] = []
+        self._has_ended = False
+
+    def check_open(self) -> None:
+        self._backend.check_writable()
+        if self._has_ended:
+            raise ClosedError("the batch has ended")
+
+    def add(self, write: Write[T]) -> Handle[T]:
+        self.check_open()
+        handle: Handle[T] = Handle()
+        self._writes.append(write)
+        self._handles.append(handle)
+        return handle
+
+    def end(self) -> CompoundWrite | None:
+        self._has_ended = True
+        writes, self._writes = self._writes, []
+        return CompoundWrite(writes) if writes else None
+
+    def deliver(self, results: list[Any]) -> None:
+        for handle, result in zip(self._handles, results, strict=True):
+            handle._result = result
+
+
+class BatchFace(Generic[R]):
+    def __init__(self, rules: R, gathering: Gathering) -> None:
+        self._rules = rules
+        self._gathering = gathering
+
+
+def gathers(
+    rule: Callable[Concatenate[R, P], Write[T]],
+) -> Callable[Concatenate[BatchFace[R], P], Handle[T]]:
+    @wraps(rule)
+    def method(self: BatchFace[R], /, *args: P.args, **kwargs: P.kwargs) -> Handle[T]:
+        return self._gathering.add(rule(self._rules, *args, **kwargs))
+
+    return method

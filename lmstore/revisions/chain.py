@@ -1,0 +1,99 @@
+"""A chain: an append-only run of bytes, kept as rows that are keyed by their offset.
+
+Each commit adds a small loose row. Once enough have gathered they are sealed into
+compressed blocks, which take less disk and are faster to read.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from lmstore.codec.compression import MAX_BLOCK_SIZE, compress_block, expand_block
+from lmstore.codec.keys import decode_number, encode_number
+from lmstore.codec.native import Buffer
+from lmstore.engines.base import Table
+from lmstore.errors import CorruptError
+from lmstore.transaction import Snapshot, Transaction
+
+_SEAL_BYTES = 48 * 1024
+_SEAL_ROWS = 128
+_WORTH_SEALING = 4096
+_BLOCKS_HELD = 32
+
+ChainState = tuple[int, int, int, int]
+
+
+def _read_rows(snapshot: Snapshot, prefix: bytes, start: int, end: int) -> dict[bytes, bytes]:
+    """Return the contents of the rows from the one at `start` to the one that reaches `end`."""
+    contents = {}
+    offset = start
+    while offset < end:
+        first, last = prefix + encode_number(offset), prefix + encode_number(end)
+        rows = snapshot.items(Table.PAYLOADS, first, last, 256)
+        for key, body in rows:
+            if decode_number(key[len(prefix) :]) != offset:
+                raise CorruptError(f"a payload record is missing at offset {offset}")
+            contents[key] = content = expand_block(body)
+            offset += len(content)
+        if not rows or offset == start:
+            raise CorruptError(f"a payload ends early, at offset {offset} of {end}")
+    return contents
+
+
+def read_chain(snapshot: Snapshot, prefix: bytes, end: int) -> bytes:
+    """Return at least the first `end` bytes."""
+    return b"".join(_read_rows(snapshot, prefix, 0, end).values())
+
+
+class Chain:
+    """A chain being written. `users` counts the references that keep it alive."""
+
+    __slots__ = ("_loose_rows", "_sealed", "_stored", "_txn", "_unstored", "end", "prefix", "users")
+
+    def __init__(self, txn: Transaction, prefix: bytes, state: ChainState = (0, 0, 0, 0)) -> None:
+        self._txn = txn
+        self.prefix = prefix
+        self.end, self._sealed, self._loose_rows, self.users = state
+        self._stored = self.end
+        self._unstored: list[Buffer] = []
+
+    def append(self, *pieces: Buffer) -> None:
+        size = sum(map(len, pieces))
+        if self.end + size - self._sealed < _SEAL_BYTES and self._loose_rows < _SEAL_ROWS:
+            self._unstored += pieces
+            self.end += size
+        else:
+            self._seal(pieces)
+
+    def _seal(self, addition: Iterable[Buffer] = ()) -> None:
+        loose = _read_rows(self._txn, self.prefix, self._sealed, self._stored)
+        self._txn.delete(Table.PAYLOADS, *loose)
+        content = memoryview(b"".join([*loose.values(), *self._unstored, *addition]))
+        for index, offset in enumerate(range(0, len(content), MAX_BLOCK_SIZE), 1):
+            self._put_row(self._sealed + offset, content[offset : offset + MAX_BLOCK_SIZE])
+            if index % _BLOCKS_HELD == 0:
+                self._txn.spill(Table.PAYLOADS)
+        self.end = self._stored = self._sealed = self._sealed + len(content)
+        self._loose_rows = 0
+        self._unstored = []
+
+    def _put_row(self, offset: int, content: Buffer) -> None:
+        self._txn.put(Table.PAYLOADS, self.prefix + encode_number(offset), compress_block(content))
+
+    def store(self) -> ChainState:
+        """Write what was appended, and return the state that continues the chain."""
+        if self._unstored:
+            self._put_row(self._stored, b"".join(self._unstored))
+            self._stored = self.end
+            self._loose_rows += 1
+            self._unstored = []
+        return self.end, self._sealed, self._loose_rows, self.users
+
+    def retire(self) -> ChainState:
+        """Like `store`, for a chain that may never grow again."""
+        if self.end - self._sealed >= _WORTH_SEALING:
+            try:
+                self._seal()
+            except CorruptError:
+                pass  # Reading it will say so; the write that moved on from it is sound.
+        return self.store()

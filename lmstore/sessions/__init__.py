@@ -1,0 +1,1 @@
+"""The current state of each session, changed a key at a time."""

@@ -1,0 +1,129 @@
+"""A session's stored state: a packed dict, and the patches committed since it was saved."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, TypeVar
+
+from lmstore.codec.keys import encode_number
+from lmstore.codec.native import Buffer
+from lmstore.codec.records import pack_fields, unpack_fields
+from lmstore.codec.values import EMPTY_MAP, array_header, join_map, split_maps
+from lmstore.engines.base import Table
+from lmstore.errors import CorruptError
+from lmstore.revisions.memo import Memos
+from lmstore.revisions.revisions import (
+    NO_REVISIONS,
+    Ref,
+    Revisions,
+    RevisionsState,
+    read_revision,
+    size_of,
+)
+from lmstore.transaction import Snapshot, Transaction
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+_INLINE_SIZE = 512
+# Patches are folded in once replaying them costs about as much as loading the saved dict.
+_PATCH_WEIGHT = 256
+_PATCH_SLACK = 32 * 1024
+
+
+class Head(NamedTuple):
+    revision: str
+    written: int
+    owner: bytes
+    saved: Ref
+    patches: Ref  # Two maps each: the keys that were set, and those that were removed.
+    patch_count: int
+    revisions: RevisionsState
+
+
+def claim(name: bytes) -> bytes:
+    return b"s" + name
+
+
+def read_head(snapshot: Snapshot, name: bytes) -> Head | None:
+    body = snapshot.get(Table.SESSIONS, name)
+    return None if body is None else Head._make(unpack_fields(body))
+
+
+def read_packed(snapshot: Snapshot, head: Head) -> tuple[Buffer, Buffer]:
+    """Return the saved dict, and the patches' maps as one list."""
+    return (
+        read_revision(snapshot, head.owner, head.saved),
+        read_revision(snapshot, head.owner, head.patches, array_header(2 * head.patch_count)),
+    )
+
+
+def replay(state: dict[K, V], maps: list[dict[K, V]]) -> dict[K, V]:
+    for updated, removed in zip(maps[::2], maps[1::2], strict=True):
+        state.update(updated)
+        for key in removed:
+            state.pop(key, None)
+    return state
+
+
+def fold(saved: Buffer, patches: Buffer) -> bytes:
+    """Apply patches without decoding any value, whose class this process may not know."""
+    return join_map(replay(split_maps(saved)[0], split_maps(patches)))
+
+
+def _new_head(txn: Transaction, name: bytes) -> Head:
+    owner = name[:1] + encode_number(txn.take_number())
+    return Head("", 0, owner, EMPTY_MAP, b"", 0, NO_REVISIONS)
+
+
+def _put_head(txn: Transaction, name: bytes, old: Head, revisions: Revisions, new: Head) -> None:
+    revisions.hold((new.saved, new.patches))
+    revisions.release((old.saved, old.patches))
+    state = revisions.save((new.saved, new.patches))
+    txn.put(Table.SESSIONS, name, pack_fields((*new[:-1], state)))
+
+
+def save_state(
+    txn: Transaction,
+    memos: Memos,
+    name: bytes,
+    head: Head | None,
+    packed: bytes,
+    revision: str,
+    written: int,
+) -> None:
+    head = head or _new_head(txn, name)
+    owner, revisions = head.owner, Revisions(txn, head.owner, head.revisions)
+    saved = revisions.put(packed, [head.saved], memos.get(claim(name)).known(owner), _INLINE_SIZE)
+    _put_head(
+        txn, name, head, revisions, Head(revision, written, owner, saved, b"", 0, NO_REVISIONS)
+    )
+    txn.on_commit.append(lambda: memos.remember(claim(name), owner, {saved: packed}))
+
+
+def patch_state(
+    txn: Transaction, memos: Memos, name: bytes, head: Head | None, patch: bytes, revision: str
+) -> None:
+    head = head or _new_head(txn, name)
+    revisions = Revisions(txn, head.owner, head.revisions)
+    weight = size_of(head.patches) + len(patch) + head.patch_count * _PATCH_WEIGHT
+    if weight > size_of(head.saved) + _PATCH_SLACK:
+        folded = fold(revisions.read(head.saved), bytes(revisions.read(head.patches)) + patch)
+        save_state(txn, memos, name, head, folded, revision, txn.now)
+    else:
+        patches, count = revisions.extend(head.patches, patch), head.patch_count + 1
+        new = Head(revision, txn.now, head.owner, head.saved, patches, count, NO_REVISIONS)
+        _put_head(txn, name, head, revisions, new)
+
+
+def delete_state(txn: Transaction, memos: Memos, name: bytes) -> bool:
+    """Delete a state, however damaged, and return whether there was one."""
+    try:
+        head = read_head(txn, name)
+        if head is None:
+            return False
+        txn.discard(Table.PAYLOADS, head.owner)
+    except CorruptError:
+        pass
+    txn.delete(Table.SESSIONS, name)
+    txn.on_commit.append(lambda: memos.forget(claim(name)))
+    return True

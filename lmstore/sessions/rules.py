@@ -1,0 +1,179 @@
+"""The rules of `store.sessions`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from lmstore.codec.keys import deletion_range, encode_id, id_range
+from lmstore.codec.native import Buffer
+from lmstore.codec.values import NIL, as_dict, join_map
+from lmstore.engines.base import Table
+from lmstore.errors import CorruptError, InvalidArgumentError
+from lmstore.faces import Rules
+from lmstore.removal import remove_in_steps
+from lmstore.sessions import records
+from lmstore.sessions.delta import StateDelta
+from lmstore.sessions.state import SessionState, check_keys
+from lmstore.transaction import Snapshot, Transaction
+from lmstore.writer.write import UNSET, Expect, Write, check_expected
+
+_SESSIONS_PER_STEP = 64
+
+
+def _new_revision(start: str = "") -> str:
+    return start + os.urandom(16 - len(start) // 2).hex()
+
+
+def _checked_head(
+    txn: Transaction, name: bytes, session_id: str, expect: Expect
+) -> records.Head | None:
+    head = records.read_head(txn, name)
+    if expect is not UNSET:
+        check_expected("revision", session_id, expect, head.revision if head else None)
+    return head
+
+
+class _Commit(Write[StateDelta]):
+    __slots__ = ("settle",)
+    settle: Callable[[], None]
+
+    def acknowledge(self, result: StateDelta) -> None:
+        self.settle()
+
+
+class SessionRules(Rules):
+    def name_of(self, session_id: str) -> bytes:
+        return self.space + encode_id(session_id, "session_id")
+
+    def save(
+        self, session_id: str, state: Mapping[str, Any], *, expect: Expect = UNSET
+    ) -> Write[str]:
+        """Replace a session's state, and return the new revision.
+
+        Only what differs from the last save is written.
+
+            revision = store.sessions.save("run-7", {"plan": ["read", "patch"]})
+        """
+        name, memos = self.name_of(session_id), self.backend.memos
+        values = state._shallow() if isinstance(state, SessionState) else as_dict(state, "state")
+        check_keys(values)
+        packed, revision = self.backend.codec.pack_fields(values, "state"), _new_revision()
+
+        def apply(txn: Transaction) -> str:
+            try:
+                head = _checked_head(txn, name, session_id, expect)
+            except CorruptError:
+                if expect is not UNSET:
+                    raise
+                head = None  # Nothing of the damaged state is needed.
+            records.save_state(txn, memos, name, head, packed, revision, txn.now)
+            return revision
+
+        promised = revision if expect is UNSET else UNSET
+        reads = ((Table.SESSIONS, name),)
+        return Write(apply, (records.claim(name),), session_id, promised, len(packed), reads)
+
+    def commit(
+        self, session_id: str, state: SessionState, *, expect: Expect = UNSET
+    ) -> Write[StateDelta]:
+        """Store a state's pending changes and return them. Other keys are left as they are.
+
+        On success the changes stop being pending, and `state.revision` advances unless
+        another writer has committed since the state was loaded.
+
+            state = store.sessions.state("run-7")
+            state["step"] = 2
+            store.sessions.commit("run-7", state)
+        """
+        name, codec, memos = self.name_of(session_id), self.backend.codec, self.backend.memos
+        if not isinstance(state, SessionState):
+            raise InvalidArgumentError(f"state must be a SessionState, not {type(state).__name__}")
+        loaded, changes = state.revision, state._changes()
+        delta, lineage = state._delta_of(changes), state._own_revisions()
+        patch = join_map({codec.pack(key, "key"): value for key, value in changes.updated.items()})
+        patch += join_map({codec.pack(key, "key"): NIL for key in changes.removed})
+        revision = _new_revision(lineage)
+        # A promised commit cannot know yet. If it is wrong, its revision is never stored.
+        is_current = bool(delta)
+
+        def apply(txn: Transaction) -> StateDelta:
+            nonlocal is_current
+            head = _checked_head(txn, name, session_id, expect)
+            if delta:
+                found = head.revision if head else None
+                is_current = found == loaded or (found is not None and found.startswith(lineage))
+                stored = revision if is_current else _new_revision()
+                records.patch_state(txn, memos, name, head, patch, stored)
+            return delta
+
+        promised = delta if expect is UNSET else UNSET
+        reads = ((Table.SESSIONS, name),)
+        write = _Commit(apply, (records.claim(name),), session_id, promised, 2 * len(patch), reads)
+        write.settle = lambda: state._settle(changes, revision if is_current else None)
+        return write
+
+    def delete(self, session_id: str) -> Write[None]:
+        """Delete a session's state. It need not exist."""
+        name, memos = self.name_of(session_id), self.backend.memos
+
+        def apply(txn: Transaction) -> None:
+            records.delete_state(txn, memos, name)
+
+        return Write(apply, (records.claim(name),), session_id, None, is_delete=True)
+
+    def _load(self, session_id: str) -> tuple[dict[str, Any], str | None]:
+        name = self.name_of(session_id)
+
+        def fetch(snapshot: Snapshot) -> tuple[str, Buffer, Buffer] | None:
+            head = records.read_head(snapshot, name)
+            return (head.revision, *records.read_packed(snapshot, head)) if head else None
+
+        if (fetched := self.backend.read(fetch, session_id)) is None:
+            return {}, None
+        values, maps = (self.backend.unpack(packed, session_id) for packed in fetched[1:])
+        return records.replay(values, maps), fetched[0]
+
+    def load(self, session_id: str) -> dict[str, Any] | None:
+        """Return a session's state as a dict that the caller owns, or None if it has none."""
+        values, revision = self._load(session_id)
+        return None if revision is None else values
+
+    def state(self, session_id: str) -> SessionState:
+        """Return the stored state with its revision, or an empty one whose revision is None."""
+        return SessionState._adopt(self.backend.codec, *self._load(session_id))
+
+    def ids(
+        self, prefix: str = "", *, after: str | None = None, limit: int | None = None
+    ) -> list[str]:
+        """Return the ids of the sessions that have a state, sorted."""
+        return self.backend.list_ids(Table.SESSIONS, self.space, prefix, after, limit)
+
+    def delete_prefix(self, prefix: str) -> int:
+        """Delete the state of every session whose id starts with `prefix`; return how many.
+
+        The prefix is literal: "acme" takes "acme-corp" too.
+        """
+        return self._remove(deletion_range(self.space, prefix))
+
+    def cleanup_old(self, days: float, *, prefix: str = "", dry_run: bool = False) -> int:
+        """Remove states last written over `days` ago, and return how many went, or would."""
+        bounds, cutoff = id_range(self.space, prefix), self.backend.cutoff(days)
+
+        def is_due(snapshot: Snapshot, name: bytes) -> bool:
+            head = records.read_head(snapshot, name)
+            return head is not None and head.written <= cutoff
+
+        return self._remove(bounds, is_due=is_due, dry_run=dry_run)
+
+    def _remove(self, bounds: tuple[bytes, bytes], **selection: Any) -> int:
+        return remove_in_steps(
+            self.backend,
+            Table.SESSIONS,
+            bounds,
+            step=_SESSIONS_PER_STEP,
+            claim=records.claim,
+            remove=lambda txn, name: records.delete_state(txn, self.backend.memos, name),
+            **selection,
+        )

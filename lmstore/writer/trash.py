@@ -1,0 +1,27 @@
+"""Sweeps away, in short steps, the rows that deletes have listed."""
+
+from __future__ import annotations
+
+from lmstore.codec.keys import END
+from lmstore.codec.records import unpack_fields
+from lmstore.engines.base import Table
+from lmstore.transaction import Snapshot, Transaction
+from lmstore.writer.write import Write
+
+_ROWS_PER_STEP = 500
+_EVERYTHING = (b"\0", END)
+
+
+def has_trash(snapshot: Snapshot) -> bool:
+    return bool(snapshot.keys(Table.TRASH, *_EVERYTHING, 1))
+
+
+def _sweep(txn: Transaction) -> None:
+    for key, body in txn.items(Table.TRASH, *_EVERYTHING, 1):
+        table, prefix = unpack_fields(body)
+        if txn.delete_under(table, prefix, _ROWS_PER_STEP):
+            txn.delete(Table.TRASH, key)
+    txn.has_trash = has_trash(txn)
+
+
+SWEEP: Write[None] = Write(_sweep, (b"trash",), is_delete=True)
