@@ -1,0 +1,54 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+def run(example, *arguments, cwd):
+    command = [sys.executable, EXAMPLES / example, *arguments]
+    return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=120)
+
+
+def test_the_demo_resumes_a_killed_writer_and_leaves_no_files(tmp_path):
+    demo = run("demo.py", cwd=tmp_path)
+    assert (demo.returncode, demo.stderr) == (0, "")
+    killed, resumed = map(int, re.findall(r"(?:writer after|at checkpoint) (\d+)", demo.stdout))
+    assert 500 <= killed <= resumed < 1000
+    assert "All 1,000 checkpoints load exactly" in demo.stdout
+    for figure in ["Checkpoints a second", "Bytes on disk", "Resume time"]:
+        assert re.search(rf"^{figure} +\d", demo.stdout, re.MULTILINE)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_demo_replays_a_folder_however_short(tmp_path):
+    (tmp_path / "chat.jsonl").write_text('{"content": "hi"}\n{"content": "hello"}\n')
+    demo = run("demo.py", tmp_path, cwd=tmp_path)
+    assert (demo.returncode, demo.stderr) == (0, "")
+    assert "resumed at checkpoint 1 and wrote the other 1" in demo.stdout
+
+
+def test_the_demo_names_a_broken_line(tmp_path):
+    (tmp_path / "chat.jsonl").write_text('{"content": "hi"}\n{"content": \n')
+    demo = run("demo.py", tmp_path, cwd=tmp_path)
+    assert demo.returncode == 2
+    assert "chat.jsonl', line 2" in demo.stderr
+    assert "Traceback" not in demo.stderr
+
+
+def test_the_agent_loop_does_each_turn_once_despite_a_crash(tmp_path):
+    agent = run("agent_loop.py", cwd=tmp_path)
+    assert (agent.returncode, agent.stderr) == (0, "")
+    assert agent.stdout.splitlines() == [
+        "Turn 1: added tea",
+        "Turn 2: added bread",
+        "Turn 3: the process dies",
+        "Resuming after turn 2",
+        "Turn 3: added honey",
+        "Turn 4: the total is 14",
+        "Turn 5: Your basket is ready.",
+        "State: {'basket': ['tea', 'bread', 'honey'], 'total': 14}",
+        "Audited turns: [1, 2, 3, 4]",
+        "Checkpoints: 5",
+    ]
