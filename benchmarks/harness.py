@@ -1,0 +1,120 @@
+"""The `bench` fixture: it runs rows and files their results."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from pytest_benchmark.fixture import BenchmarkFixture
+
+from benchmarks.report import Report, Result, Target, at_most
+from benchmarks.rounds import Lap, Trial, flush_seconds, run_lap
+
+
+class Row(NamedTuple):
+    name: str
+    ours: Trial
+    target: Target | None = None
+
+
+class OurClock:
+    """pytest-benchmark's timer. It advances only by the timed blocks of a test's first row."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+
+    def read(self) -> float:
+        return self.seconds
+
+
+@dataclass
+class Bench:
+    benchmark: BenchmarkFixture
+    clock: OurClock
+    report: Report
+    scratch: Path
+    rounds: int | None
+    required_only: bool
+
+    def compare(
+        self, *rows: Row, peers: Mapping[str, Trial], rounds: int = 5
+    ) -> dict[str, list[Lap]]:
+        """Time the rows and the peers in turn, and record every row beside every peer.
+
+        Returns the laps of each, by name. A test may call this once.
+        """
+        named = {row.target.against for row in rows if row.target}
+        assert named <= peers.keys(), f"a target names no peer: {named - peers.keys()}"
+        peers = {name: peers[name] for name in peers if name in named or not self.required_only}
+        laps = self._race({row.name: row.ours for row in rows}, peers, self.rounds or rounds)
+        times = {name: [lap.seconds / lap.operations for lap in laps[name]] for name in laps}
+        peer_times = {name: times[name] for name in peers if name in times}
+        for row in rows:
+            self.record(row.name, times[row.name], peer_times, row.target, unit="seconds")
+        return laps
+
+    def compare_growth(
+        self,
+        row: str,
+        trial: Callable[[int, Lap], None],
+        sizes: tuple[int, int],
+        noun: str,
+        rounds: int = 15,
+    ) -> None:
+        """Time `trial` at a small size and a large one, which may cost 1.5 times as much."""
+        small, large = sizes
+        target = at_most(f"with {small:,} {noun}", 1.5)
+        ours = Row(f"{row}, {large:,} {noun}", partial(trial, large), target)
+        self.compare(ours, peers={target.against: partial(trial, small)}, rounds=rounds)
+
+    def record(
+        self,
+        row: str,
+        ours: float | Sequence[float],
+        peers: Mapping[str, float | Sequence[float]],
+        target: Target | None = None,
+        *,
+        unit: str = "bytes",
+    ) -> None:
+        """Record a cost that the test measured itself: one figure, or one for each round."""
+        our_samples = list(ours) if isinstance(ours, Sequence) else [ours]
+        for name, cost in peers.items():
+            samples = list(cost) if isinstance(cost, Sequence) else [cost] * len(our_samples)
+            its_target = target if target and target.against == name else None
+            if its_target or not self.required_only:
+                result = Result(row, name, unit, our_samples, samples, its_target)
+                self.report.results.append(result)
+        self.report.flush_seconds.append(flush_seconds(self.scratch))
+
+    def _race(
+        self, ours: Mapping[str, Trial], peers: Mapping[str, Trial], rounds: int
+    ) -> dict[str, list[Lap]]:
+        trials = {**ours, **peers}
+        laps: dict[str, list[Lap]] = {name: [] for name in trials}
+        first = laps[next(iter(ours))]
+
+        def run_round() -> None:
+            number = len(first)
+            # Every other round runs backwards, so that no contender always follows the same one.
+            for name in list(laps)[:: -1 if number % 2 else 1]:
+                try:
+                    laps[name].append(run_lap(trials[name], number, self.scratch))
+                except ModuleNotFoundError as error:
+                    if name in ours:
+                        raise
+                    self.report.missing_modules.add(str(error.name))
+                    del laps[name]
+            self.clock.seconds += first[-1].seconds / first[-1].operations
+
+        # The collector still runs, but does not charge a contender for pytest's own objects.
+        gc.collect()
+        gc.freeze()
+        try:
+            self.benchmark.pedantic(run_round, rounds=rounds)
+        finally:
+            gc.unfreeze()
+        return laps

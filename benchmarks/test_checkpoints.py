@@ -1,0 +1,149 @@
+"""One writer taking a checkpoint after each message, and a reader resuming from the last."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import msgpack
+
+import lmstore
+from benchmarks.harness import Bench, Row
+from benchmarks.report import Target, at_least, at_most
+from benchmarks.rounds import Lap, Trial
+from benchmarks.savers import (
+    PEERS,
+    SQLITE_SAVER,
+    BareLmdbMessages,
+    OurAppend,
+    OurBufferedAppend,
+    OurBufferedPut,
+    OurPut,
+    Saver,
+    check_newest,
+)
+from lmstore.workloads import Conversation, Step, edited_steps, long_steps, short_steps
+
+Steps = Callable[[], Iterator[Step]]
+
+
+def replay(kind: type[Saver], steps: Steps) -> Trial:
+    count = sum(1 for _ in steps())
+    newest = {step.session_id: step for step in steps()}
+
+    def trial(lap: Lap) -> None:
+        with closing(kind(lap.folder)) as saver, lap.timed(count):
+            for step in steps():
+                saver.put(step)
+            saver.flush()
+        check_newest(kind, lap.folder, newest)
+        if kind is OurPut and lap.number == 0:
+            check_every_checkpoint(lap.folder, steps)
+
+    return trial
+
+
+def check_every_checkpoint(folder: Path, steps: Steps) -> None:
+    with lmstore.open(folder, readonly=True) as store:
+        checkpoints = store.checkpoints
+        ids = {name: checkpoints.list(name) for name in checkpoints.list_sessions()}
+        for step in steps():
+            checkpoint = checkpoints.get(step.session_id, ids[step.session_id].pop().id)
+            assert checkpoint is not None
+            assert (checkpoint.messages, checkpoint.data) == (step.messages, step.data)
+
+
+def record_disk(
+    bench: Bench, row: str, laps: dict[str, list[Lap]], packed: object, target: Target
+) -> None:
+    """The first row's files, after closing, beside the peers' and a value's packed size."""
+    sizes = {name: [lap.disk_bytes for lap in laps[name]] for name in laps}
+    peers = {name: sizes[name] for name in PEERS if name in sizes}
+    yardstick = {target.against: len(msgpack.packb(packed))}
+    bench.record(row, next(iter(sizes.values())), {**yardstick, **peers}, target)
+
+
+def test_long(bench: Bench, messages: Conversation) -> None:
+    steps = partial(long_steps, messages)
+    laps = bench.compare(
+        Row("long, durable put", replay(OurPut, steps), at_least(SQLITE_SAVER, 7, 12)),
+        Row("long, buffered put", replay(OurBufferedPut, steps), at_least(SQLITE_SAVER, 15, 25)),
+        Row(
+            "long, buffered append",
+            replay(OurBufferedAppend, steps),
+            at_least(SQLITE_SAVER, 100, 200),
+        ),
+        Row("long, durable append", replay(OurAppend, steps)),
+        peers={name: replay(kind, steps) for name, kind in PEERS.items()},
+    )
+    record_disk(bench, "long, disk", laps, messages, at_most("the last state packed", 1.0, 0.6))
+
+
+def test_durable_append(bench: Bench, messages: Conversation) -> None:
+    """Both sides mostly wait for the disk, so it takes many rounds to tell them apart."""
+    steps = partial(long_steps, messages)
+    floor = "bare LMDB, one message"
+    bench.compare(
+        Row("long, durable append", replay(OurAppend, steps), at_most(floor, 1.35, 1.15)),
+        peers={floor: replay(BareLmdbMessages, steps)},
+        rounds=15,
+    )
+
+
+def test_short(bench: Bench, conversations: list[Conversation]) -> None:
+    steps = partial(short_steps, conversations)
+    bench.compare(
+        Row("short, durable put", replay(OurPut, steps), at_least(SQLITE_SAVER, 1.15, 1.5)),
+        peers={name: replay(kind, steps) for name, kind in PEERS.items()},
+        rounds=11 if bench.required_only else 5,
+    )
+
+
+def test_edited(bench: Bench, messages: Conversation) -> None:
+    steps = partial(edited_steps, messages)
+    laps = bench.compare(
+        Row("edited, durable put", replay(OurPut, steps)),
+        peers={name: replay(kind, steps) for name, kind in PEERS.items() if not kind.appends_only},
+    )
+    record_disk(bench, "edited, disk", laps, messages, at_most("all messages packed", 1.5, 0.8))
+
+
+def test_first_get(bench: Bench, messages: Conversation, folder: Path) -> None:
+    """A peer that stores whole states is given the last one alone, which can only help it."""
+    repeats = 4
+    packed = msgpack.packb(messages)
+
+    def first_get(kind: type[Saver]) -> Trial:
+        location = folder / kind.__name__
+        location.mkdir()
+        replays_all = kind.appends_only or kind is OurPut
+
+        def trial(lap: Lap) -> None:
+            if lap.number == 0:
+                with closing(kind(location)) as saver:
+                    for step in long_steps(messages) if replays_all else [Step("long", messages)]:
+                        saver.put(step)
+            for _ in range(repeats):
+                with closing(kind(location)) as saver, lap.timed():
+                    state = saver.get("long")
+                assert state == (messages, None)
+                del state  # Freeing it is no part of the next read.
+
+        return trial
+
+    def unpack(lap: Lap) -> None:
+        for _ in range(repeats):
+            with lap.timed():
+                state = msgpack.unpackb(packed)
+            assert state == messages
+            del state
+
+    target = at_most("msgpack.unpackb", 2.5, 1.6)
+    bench.compare(
+        Row("long, first get after puts", first_get(OurPut), target),
+        Row("long, first get after appends", first_get(OurAppend), target),
+        peers={target.against: unpack, **{name: first_get(kind) for name, kind in PEERS.items()}},
+        rounds=15,
+    )

@@ -1,0 +1,75 @@
+"""The store's heap, and the time that it adds to a program's start."""
+
+from __future__ import annotations
+
+import math
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import msgpack
+import pytest
+
+import lmstore
+from benchmarks.harness import Bench, Row
+from benchmarks.heap import (
+    HEAP_ALLOWANCE,
+    heap_growth,
+    needs_proc,
+    put_edit_and_get,
+    put_many_sessions,
+)
+from benchmarks.report import at_most
+from benchmarks.rounds import Lap, Trial
+from lmstore.workloads import Conversation
+
+
+def record_heap(bench: Bench, row: str, heap: int, largest_value: object) -> None:
+    limit = HEAP_ALLOWANCE + 4 * len(msgpack.packb(largest_value))
+    target = at_most("128 MiB + 4 values", 1)
+    bench.record(row, heap, {target.against: limit}, target)
+
+
+@needs_proc
+@pytest.mark.parametrize("durability", ["crash_durable", "buffered"])
+def test_heap_with_many_sessions(
+    bench: Bench, messages: Conversation, folder: Path, durability: str
+) -> None:
+    count = min(math.ceil(2 * HEAP_ALLOWANCE / len(msgpack.packb(messages))), 2000)
+    heap = heap_growth(put_many_sessions, folder, durability, messages, count)
+    record_heap(bench, f"heap, {count} long sessions, {durability}", heap, messages)
+
+
+@needs_proc
+def test_heap_with_a_large_value(bench: Bench, folder: Path) -> None:
+    """Random bytes, so that no buffer shrinks by compression."""
+    rng = random.Random(0)
+    attachments = [{"role": "tool", "content": rng.randbytes(2**20)} for _ in range(64)]
+    heap = heap_growth(put_edit_and_get, folder, attachments)
+    record_heap(bench, "heap, one 64 MiB checkpoint", heap, attachments)
+
+
+def test_import_and_open(bench: Bench, messages: Conversation, folder: Path) -> None:
+    with lmstore.open(folder) as store:
+        store.checkpoints.put("long", messages)
+
+    def in_new_interpreter(statement: str) -> Trial:
+        program = (
+            f"import time; t = time.perf_counter(); {statement}; print(time.perf_counter() - t)"
+        )
+        command = [sys.executable, "-c", program]
+        subprocess.check_output(command)  # The first import may have to compile.
+
+        def trial(lap: Lap) -> None:
+            lap.add(float(subprocess.check_output(command)))
+
+        return trial
+
+    target = at_most("importing dependencies", 2)
+    ours = in_new_interpreter(f"import lmstore; store = lmstore.open({str(folder)!r})")
+    bench.compare(
+        Row("import and open", ours, target),
+        peers={target.against: in_new_interpreter("import cffi, lmdb, msgpack, zstandard")},
+        rounds=15,
+    )

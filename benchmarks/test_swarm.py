@@ -1,0 +1,86 @@
+"""64 sessions of 40 durable puts each, written at once by tasks, threads or processes."""
+
+from __future__ import annotations
+
+import multiprocessing
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+
+from benchmarks.harness import Bench, Row
+from benchmarks.report import at_least
+from benchmarks.rounds import Lap
+from benchmarks.savers import PEERS, SQLITE_SAVER, OurPut, RocksDb, Saver, check_newest
+from benchmarks.swarm import (
+    AGENTS,
+    STEPS,
+    Sessions,
+    divide,
+    join_pool,
+    run_tasks,
+    run_tasks_in_pool,
+    swarm_sessions,
+)
+from lmstore.workloads import Conversation, Step, long_steps
+
+PUTS = AGENTS * STEPS
+ASYNC_SAVER = "AsyncSqliteSaver"
+ASYNC_PEERS = {ASYNC_SAVER if name == SQLITE_SAVER else name: PEERS[name] for name in PEERS}
+
+
+def compare_swarms(
+    bench: Bench,
+    row: str,
+    messages: Conversation,
+    write: Callable[[type[Saver], Sessions, Lap], None],
+    peers: dict[str, type[Saver]],
+    against: str,
+) -> None:
+    sessions = swarm_sessions(messages)
+
+    def trial(kind: type[Saver], lap: Lap) -> None:
+        write(kind, sessions, lap)
+        check_newest(kind, lap.folder, {name: Step(name, sessions[name]) for name in sessions})
+
+    bench.compare(
+        Row(row, partial(trial, OurPut), at_least(against, 5, 10)),
+        peers={name: partial(trial, kind) for name, kind in peers.items()},
+    )
+
+
+def test_swarm_of_tasks(bench: Bench, messages: Conversation) -> None:
+    def write(kind: type[Saver], sessions: Sessions, lap: Lap) -> None:
+        start, end = run_tasks(kind, lap.folder, sessions)
+        lap.add(end - start, PUTS)
+
+    compare_swarms(bench, "swarm, 64 tasks", messages, write, ASYNC_PEERS, ASYNC_SAVER)
+
+
+def test_swarm_of_threads(bench: Bench, messages: Conversation) -> None:
+    def agents(saver: Saver, sessions: Sessions) -> None:
+        for session_id, conversation in sessions.items():
+            for step in long_steps(conversation, session_id):
+                saver.put(step)
+
+    def write(kind: type[Saver], sessions: Sessions, lap: Lap) -> None:
+        with closing(kind(lap.folder)) as saver, ThreadPoolExecutor(16) as pool, lap.timed(PUTS):
+            list(pool.map(partial(agents, saver), divide(sessions, 16)))
+
+    compare_swarms(bench, "swarm, 16 threads", messages, write, PEERS, SQLITE_SAVER)
+
+
+def test_swarm_of_processes(bench: Bench, messages: Conversation) -> None:
+    """Each process runs 16 of the tasks. RocksDB allows one process only."""
+    peers = {name: kind for name, kind in ASYNC_PEERS.items() if kind is not RocksDb}
+    context = multiprocessing.get_context("spawn")
+    start_line = context.Barrier(4, timeout=60)
+
+    def write(kind: type[Saver], sessions: Sessions, lap: Lap) -> None:
+        kind(lap.folder).close()
+        spans = pool.map(partial(run_tasks_in_pool, kind, lap.folder), divide(sessions, 4))
+        starts, ends = zip(*spans, strict=True)
+        lap.add(max(ends) - min(starts), PUTS)
+
+    with ProcessPoolExecutor(4, context, join_pool, (start_line,)) as pool:
+        compare_swarms(bench, "swarm, 4 processes", messages, write, peers, ASYNC_SAVER)
