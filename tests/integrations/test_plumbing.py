@@ -1,0 +1,86 @@
+import gc
+import shutil
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import lmstore
+from lmstore.codec.keys import Space, encode_id
+from lmstore.integrations import _lease
+from lmstore.integrations._extras import needs_extra
+from lmstore.integrations._lease import Lease
+from lmstore.integrations._names import id_part, is_hashed
+from tests.support.processes import wait_until
+
+SPACE = Space.OPENAI_AGENTS
+
+
+def is_closed(store):
+    return store._backend.writer.is_closed
+
+
+def test_a_store_that_is_handed_in_stays_open(store):
+    lease = Lease(store, SPACE)
+    lease.close()
+    assert store.entries.count() == 0
+    with pytest.raises(lmstore.ClosedError):
+        _ = lease.collections
+
+
+def test_one_location_is_one_store_until_its_last_adapter_closes(tmp_path):
+    first, second = Lease(tmp_path / "s", SPACE), Lease(f"{tmp_path}/./s/", Space.ADK)
+    assert first.store is second.store
+    first.close()
+    first.close()
+    assert not is_closed(second.store)
+    second.close()
+    assert is_closed(second.store)
+
+
+def test_memory_is_never_shared():
+    assert Lease(":memory:", SPACE).store is not Lease(":memory:", SPACE).store
+
+
+def test_a_dropped_adapters_store_serves_the_next_and_then_closes(tmp_path, monkeypatch):
+    monkeypatch.setattr(_lease, "LINGER_SECONDS", 0.3)
+    store = Lease(tmp_path, SPACE).store
+    assert Lease(tmp_path, SPACE).store is store
+    gc.collect()
+    wait_until(lambda: is_closed(store))
+
+
+def test_a_directory_that_was_replaced_is_opened_anew(tmp_path):
+    old = Lease(tmp_path / "s", SPACE)
+    shutil.rmtree(tmp_path / "s")
+    new = Lease(tmp_path / "s", SPACE)
+    assert new.store is not old.store
+    old.close()
+    new.close()
+
+
+def test_anything_else_is_refused():
+    with pytest.raises(lmstore.InvalidArgumentError, match="Store or a location, not int"):
+        Lease(7, SPACE)
+
+
+names = st.text(st.sampled_from("a\0\x1aé😀\ud800\udc00"), max_size=40)
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(names, names)
+def test_no_names_part_starts_anothers(start, rest):
+    one, other = id_part(start, 70), id_part(start + rest, 70)
+    assert len(encode_id(other)) <= 70
+    assert other.startswith(one) == (rest == "")
+    assert is_hashed(one) or one == start + "\0"
+
+
+def test_a_name_that_looks_hashed_is_not_taken_for_the_hashed_one():
+    part = id_part("x" * 500)
+    assert id_part(part[:-1]) != part
+
+
+def test_a_missing_framework_names_its_extra():
+    with pytest.raises(ModuleNotFoundError, match=r"lmstore\[adk\]"), needs_extra("adk"):
+        import a_framework_that_is_missing  # noqa: F401
