@@ -1,0 +1,61 @@
+"""The `lmstore` command. Its flags, exit codes and JSON are public; these modules are not."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from typing import NoReturn
+
+import click
+
+from lmstore.cli.exits import Exit, exit_code_of
+from lmstore.cli.group import group
+from lmstore.cli.output import note
+from lmstore.cli.passwords import hide_passwords
+from lmstore.errors import LMStoreError
+
+
+def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        code = _run(sys.argv[1:])
+    except BrokenPipeError:
+        code = Exit.CLOSED_PIPE
+    except KeyboardInterrupt:
+        code = Exit.INTERRUPTED
+    try:
+        sys.stdout.flush()
+    except OSError:
+        # Python would flush again as it exits, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(code)
+
+
+def _run(arguments: list[str]) -> int:
+    """Click's own `main` is not used: it gives a closed pipe and Ctrl-C the code of a failure."""
+    try:
+        try:
+            with group.make_context("lmstore", list(arguments)) as context:
+                group.invoke(context)
+        finally:
+            sys.stdout.flush()
+    except click.exceptions.Exit as end:
+        return end.exit_code
+    except BrokenPipeError:
+        raise
+    except (click.ClickException, LMStoreError, OSError) as error:
+        note(f"Error: {hide_passwords(_message_of(error), arguments)}")
+        if isinstance(error, click.UsageError) and error.ctx:
+            note(f"Try '{error.ctx.command_path} --help'.")
+        return exit_code_of(error)
+    return Exit.OK
+
+
+def _message_of(error: Exception) -> str:
+    if isinstance(error, click.ClickException):
+        return error.format_message()
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror if error.filename is None else f"{error.filename!r}: {error.strerror}"
+    return str(error)

@@ -1,0 +1,55 @@
+"""Running the `lmstore` command as a subprocess."""
+
+import json
+import os
+import subprocess
+import sys
+from typing import NamedTuple
+
+from tests.support.processes import PATIENCE_SECONDS, PROJECT_ROOT
+
+_TERMINAL_SETTINGS = {"COLUMNS", "FORCE_COLOR", "LINES", "NO_COLOR", "PYTHONUNBUFFERED", "TERM"}
+
+
+class Outcome(NamedTuple):
+    stdout: str
+    stderr: str
+
+    @property
+    def lines(self):
+        return self.stdout.splitlines()
+
+    @property
+    def json(self):
+        return json.loads(self.stdout)
+
+    @property
+    def json_lines(self):
+        return [json.loads(line) for line in self.lines]
+
+
+def start_command(*arguments, env=(), **options):
+    """Return the running command, with pipes unless `options` for Popen say otherwise."""
+    environment = {name: os.environ[name] for name in os.environ.keys() - _TERMINAL_SETTINGS}
+    environment.update(PYTHONPATH=str(PROJECT_ROOT), PYTHONIOENCODING="utf-8", TZ="UTC")
+    environment.update(env)
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    return subprocess.Popen(
+        [sys.executable, "-m", "lmstore", *map(str, arguments)],
+        env=environment,
+        **{**pipes, **options},
+    )
+
+
+def run_command(*arguments, code=0, input=b"", **options):
+    """Run the command to its end, and check its exit code and that it left no traceback."""
+    with start_command(*arguments, **options) as process:
+        try:
+            data = input.encode() if isinstance(input, str) else input
+            streams = process.communicate(data, timeout=PATIENCE_SECONDS)
+        finally:
+            process.kill()
+    outcome = Outcome(*((stream or b"").decode() for stream in streams))
+    assert "Traceback (most recent call last)" not in outcome.stderr, outcome.stderr
+    assert process.returncode == code, (process.returncode, outcome.stderr)
+    return outcome
