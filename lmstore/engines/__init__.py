@@ -12,6 +12,20 @@ from lmstore.errors import InvalidArgumentError, NotFoundError
 MEMORY = ":memory:"
 
 
+def is_url(location: object) -> bool:
+    return isinstance(location, str) and "://" in location
+
+
+def shown(location: str | os.PathLike[str]) -> str:
+    """Return a location as messages name it, which is without any password."""
+    text = os.fsdecode(location)
+    if not is_url(text):
+        return text
+    from lmstore.engines.postgres.url import shown_url
+
+    return shown_url(text)
+
+
 def open_engine(location: str | os.PathLike[str], *, create: bool, max_size: int | None) -> Engine:
     if location == MEMORY:
         if not create:

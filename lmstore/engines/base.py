@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Final, Protocol, TypeVar
+from typing import Any, Final, Protocol, TypeVar
 
+from lmstore.codec.keys import END
 from lmstore.codec.records import Row
+from lmstore.errors import EngineError
 
 T = TypeVar("T")
 
@@ -23,6 +25,24 @@ class Table:
 
 
 TABLES: tuple[str, ...] = tuple(name for key, name in vars(Table).items() if key.isupper())
+
+# A body in the first table, plus the suffix, is the key of a row in the second that is nearly
+# always wanted next. A server sends both at once.
+POINTER: Final = (Table.CHECKPOINT_SESSIONS, END, Table.CHECKPOINT_HEADERS)
+
+
+class UnavailableError(EngineError):
+    """The engine has retried for as long as it may, and no one write is the cause."""
+
+
+class InDoubtError(UnavailableError):
+    """A commit was sent, and no answer came. `writing` had returned `result`.
+
+    `has_landed` asks again, and raises `UnavailableError` while it still cannot tell.
+    """
+
+    result: Any
+    has_landed: Callable[[], bool]
 
 
 class RowReader(Protocol):
@@ -52,7 +72,10 @@ class RowWriter(RowReader, Protocol):
     def delete(self, table: str, keys: Iterable[bytes]) -> None: ...
 
     def take_number(self, above: int = 0) -> int:
-        """Return a number greater than `above` and than any that a committed write took."""
+        """Return a number greater than `above` and than any that a committed write took.
+
+        No two writes get the same one. Writes that share no claim may commit in another order.
+        """
 
     def now(self) -> int:
         """Return the engine's clock, in microseconds since the Unix epoch."""
@@ -77,7 +100,8 @@ class Intent(Protocol):
 class Engine(Protocol):
     is_persistent: bool
 
-    def read(self, reading: Callable[[RowReader], T]) -> T: ...
+    def read(self, reading: Callable[[RowReader], T]) -> T:
+        """Run `reading` on one snapshot. It may be run more than once."""
 
     def write(self, writing: Callable[[RowWriter], T], intents: Sequence[Intent]) -> T:
         """Commit all that `writing` does, durably, or nothing. It may be run more than once."""

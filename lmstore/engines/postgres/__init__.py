@@ -1,0 +1,1 @@
+"""The engine for postgresql:// URLs. Nothing here is imported until one is opened."""
