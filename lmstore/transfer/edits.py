@@ -1,0 +1,170 @@
+"""The steps that make one value's form from another's. docs/export.md defines them."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
+from typing import Any, TypeAlias
+
+from lmstore.codec import native
+from lmstore.codec.json_form import Form, fingerprint, from_form, to_form
+from lmstore.codec.records import unpack_fields
+
+Step: TypeAlias = dict[str, Any]
+
+# A shorter value is easier to read whole, and saves little as steps.
+WORTH_EDITING = 128
+_WORTH_COPYING = 24
+
+
+def steps_between(old: Form, new: Form) -> list[Step] | None:
+    """Return the steps from `old` to `new`, or None where `new` is better written whole."""
+    kind = type(new)
+    if kind is not type(old) or (size := len(fingerprint(new))) < WORTH_EDITING:
+        return None
+    if kind is list:
+        steps = _list_steps(
+            [*map(fingerprint, old)], [*map(fingerprint, new)], old.__getitem__, new.__getitem__
+        )
+    else:
+        steps = _object_steps(old, new) if kind is dict else _text_steps(old, new)
+    return steps if len(fingerprint(steps)) < size * 3 // 4 else None
+
+
+def message_steps(old: list[bytes], new: list[bytes]) -> list[Step]:
+    """Like `steps_between` for lists of packed values, of which only the changed are decoded."""
+    return _list_steps(old, new, lambda at: to_form(old[at]), lambda at: to_form(new[at]))
+
+
+def _runs(old: Sequence[bytes], new: Sequence[bytes]) -> Iterator[tuple[int, int, int]]:
+    """Cut `new` into (start, start in `old`, length). One of length 0 is a part that is new.
+
+    Its start in `old` is then where a part that it replaced would be.
+    """
+    places: dict[bytes, list[int]] = {}
+    for place, part in enumerate(old):
+        places.setdefault(part, []).append(place)
+    at = expected = 0
+    while at < len(new):
+        start = length = size = 0
+        if found := places.get(new[at]):
+            start = found[bisect_left(found, expected) % len(found)]
+            most = min(len(old) - start, len(new) - at)
+            while length < most and old[start + length] == new[at + length]:
+                size += len(new[at + length])
+                length += 1
+        if size < _WORTH_COPYING:
+            start, length = expected, 0
+        yield at, start, length
+        at += length or 1
+        expected = start + (length or 1)
+
+
+def _list_steps(
+    old: list[bytes], new: list[bytes], old_at: Callable[[int], Form], new_at: Callable[[int], Form]
+) -> list[Step]:
+    steps: list[Step] = []
+    for at, start, length in _runs(old, new):
+        if length:
+            steps.append({"copy": [start, start + length]})
+            continue
+        item = new_at(at)
+        if start < len(old) and (inner := steps_between(old_at(start), item)):
+            steps.append({"index": start, "edit": inner})
+        else:
+            _additions(steps).append(item)
+    return steps
+
+
+def _object_steps(old: dict[str, Form], new: dict[str, Form]) -> list[Step]:
+    steps: list[Step] = []
+    members = list(new.items())
+    for at, start, length in _runs([*map(fingerprint, old.items())], [*map(fingerprint, members)]):
+        key, value = members[at]
+        if length:
+            steps.append({"copy": [start, start + length]})
+        elif key in old and (inner := steps_between(old[key], value)):
+            steps.append({"key": key, "edit": inner})
+        else:
+            _additions(steps).append([key, value])
+    return steps
+
+
+def _additions(steps: list[Step]) -> list[Form]:
+    if not steps or "add" not in steps[-1]:
+        steps.append({"add": []})
+    added: list[Form] = steps[-1]["add"]
+    return added
+
+
+def _text_steps(old: Any, new: Any) -> list[Step]:
+    """Find the shared runs with the store's own diff, in an encoding of fixed width."""
+    width, base, target = 1, old, new
+    if isinstance(new, str):
+        width, encoding = (1, "ascii") if old.isascii() and new.isascii() else (4, "utf-32-le")
+        base, target = old.encode(encoding), new.encode(encoding)
+    steps: list[Step] = []
+    parts = iter(unpack_fields(native.diff(base, target, 1))[1:])
+    offset = done = 0
+    for part in parts:
+        size = len(part) if isinstance(part, bytes) else next(parts)
+        if not isinstance(part, bytes) and (part - offset) % width == 0:
+            shift = (part - offset) // width
+            start, stop = -(-offset // width), (offset + size) // width
+            if stop - start >= _WORTH_COPYING:
+                steps += [{"add": new[done:start]}] if done < start else []
+                steps.append({"copy": [start + shift, stop + shift]})
+                done = stop
+        offset += size
+    return [*steps, {"add": new[done:]}] if done < len(new) else steps
+
+
+def apply_steps(old: Form, steps: Any) -> Form:
+    """Return the new form, which shares parts with `old`. A misfit is a ValueError."""
+    if not isinstance(old, dict | list | str | bytes) or not isinstance(steps, list):
+        raise _misfit()
+    parts = list(old.items()) if isinstance(old, dict) else old
+    pieces: list[Any] = []
+    for step in steps:
+        match step:
+            case {"copy": [int(start), int(stop)]} if 0 <= start <= stop <= len(old):
+                pieces.append(parts[start:stop])
+            case {"add": added} if type(added) is type(parts):
+                pieces.append(added)
+            case {"index": int(at), "edit": inner} if type(old) is list and 0 <= at < len(old):
+                pieces.append([apply_steps(old[at], inner)])
+            case {"key": str(key), "edit": inner} if type(old) is dict and key in old:
+                pieces.append([(key, apply_steps(old[key], inner))])
+            case _:
+                raise _misfit()
+    if isinstance(old, str | bytes):
+        return old[:0].join(pieces)
+    joined = list(chain.from_iterable(pieces))
+    if isinstance(old, list):
+        return joined
+    if not all(type(p) in (list, tuple) and len(p) == 2 and type(p[0]) is str for p in joined):
+        raise _misfit()
+    return dict(joined)
+
+
+def apply_message_steps(old: list[bytes], steps: Any) -> list[bytes]:
+    """Like `apply_steps` for a list of packed values."""
+    if not isinstance(steps, list):
+        raise _misfit()
+    new: list[bytes] = []
+    for step in steps:
+        match step:
+            case {"copy": _}:
+                new += apply_steps(old, [step])
+            case {"add": list(added)}:
+                new += [from_form(form, "a message") for form in added]
+            case {"index": int(at), "edit": inner} if 0 <= at < len(old):
+                new.append(from_form(apply_steps(to_form(old[at]), inner), "a message"))
+            case _:
+                raise _misfit()
+    return new
+
+
+def _misfit() -> ValueError:
+    return ValueError("a step of an $edit does not fit the value in its base")
