@@ -24,4 +24,5 @@ def _sweep(txn: Transaction) -> None:
     txn.has_trash = has_trash(txn)
 
 
-SWEEP: Write[None] = Write(_sweep, (b"trash",), is_delete=True)
+def sweep_step() -> Write[None]:
+    return Write(_sweep, (b"trash",), is_delete=True)

@@ -33,7 +33,7 @@ class Write(Generic[T]):
     turns out damaged. engines.base.Intent explains `claims`, `reads` and `is_delete`.
     """
 
-    __slots__ = ("apply", "claims", "id", "is_delete", "promised", "reads", "size")
+    __slots__ = ("apply", "claims", "doubt", "id", "is_delete", "promised", "reads", "size")
 
     # Whether a refusal may come after a change, so that the transaction must be run again.
     is_compound = False
@@ -55,6 +55,8 @@ class Write(Generic[T]):
         self.size = size
         self.reads = reads
         self.is_delete = is_delete
+        # Set by commit_group while the outcome of its commit is unknown.
+        self.doubt: Callable[[], Any] | None = None
 
     def touched(self) -> Collection[bytes]:
         """Return the claims that a delete of the same ids would make."""

@@ -21,7 +21,7 @@ from lmstore.forking import ForkAware
 from lmstore.log import logger
 from lmstore.writer.group import Failed, commit_group
 from lmstore.writer.tickets import Ticket, unwrap, wake
-from lmstore.writer.trash import SWEEP
+from lmstore.writer.trash import sweep_step
 from lmstore.writer.write import QUEUED_WRITE_SIZE, UNSET, Write
 
 T = TypeVar("T")
@@ -275,7 +275,7 @@ class Writer(ForkAware):
     def _sweep_once(self) -> None:
         self._has_trash = False
         try:
-            unwrap(self._commit([SWEEP])[0])
+            unwrap(self._commit([sweep_step()])[0])
         except Exception as error:
             logger().warning("deleted rows are left for the next delete or opening: %s", error)
 
