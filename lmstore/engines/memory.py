@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from lmstore.codec.records import Row
 from lmstore.engines.base import TABLES, Intent, RowReader, RowWriter, local_now
+from lmstore.engines.usage import Usage
 from lmstore.errors import ClosedError, StoreFullError
 from lmstore.forking import ForkAware
 
@@ -42,6 +43,9 @@ class _Rows:
 
     def get(self, table: str, key: bytes) -> bytes | None:
         return self.tables[table].records.get(key)
+
+    def prefetch(self, table: str, keys: Iterable[bytes]) -> None:
+        pass
 
     def keys(
         self, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool
@@ -78,6 +82,15 @@ class _Rows:
         self._number = max(self._number, above) + 1
         return self._number
 
+    def copy(self) -> _Rows:
+        """Return a snapshot, which shares the records themselves."""
+        copied = _Rows()
+        copied._number = self._number
+        for name, table in copied.tables.items():
+            table.keys = self.tables[name].keys.copy()
+            table.records = self.tables[name].records.copy()
+        return copied
+
     def size(self) -> int:
         return sum(table.size for table in self.tables.values())
 
@@ -86,6 +99,7 @@ class _Rows:
 
 class MemoryEngine(ForkAware):
     is_persistent = False
+    directory: str | None = None
     now = staticmethod(local_now)
 
     def __init__(self, max_size: int | None) -> None:
@@ -102,6 +116,15 @@ class MemoryEngine(ForkAware):
     def read(self, reading: Callable[[RowReader], T]) -> T:
         with self._lock:
             return reading(self._open_rows())
+
+    def read_long(self, reading: Callable[[RowReader], T]) -> T:
+        with self._lock:
+            rows = self._open_rows().copy()
+        return reading(rows)
+
+    def usage(self) -> Usage:
+        with self._lock:
+            return Usage("memory", live_bytes=self._open_rows().size(), file_bytes=0)
 
     def write(self, writing: Callable[[RowWriter], T], intents: Sequence[Intent]) -> T:
         with self._lock:

@@ -1,0 +1,80 @@
+"""Reads one session's checkpoints oldest first, each as a change to the one before.
+
+Reading each by itself would fold its whole chain again, which is quadratic in the session.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from lmstore.checkpoints.ids import StoredId
+from lmstore.checkpoints.records import MESSAGES, Header
+from lmstore.codec import native
+from lmstore.codec.keys import encode_number
+from lmstore.codec.records import unpack_fields
+from lmstore.errors import CorruptError
+from lmstore.maintenance.items import Part
+from lmstore.revisions.chain import _read_rows
+from lmstore.revisions.revisions import Ref, size_of
+from lmstore.transaction import Snapshot
+
+
+class Replay:
+    def __init__(self, snapshot: Snapshot, owner: bytes) -> None:
+        self._snapshot = snapshot
+        self._owner = owner
+        self._chains: dict[int, bytearray] = {}
+        self._last_id: StoredId | None = None
+        self._last_refs: Sequence[Ref | None] = [None] * 4
+        self._last_values: list[list[bytes]] = [[], [], [], []]  # Each in pieces.
+
+    def parts_of(self, header: Header) -> tuple[Part, ...]:
+        """If this raises, the next checkpoint is a change to the last one that was read."""
+        parts = tuple(self._part(stream, ref) for stream, ref in enumerate(header.refs))
+        for pieces, part in zip(self._last_values, parts, strict=True):
+            if part.base is None:
+                pieces.clear()
+            if part.packed:
+                pieces.append(part.packed)
+        self._last_id, self._last_refs = header.id, header.refs
+        if len(self._chains) > 2 * len(parts):
+            in_use = {ref[0] for ref in header.refs if not isinstance(ref, bytes)}
+            self._chains = {number: self._chains[number] for number in in_use}
+        return parts
+
+    def _part(self, stream: int, ref: Ref) -> Part:
+        last = self._last_refs[stream]
+        if ref == last:
+            return Part(b"", self._last_id)
+        if isinstance(ref, bytes):
+            return Part(ref)
+        number, start, end, size = ref
+        chain = self._chain(number, end)
+        if isinstance(last, tuple) and last[0] == number and last[1] < start:
+            distance, *steps = unpack_fields(bytes(chain[start:end]))
+            if start - distance == last[1]:
+                return self._changed(stream, size_of(last), steps, size)
+        return Part(bytes(native.patch(memoryview(chain)[:end], start, size)))
+
+    def _changed(self, stream: int, old_size: int, steps: list[Any], size: int) -> Part:
+        is_append = len(steps) == 3 and steps[:2] == [0, old_size]
+        if stream == MESSAGES and is_append and old_size + len(steps[2]) == size:
+            return Part(steps[2], self._last_id)
+        old = memoryview(b"".join(self._last_values[stream]))
+        remaining = iter(steps)
+        pieces = [
+            step if isinstance(step, bytes) else old[step : step + next(remaining, 0)]
+            for step in remaining
+        ]
+        if sum(map(len, pieces)) != size:
+            raise CorruptError("a revision does not have the size that its header gives")
+        return Part(b"".join(pieces))
+
+    def _chain(self, number: int, end: int) -> bytearray:
+        chain = self._chains.setdefault(number, bytearray())
+        if len(chain) < end:
+            prefix = self._owner + encode_number(number)
+            for content in _read_rows(self._snapshot, prefix, len(chain), end).values():
+                chain += content
+        return chain

@@ -1,0 +1,218 @@
+"""Writes a stream of items into a store, in short steps. Running it again doubles nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+from lmstore.backend import Backend
+from lmstore.checkpoints import ids, lookup, records
+from lmstore.checkpoints.ids import StoredId
+from lmstore.checkpoints.lookup import Located
+from lmstore.checkpoints.records import Header
+from lmstore.checkpoints.session import Session, create_session, delete_session, open_session
+from lmstore.codec.keys import decode_id
+from lmstore.engines.base import Table
+from lmstore.entries import records as entries
+from lmstore.errors import AlreadyExistsError
+from lmstore.maintenance.items import (
+    AttachmentItem,
+    CheckpointItem,
+    CounterItem,
+    EntryItem,
+    Item,
+    Part,
+    SessionItem,
+    StateItem,
+)
+from lmstore.maintenance.walking import packed_state
+from lmstore.revisions.memo import Memos
+from lmstore.revisions.revisions import Ref, size_of
+from lmstore.sessions import records as states
+from lmstore.transaction import Transaction
+from lmstore.writer.write import Write
+
+_ITEMS_PER_STEP = 512
+_BYTES_PER_STEP = 4 * 2**20
+
+
+class Restored(NamedTuple):
+    """Counts checkpoints, attachments, states and entries."""
+
+    written: int
+    skipped: int
+
+
+class _Step(Write[list[bool | None]]):
+    __slots__ = ()
+    is_compound = True
+
+
+def restore(backend: Backend, items: Iterable[Item], *, overwrite: bool = False) -> Restored:
+    """Store what is missing, and skip what is there already.
+
+    Different data under the same id is an `AlreadyExistsError`, and the steps before it stay.
+    `overwrite` replaces it instead, and replaces each checkpoint session whole.
+    """
+    written = skipped = 0
+    previous: CheckpointItem | None = None
+
+    def apply(step: list[Item], last: CheckpointItem | None, txn: Transaction) -> list[bool | None]:
+        restorer = Restorer(txn, backend.memos, overwrite, last)
+        return [restorer.add(item) for item in step]
+
+    for step, size in _steps(items):
+        claims = {claim_of(item) for item in step}
+        outcomes = backend.write(_Step(partial(apply, step, previous), claims, size=size))
+        written += outcomes.count(True)
+        skipped += outcomes.count(False)
+        previous = next((i for i in reversed(step) if isinstance(i, CheckpointItem)), previous)
+    return Restored(written, skipped)
+
+
+def _steps(items: Iterable[Item]) -> Iterator[tuple[list[Item], int]]:
+    step: list[Item] = []
+    size = 0
+    for item in items:
+        step.append(item)
+        if isinstance(item, EntryItem | StateItem):
+            size += len(item.packed)
+        elif isinstance(item, CheckpointItem):
+            size += sum(len(part.packed) for part in item.parts)
+        elif isinstance(item, AttachmentItem):
+            size += len(item.body)
+        if len(step) == _ITEMS_PER_STEP or size >= _BYTES_PER_STEP:
+            yield step, size
+            step, size = [], 0
+    if step:
+        yield step, size
+
+
+def claim_of(item: Item) -> bytes:
+    if isinstance(item, EntryItem):
+        return item.key
+    if isinstance(item, StateItem):
+        return states.claim(item.name)
+    return b"counter" if isinstance(item, CounterItem) else records.claim(item.name)
+
+
+class Restorer:
+    """Adds items to one transaction. It may refuse after a change, so its write is compound."""
+
+    def __init__(
+        self,
+        txn: Transaction,
+        memos: Memos,
+        overwrite: bool = False,
+        previous: CheckpointItem | None = None,
+    ) -> None:
+        self._txn = txn
+        self._memos = memos
+        self._overwrite = overwrite
+        self._previous = previous
+
+    def add(self, item: Item) -> bool | None:
+        """Return whether the item was written or skipped, or None if it is not counted."""
+        if isinstance(item, EntryItem):
+            return self._entry(item)
+        if isinstance(item, CheckpointItem):
+            return self._checkpoint(item)
+        if isinstance(item, AttachmentItem):
+            return self._attachment(item)
+        if isinstance(item, StateItem):
+            return self._state(item)
+        if isinstance(item, SessionItem):
+            if self._overwrite:
+                delete_session(self._txn, self._memos, item.name)
+        elif self._txn.last_number() <= item.number:
+            # Past it, not up to it: a buffered append shares the last number that was taken.
+            self._txn.take_number(item.number)
+        return None
+
+    def _check_may_replace(self, what: str, name: bytes) -> None:
+        if not self._overwrite:
+            raise AlreadyExistsError(f"{what} {decode_id(name)!r} exists, with different contents")
+
+    def _entry(self, item: EntryItem) -> bool:
+        txn = self._txn
+        if (body := txn.get(Table.ENTRIES, item.key)) is not None:
+            if entries.value_of(txn, body) == item.packed:
+                return False
+            self._check_may_replace("entry", item.key)
+            entries.delete_entry(txn, item.key)
+        entries.add_entries(txn, [item.key], [item.packed], item.written)
+        return True
+
+    def _state(self, item: StateItem) -> bool:
+        if head := states.read_head(self._txn, item.name):
+            if packed_state(self._txn, head) == item.packed:
+                return False
+            self._check_may_replace("the state of session", item.name)
+        states.save_state(
+            self._txn, self._memos, item.name, head, item.packed, item.revision, item.written
+        )
+        return True
+
+    def _session(self, name: bytes) -> Session:
+        txn, memos = self._txn, self._memos
+        return open_session(txn, memos, name) or create_session(txn, memos, name)
+
+    def _attachment(self, item: AttachmentItem) -> bool:
+        key = self._session(item.name).owner + item.suffix
+        if (body := self._txn.get(Table.CHECKPOINT_ATTACHMENTS, key)) is not None:
+            if body == item.body:
+                return False
+            self._check_may_replace("an attachment of session", item.name)
+        self._txn.put(Table.CHECKPOINT_ATTACHMENTS, key, item.body)
+        return True
+
+    def _checkpoint(self, item: CheckpointItem) -> bool:
+        session, previous = self._session(item.name), self._previous
+        self._previous = item
+        if session.newest and (found := session.locate(item.id)):
+            if _is_same(session, found.header, item):
+                return False
+            raise _diverged(item)
+        follows = [item.parent, previous.id if previous and previous.name == item.name else None]
+        if session.newest and session.newest.id not in follows:
+            raise _diverged(item)
+        parent = None if item.parent is None else session.locate(item.parent)
+        refs = tuple(
+            _store(session, stream, part, parent.header if parent else None)
+            for stream, part in enumerate(item.parts)
+        )
+        needs = tuple(_locate(session, needed).position for needed in item.needs)
+        session.add(item.id, item.parent, item.message_count, refs, needs, item.created)
+        return True
+
+
+def _diverged(item: CheckpointItem) -> AlreadyExistsError:
+    return AlreadyExistsError(f"session {decode_id(item.name)!r} exists, with other checkpoints")
+
+
+def _locate(session: Session, stored: StoredId) -> Located:
+    if not (found := session.locate(stored)):
+        raise lookup.not_found("restore", ids.show(stored), decode_id(session.name))
+    return found
+
+
+def _store(session: Session, stream: int, part: Part, parent: Header | None) -> Ref:
+    if part.base is None:
+        return session.store(stream, part.packed, parent)
+    return session.revisions.extend(_locate(session, part.base).header.refs[stream], part.packed)
+
+
+def _is_same(session: Session, header: Header, item: CheckpointItem) -> bool:
+    """An addition is compared by its size alone, since reading each would be quadratic."""
+
+    def matches(stream: int, part: Part) -> bool:
+        ref = header.refs[stream]
+        if part.base is None:
+            return size_of(ref) == len(part.packed) and session.revisions.read(ref) == part.packed
+        base = _locate(session, part.base).header.refs[stream]
+        return size_of(ref) == size_of(base) + len(part.packed)
+
+    return (header.parent_id, header.message_count) == (item.parent, item.message_count) and all(
+        matches(stream, part) for stream, part in enumerate(item.parts)
+    )

@@ -1,0 +1,79 @@
+import pytest
+
+import lmstore
+from lmstore.maintenance import restoring
+from lmstore.maintenance.items import CheckpointItem, CounterItem
+from lmstore.maintenance.restoring import restore
+from lmstore.maintenance.walking import walk
+from tests.support.contents import contents, fill, message
+
+
+def items_of(store, **selection):
+    return store._backend.read(lambda snapshot: list(walk(snapshot, **selection)))
+
+
+@pytest.fixture
+def source(open_store):
+    store = open_store(":memory:")
+    fill(store)
+    return store
+
+
+def test_a_restored_store_reads_the_same(source, store):
+    restore(store._backend, items_of(source))
+    assert contents(store) == contents(source)
+    assert items_of(store)[1:] == items_of(source)[1:]
+
+
+def test_an_interrupted_restore_is_finished_by_another(source, store, monkeypatch):
+    monkeypatch.setattr(restoring, "_ITEMS_PER_STEP", 16)
+    items = items_of(source)
+    first = restore(store._backend, items[:40])
+    second = restore(store._backend, items)
+    assert second.skipped == first.written > 0
+    assert restore(store._backend, items) == (0, first.written + second.written)
+    assert contents(store) == contents(source)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda store: store.checkpoints.append("edited", ["mine"]),
+        lambda store: store.sessions.save("saved", {"mine": 1}),
+        lambda store: store.entries.put("large", "mine"),
+    ],
+)
+def test_different_data_is_replaced_only_when_asked(source, open_store, write):
+    store = open_store(":memory:")
+    write(store)
+    before = contents(store)
+    with pytest.raises(lmstore.AlreadyExistsError, match=r"'(edited|saved|large)' exists"):
+        restore(store._backend, items_of(source))
+    assert contents(store) == before
+    restore(store._backend, items_of(source), overwrite=True)
+    assert contents(store) == contents(source)
+
+
+def test_later_appends_sort_after_restored_entries(open_store, shared_location, durability):
+    source = open_store(":memory:")
+    ids = [source.entries.append(step) for step in range(20)]
+    store = open_store(shared_location, durability=durability)
+    restore(store._backend, items_of(source))
+    assert store.entries.append("later") > ids[-1]
+
+
+def test_a_growing_history_is_walked_as_its_additions(store):
+    history = []
+    with store.batch() as batch:
+        for step in range(200):
+            history.append(message(step))
+            batch.checkpoints.put("run", history)
+    checkpoints = [item for item in items_of(store) if isinstance(item, CheckpointItem)]
+    walked = sum(len(part.packed) for item in checkpoints for part in item.parts)
+    assert len(checkpoints) == 200
+    assert walked < 1.1 * store.checkpoints.list("run", limit=1)[0].size
+
+
+def test_a_prefix_and_spaces_narrow_the_walk(source):
+    items = items_of(source, prefix="sav", spaces=[b"\0"])
+    assert [item[0] for item in items if not isinstance(item, CounterItem)] == [b"\0saved"]

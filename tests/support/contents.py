@@ -1,0 +1,103 @@
+"""A store with some of everything in it, and what a user can see of one."""
+
+import random
+
+from lmstore.batch import Collections
+from lmstore.checkpoints import lookup, records
+from lmstore.checkpoints.session import create_session, open_session
+from lmstore.codec.keys import Space
+from lmstore.codec.values import EMPTY_MAP, NIL
+from lmstore.engines.base import Table
+from lmstore.maintenance.scanning import under
+from lmstore.writer.write import Write
+
+SPACES = [space for name, space in vars(Space).items() if name.isupper()]
+
+
+def message(number, size=300):
+    return {"role": "user", "content": random.Random(number).randbytes(size // 2).hex()}
+
+
+def put_chosen(store, session_id, checkpoint_id, *, parent=None, needs=(), attachment=None):
+    """Write as LangGraph's saver does: a chosen id, needs and an attachment, in its own space."""
+    backend, name = store._backend, Space.LANGGRAPH_CHECKPOINTS + session_id.encode()
+    packed = backend.codec.pack(message(checkpoint_id), "message")
+
+    def apply(txn):
+        session = open_session(txn, backend.memos, name) or create_session(txn, backend.memos, name)
+        refs = (session.store(records.MESSAGES, packed, session.newest), NIL, NIL, EMPTY_MAP)
+        positions = tuple(session.locate(needed).position for needed in needs)
+        session.add(checkpoint_id, parent, 1, refs, positions)
+        if attachment:
+            key = records.attachment_prefix(session.owner, checkpoint_id) + b"task"
+            txn.put(Table.CHECKPOINT_ATTACHMENTS, key, attachment)
+
+    backend.write(Write(apply, (records.claim(name),)))
+
+
+def fill(store):
+    checkpoints, history = store.checkpoints, []
+    with store.batch() as batch:
+        for step in range(30):
+            batch.checkpoints.append("appended", [message(step, 3000)], metadata={"step": step})
+            history = [*history[-8:], message(step)]
+            history[len(history) // 2] = message(-step)
+            data = {"step": step, "notes": "n" * 400}
+            batch.checkpoints.put("edited", history, data=data, summary="s" * 200)
+    root = checkpoints.put("branched", [message(1)])
+    for step in range(3):
+        checkpoints.put("branched", [message(1), message(step + 2)], parent=root)
+    checkpoints.put("branched", [], parent=None)
+    checkpoints.fork("branched", root, "a/fork \0 \N{SNOWMAN}")
+    checkpoints.prune("edited", keep_last=20)
+    checkpoints.append("appended", [message(99)])
+
+    store.sessions.save("saved", {"plan": [message(5, 2000)], "set": {1, 2}})
+    state = store.sessions.state("patched")
+    for step in range(3):
+        state[f"key {step}"] = message(step)
+        state.remove(f"key {step - 2}")
+        store.sessions.commit("patched", state)
+    store.entries.extend([message(step) for step in range(150)], prefix="log:")
+    store.entries.put("large", message(7, 300_000))
+    store.entries.put("none", None)
+
+    put_chosen(store, "thread", "one", attachment=b"pending")
+    put_chosen(store, "thread", "two", parent="one", needs=["one"])
+    put_chosen(store, "thread", "three", parent="two", needs=["two"], attachment=b"more")
+    for space in SPACES[2:]:
+        backend, own_checkpoints, sessions, entries = Collections.of(store._backend, space)
+        backend.write(own_checkpoints.append("appended", [space]))
+        backend.write(sessions.save("saved", {"space": space}))
+        backend.write(entries.put("none", space))
+
+
+def contents(store):
+    """Return all that can be read, in every space, through the collections and not the walk."""
+    found = {}
+    for space in SPACES:
+        backend, checkpoints, sessions, entries = Collections.of(store._backend, space)
+        found[space, "recent"] = [info.id for info in checkpoints.recent(10**6)]
+        for id in checkpoints.list_sessions():
+            found[space, "checkpoints", id] = _history(backend, checkpoints, space, id)
+        for id in sessions.ids():
+            found[space, "sessions", id] = sessions.load(id), sessions.state(id).revision
+        for id, value in entries.load_all():
+            found[space, "entries", id] = value
+    return found
+
+
+def _history(backend, checkpoints, space, session_id):
+    def attachments(snapshot):
+        owner, _ = lookup.find_session(snapshot, space + session_id.encode())
+        rows = snapshot.items(Table.CHECKPOINT_ATTACHMENTS, *under(owner))
+        return [(key[len(owner) :], body) for key, body in rows]
+
+    described = list(checkpoints.walk(session_id, None, 256))
+    ids = {found.position: found.header.id for found in described}
+    needs = [[ids[position] for position in found.header.needs] for found in described]
+    if space in SPACES[2:]:  # There, a generated id is not looked up.
+        loaded = [checkpoints.list(session_id), checkpoints.get(session_id)]
+    else:
+        loaded = [checkpoint for page in checkpoints.history(session_id) for checkpoint in page]
+    return loaded, needs, backend.read(attachments)
