@@ -1,0 +1,1 @@
+"""Timing lmstore beside its peers: what `lmstore bench` and benchmarks/ share. Private."""
