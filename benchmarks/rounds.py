@@ -1,62 +1,23 @@
-"""Running the contenders of a row in turn."""
+"""Laps, which the `bench` command shares, and preparing a store for one."""
 
 from __future__ import annotations
 
-import gc
 import os
 import shutil
-import statistics
-import tempfile
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
+from lmstore.measuring.rounds import Lap, Trial, disk_bytes, flush_seconds, run_lap, scratch_folder
 
-@dataclass
-class Lap:
-    """One contender's turn in one round. `folder` starts empty and is removed afterwards."""
-
-    number: int
-    folder: Path
-    seconds: float = 0.0
-    operations: float = 0.0
-    disk_bytes: int = 0
-
-    @contextmanager
-    def timed(self, operations: float = 1) -> Iterator[None]:
-        """Count the block's time. Several blocks in one lap add up."""
-        start = time.perf_counter()
-        yield
-        self.add(time.perf_counter() - start, operations)
-
-    def add(self, seconds: float, operations: float = 1) -> None:
-        """Count time that was measured elsewhere, such as in another process."""
-        self.seconds += seconds
-        self.operations += operations
-
-
-Trial = Callable[[Lap], None]
-
-
-def run_lap(trial: Trial, number: int, parent: Path) -> Lap:
-    with scratch_folder(parent) as folder:
-        lap = Lap(number, folder)
-        gc.collect()
-        trial(lap)
-        lap.disk_bytes = disk_bytes(folder)
-    return lap
-
-
-@contextmanager
-def scratch_folder(parent: Path) -> Iterator[Path]:
-    try:
-        with tempfile.TemporaryDirectory(dir=parent) as name:
-            yield Path(name)
-    finally:
-        # Otherwise the next contender's first flush pays for freeing these files.
-        flush_path(parent)
+__all__ = [
+    "Lap",
+    "Trial",
+    "copy_store",
+    "disk_bytes",
+    "flush_path",
+    "flush_seconds",
+    "run_lap",
+    "scratch_folder",
+]
 
 
 def copy_store(closed_store: Path, destination: Path) -> Path:
@@ -67,27 +28,9 @@ def copy_store(closed_store: Path, destination: Path) -> Path:
     return destination
 
 
-def disk_bytes(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-
-
 def flush_path(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
-
-
-def flush_seconds(folder: Path) -> float:
-    """The median time to overwrite one page and flush it."""
-    flush = getattr(os, "fdatasync", os.fsync)
-    times = []
-    with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
-        for _ in range(25):
-            page = os.urandom(4096)
-            start = time.perf_counter()
-            os.pwrite(file.fileno(), page, 0)
-            flush(file.fileno())
-            times.append(time.perf_counter() - start)
-    return statistics.median(times)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from multiprocessing.synchronize import Barrier
 from pathlib import Path
 
-from benchmarks.savers import AsyncPut, Saver
+from lmstore.measuring.savers import AsyncPut, Saver
 from lmstore.workloads import Conversation, long_steps
 
 Sessions = dict[str, Conversation]

@@ -13,10 +13,8 @@ import lmstore
 from benchmarks.harness import Bench, Row
 from benchmarks.report import Target, at_least, at_most
 from benchmarks.rounds import Lap, Trial
-from benchmarks.savers import (
-    PEERS,
-    SQLITE_SAVER,
-    BareLmdbMessages,
+from lmstore.measuring.peers import PEERS, SQLITE_SAVER, BareLmdbMessages
+from lmstore.measuring.savers import (
     OurAppend,
     OurBufferedAppend,
     OurBufferedPut,

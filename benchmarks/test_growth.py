@@ -17,7 +17,7 @@ import pytest
 import lmstore
 from benchmarks.harness import Bench
 from benchmarks.rounds import Lap, copy_store
-from benchmarks.savers import OurAppend, OurPut
+from lmstore.measuring.savers import OurAppend, OurPut
 from lmstore.workloads import Conversation, edited_steps, generate_messages, long_steps
 
 STEP_COUNTS = (1000, 10_000)

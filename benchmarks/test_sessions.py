@@ -15,7 +15,7 @@ import lmstore
 from benchmarks.harness import Bench, Row
 from benchmarks.report import at_most
 from benchmarks.rounds import Lap, disk_bytes
-from benchmarks.savers import replace_json
+from lmstore.measuring.peers import replace_json
 from lmstore.workloads import Conversation
 
 State = dict[str, Any]

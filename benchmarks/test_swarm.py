@@ -11,7 +11,6 @@ from functools import partial
 from benchmarks.harness import Bench, Row
 from benchmarks.report import at_least
 from benchmarks.rounds import Lap
-from benchmarks.savers import PEERS, SQLITE_SAVER, OurPut, RocksDb, Saver, check_newest
 from benchmarks.swarm import (
     AGENTS,
     STEPS,
@@ -22,6 +21,8 @@ from benchmarks.swarm import (
     run_tasks_in_pool,
     swarm_sessions,
 )
+from lmstore.measuring.peers import PEERS, SQLITE_SAVER, RocksDb
+from lmstore.measuring.savers import OurPut, Saver, check_newest
 from lmstore.workloads import Conversation, Step, long_steps
 
 PUTS = AGENTS * STEPS

@@ -1,6 +1,6 @@
-/* A record is a version byte, a body, and a CRC32C of the key and those two. */
+#include "frame.h"
+
 #include "lmstore.h"
-#include "wire.h"
 
 enum { CRC_SIZE = 4, FRAME_SIZE = 1 + CRC_SIZE };
 static const uint8_t VERSION_AND_FLAGS = 0x10; /* Version 1, no flags. */
@@ -10,7 +10,7 @@ static uint32_t checksum(Span key, uint8_t version, Span body) {
     return lms_crc32c(lms_crc32c(crc, &version, 1), body.data, body.size);
 }
 
-static int unframe(Span key, Span record, Span *body) {
+int lms_unframe(Span key, Span record, Span *body) {
     if (record.size < FRAME_SIZE)
         return LMS_MALFORMED;
     Reader in = {record.data, record.size, false};
@@ -21,13 +21,24 @@ static int unframe(Span key, Span record, Span *body) {
     return version == VERSION_AND_FLAGS ? 0 : LMS_UNKNOWN_VERSION;
 }
 
+void lms_write_row(Writer *out, Span key, Span lead, Span rest) {
+    write_byte(out, FIXARRAY | 2);
+    write_bin(out, key);
+    write_bin_header(out, lead.size + rest.size + FRAME_SIZE);
+    write_byte(out, VERSION_AND_FLAGS);
+    write_span(out, lead);
+    write_span(out, rest);
+    uint32_t crc = checksum(key, VERSION_AND_FLAGS, lead);
+    write_big_endian(out, lms_crc32c(crc, rest.data, rest.size), CRC_SIZE);
+}
+
 static int64_t outcome(const Reader *in, const Writer *out) {
     return in->failed || in->left ? LMS_MALFORMED : out->failed ? LMS_NO_ROOM : (int64_t)out->used;
 }
 
 int lms_check_record(const uint8_t *key, size_t key_size, const uint8_t *record, size_t size) {
     Span body;
-    return unframe((Span){key, key_size}, (Span){record, size}, &body);
+    return lms_unframe((Span){key, key_size}, (Span){record, size}, &body);
 }
 
 int64_t lms_frame_rows(const uint8_t *rows, size_t size, uint8_t *out, size_t room) {
@@ -37,13 +48,7 @@ int64_t lms_frame_rows(const uint8_t *rows, size_t size, uint8_t *out, size_t ro
     write_array32(&framed, count);
     for (; count && !in.failed; count--) {
         Span key = read_bin(&in);
-        Span body = read_bin(&in);
-        write_byte(&framed, FIXARRAY | 2);
-        write_bin(&framed, key);
-        write_bin_header(&framed, body.size + FRAME_SIZE);
-        write_byte(&framed, VERSION_AND_FLAGS);
-        write_span(&framed, body);
-        write_big_endian(&framed, checksum(key, VERSION_AND_FLAGS, body), CRC_SIZE);
+        lms_write_row(&framed, key, read_bin(&in), (Span){NULL, 0});
     }
     return outcome(&in, &framed);
 }
@@ -61,7 +66,7 @@ int64_t lms_unframe_rows(const uint8_t *rows, size_t size, uint8_t *out, size_t 
             return LMS_MALFORMED;
         Span key = read_bin(&in);
         Span record = read_bin(&in), body;
-        int problem = unframe(key, record, &body);
+        int problem = lms_unframe(key, record, &body);
         if (problem)
             return problem;
         write_bin(&bodies, body);

@@ -27,6 +27,16 @@ enum {
     LMS_DELTA_SLACK = 32 /* A delta is at most this much longer than its target. */
 };
 
+/* The rules that lms_step shares with the general path. */
+enum {
+    LMS_INLINE_SIZE = 128,          /* A value this short is kept in the header, */
+    LMS_INLINE_METADATA_SIZE = 512, /* and longer metadata, since listings filter on it. */
+    LMS_MAX_RAW_ROW = 8192,         /* A loose row is compressed from this size. */
+    LMS_SEAL_BYTES = 49152,         /* Loose rows are sealed when they reach this size, */
+    LMS_SEAL_ROWS = 128,            /* or this number. */
+    LMS_STEP_ROOM = 16384           /* Enough for the rows of any step. */
+};
+
 void lms_init(void);
 
 /* Continues a CRC32C, which starts from 0. */
@@ -52,6 +62,18 @@ int64_t lms_diff(const uint8_t *base, size_t base_size, const uint8_t *target,
 /* Rebuilds the revision at `start`, which must be exactly out_size long. Returns 0. */
 int lms_patch(const uint8_t *chain, size_t chain_size, size_t start, uint8_t *out,
               size_t out_size);
+
+/* Encodes the commonest write whole: a checkpoint whose id follows the newest one's, and which
+ * adds `count` packed messages. An empty data, summary or metadata carries over.
+ * Takes the session's head row, which must have `rank`. Writes the msgpack array [payload rows,
+ * header rows], each row a [key, record], and returns its size. Any step that needs more than
+ * that, such as a seal, is declined with a result below 1. */
+int64_t lms_step(const uint8_t *key, size_t key_size, const uint8_t *record, size_t record_size,
+                 const uint8_t *id, size_t id_size, uint64_t count,
+                 const uint8_t *added, size_t added_size, const uint8_t *data, size_t data_size,
+                 const uint8_t *summary, size_t summary_size,
+                 const uint8_t *metadata, size_t metadata_size,
+                 uint64_t now, uint64_t rank, uint64_t new_rank, uint8_t *out, size_t room);
 
 /* Walks msgpack values laid end to end. Returns (extension count << 16) | deepest nesting. */
 int64_t lms_survey(const uint8_t *packed, size_t size);

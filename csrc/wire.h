@@ -25,6 +25,7 @@ typedef struct {
     bool failed;
 } Writer;
 
+enum { NIL = 0xc0, FALSE_TAG = 0xc2, TRUE_TAG = 0xc3 };
 enum { BIN8 = 0xc4, BIN32 = 0xc6, UINT8 = 0xcc, UINT64 = 0xcf };
 enum { FIXMAP = 0x80, FIXARRAY = 0x90, ARRAY16 = 0xdc, ARRAY32 = 0xdd, MAP16 = 0xde };
 
@@ -47,7 +48,14 @@ static inline uint64_t read_big_endian(Reader *in, unsigned width) {
     return value;
 }
 
-static inline uint8_t read_byte(Reader *in) { return (uint8_t)read_big_endian(in, 1); }
+static inline uint8_t read_byte(Reader *in) {
+    if (!in->left) {
+        in->failed = true;
+        return 0;
+    }
+    in->left--;
+    return *in->at++;
+}
 
 /* Reads the number after a tag from a family whose widths double: first, first + 1, ... */
 static inline uint64_t read_sized(Reader *in, uint8_t tag, int first, int last, unsigned width) {

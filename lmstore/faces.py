@@ -17,7 +17,7 @@ from lmstore.writer.write import UNSET, CompoundWrite, Unset, Write
 
 P = ParamSpec("P")
 T = TypeVar("T")
-R = TypeVar("R", bound="Rules")
+R = TypeVar("R", bound="Rules", covariant=True)
 
 
 class Rules:

@@ -24,7 +24,10 @@ def remove_in_steps(
     """Remove every key in range, or those that are due, and return how many went or would."""
 
     def due_among(keys: list[bytes], snapshot: Snapshot) -> list[bytes]:
-        return keys if is_due is None else [key for key in keys if is_due(snapshot, key)]
+        if is_due is None:
+            return keys
+        snapshot.prefetch(table, keys)
+        return [key for key in keys if is_due(snapshot, key)]
 
     def remove_due(keys: list[bytes], txn: Transaction) -> int:
         # Asked again, since a key may have been written after it was chosen.
@@ -38,6 +41,7 @@ def remove_in_steps(
         if dry_run or not keys:
             removed += len(keys)
         else:
-            claims = [claim(key) for key in keys]
-            removed += backend.write(Write(partial(remove_due, keys), claims, is_delete=True))
+            claims, reads = [claim(key) for key in keys], [(table, key) for key in keys]
+            write = Write(partial(remove_due, keys), claims, reads=reads, is_delete=True)
+            removed += backend.write(write)
     return removed

@@ -48,6 +48,10 @@ class Snapshot:
         except CorruptError:
             return [(key, _checked(table, key, record)) for key, record in rows]
 
+    def prefetch(self, table: str, keys: Iterable[bytes]) -> None:
+        """Name the rows to be got next, for a server to send at once. Pass a generator."""
+        self._reader.prefetch(table, keys)
+
     def count(self, table: str, start: bytes, stop: bytes) -> int:
         return self._table(table).count(table, start, stop)
 
@@ -89,6 +93,9 @@ class Transaction(Snapshot):
         if bodies := self._puts.pop(table, None):
             self._writer.put(table, frame_all(bodies))
         return self._writer
+
+    # The engine's own rows, for records that are framed already.
+    framed = _table
 
     def get(self, table: str, key: bytes) -> bytes | None:
         if table in self._puts and key in self._puts[table]:

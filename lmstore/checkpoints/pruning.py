@@ -111,6 +111,11 @@ class CheckpointPruning(Rules):
 
     def _remove_step(self, step: list[Doomed], txn: Transaction) -> int:
         removed, memos = 0, self.backend.memos
+        txn.prefetch(Table.CHECKPOINT_SESSIONS, (checkpoint.name for checkpoint in step))
+        txn.prefetch(
+            Table.CHECKPOINT_HEADERS,
+            (records.header_key(owner, at + n) for _, owner, at, _ in step for n in (0, 1)),
+        )
         for name, owner, position, _ in step:
             session = open_session(txn, memos, name)
             if session is None or session.owner != owner:

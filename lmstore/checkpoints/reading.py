@@ -222,8 +222,12 @@ class CheckpointReading(Rules):
                 size = _PAGE if prefix else min(limit - len(newest), _PAGE)
                 if not (rows := snapshot.items(Table.CHECKPOINT_INDEX, start, stop, size, True)):
                     break
-                for owner, name in (split_owner(body) for _, body in rows):
-                    if name.startswith(name_prefix) and len(newest) < limit:
+                sessions = [split_owner(body) for _, body in rows]
+                sessions = [found for found in sessions if found[1].startswith(name_prefix)]
+                heads = (records.head_key(owner) for owner, _ in sessions)
+                snapshot.prefetch(Table.CHECKPOINT_HEADERS, heads)
+                for owner, name in sessions:
+                    if len(newest) < limit:
                         newest += [(decode_id(name), d) for d in _newest(snapshot, owner, name)]
                 stop = rows[-1][0]
             return newest

@@ -7,16 +7,13 @@ from lmstore.checkpoints.ids import StoredId
 from lmstore.checkpoints.lookup import Located
 from lmstore.checkpoints.records import METADATA, Head, Header
 from lmstore.codec.keys import encode_number
-from lmstore.codec.native import Buffer
+from lmstore.codec.native import INLINE_METADATA_SIZE, Buffer
 from lmstore.codec.records import pack_fields
 from lmstore.engines.base import Table
 from lmstore.errors import CorruptError
 from lmstore.revisions.memo import Memos
 from lmstore.revisions.revisions import INLINE_SIZE, NO_REVISIONS, Ref, Revisions
 from lmstore.transaction import Transaction
-
-# Listing filters on metadata, so more of it stays in the header.
-_INLINE_METADATA_SIZE = 512
 
 
 def open_session(txn: Transaction, memos: Memos, name: bytes) -> Session | None:
@@ -66,6 +63,13 @@ def delete_session(txn: Transaction, memos: Memos, name: bytes) -> bool:
     return True
 
 
+def move_to_front(txn: Transaction, name: bytes, owner: bytes, rank: int, new_rank: int) -> None:
+    """Move a session's row in the order of recent writes."""
+    space = name[:1]
+    txn.delete(Table.CHECKPOINT_INDEX, records.recent_key(space, rank))
+    txn.put(Table.CHECKPOINT_INDEX, records.recent_key(space, new_rank), owner + name)
+
+
 class Session:
     __slots__ = (
         "_known",
@@ -97,20 +101,24 @@ class Session:
 
     def store(self, stream: int, value: Buffer, parent: Header | None) -> Ref:
         """Store one stream's value for a coming checkpoint."""
-        inline_size = _INLINE_METADATA_SIZE if stream == METADATA else INLINE_SIZE
+        inline_size = INLINE_METADATA_SIZE if stream == METADATA else INLINE_SIZE
         if len(value) <= inline_size:
             return bytes(value)
         if self._known is None:
             self._known = dict(self._memos.get(self.name).known(self.owner))
-        bases = [parent.refs[stream]] if parent else []
-        # Where the parent's chain is full, a sibling is the next best base.
-        latest = self.newest.refs[stream] if self.newest else b""
-        if latest not in bases:
-            bases.append(latest)
+        bases = self.bases(stream, parent)
         ref = self.revisions.put(value, bases, self._known, inline_size)
-        self._known.pop(latest, None)
+        if self.newest:
+            self._known.pop(self.newest.refs[stream], None)
         self._known[ref] = value
         return ref
+
+    def bases(self, stream: int, parent: Header | None) -> list[Ref]:
+        """Where the parent's chain is full, the newest checkpoint's is the next best."""
+        bases = [parent.refs[stream]] if parent else []
+        if self.newest and self.newest.refs[stream] not in bases:
+            bases.append(self.newest.refs[stream])
+        return bases
 
     def add(
         self,
@@ -178,12 +186,8 @@ class Session:
             self._put_header(position, header._replace(needed_by=header.needed_by + change))
 
     def _become_most_recent(self) -> None:
-        txn, space = self._txn, self.name[:1]
-        txn.delete(Table.CHECKPOINT_INDEX, records.recent_key(space, self.rank))
-        self.rank = txn.take_number()
-        txn.put(
-            Table.CHECKPOINT_INDEX, records.recent_key(space, self.rank), self.owner + self.name
-        )
+        rank, self.rank = self.rank, self._txn.take_number()
+        move_to_front(self._txn, self.name, self.owner, rank, self.rank)
 
     def save(self) -> None:
         refs = self.newest.refs if self.newest else ()

@@ -3,29 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from lmstore.checkpoints import ids, lookup, records
 from lmstore.checkpoints.model import ThreadState
 from lmstore.checkpoints.records import DATA, MESSAGES, METADATA, SUMMARY, Header
 from lmstore.checkpoints.session import Session, create_session, delete_session, open_session
+from lmstore.checkpoints.step import take_step
+from lmstore.checkpoints.trail import NO_CAPTURE, Others, pack_history, trail_of
 from lmstore.codec.keys import encode_id
 from lmstore.codec.values import EMPTY_MAP, NIL, as_dict, as_list
 from lmstore.engines.base import Table
 from lmstore.errors import AlreadyExistsError, InvalidArgumentError
 from lmstore.faces import Rules
-from lmstore.revisions.memo import Memo
 from lmstore.transaction import Transaction
 from lmstore.writer.write import UNSET, Expect, Unset, Write, check_expected
 
 _NO_REFS = (b"", NIL, NIL, EMPTY_MAP)
+_CARRIED_OVER = (b"", b"", b"")
+_UNWEIGHED = 256  # A memo's fixed weight allows for values this small.
 
 
-def _take_id(memo: Memo, name: bytes) -> bytes:
-    run = memo.ids
-    if not isinstance(run, ids.IdRun):
-        run = memo.ids = ids.IdRun(name)
-    return run.take()
+def _changed(old: Others, new: Others) -> Others:
+    if old == new:
+        return _CARRIED_OVER
+    data, summary, metadata = (
+        b"" if was == now else now for was, now in zip(old, new, strict=True)
+    )
+    return data, summary, metadata
+
+
+def _is_just_before(stored: bytes, wanted: Expect) -> bool:
+    return wanted is UNSET or wanted == ids.preceding(stored).hex()
 
 
 def _check_newest(session_id: str, session: Session | None, expect: str | None) -> None:
@@ -37,9 +46,7 @@ class CheckpointWriting(Rules):
     def name_of(self, session_id: str, what: str = "session_id") -> bytes:
         return self.space + encode_id(session_id, what)
 
-    def _pack_metadata(self, metadata: Mapping[Any, Any] | None) -> bytes:
-        if metadata is None:
-            return EMPTY_MAP
+    def _pack_metadata(self, metadata: Mapping[Any, Any]) -> bytes:
         return self.backend.codec.pack(as_dict(metadata, "metadata"), "metadata")
 
     def put(
@@ -61,19 +68,38 @@ class CheckpointWriting(Rules):
             checkpoint_id = store.checkpoints.put("run-7", messages, data={"step": 1})
         """
         name, codec, memos = self.name_of(session_id), self.backend.codec, self.backend.memos
-        named_parent = None if parent in (UNSET, None) else ids.parse(self.space, parent, "parent")
-        memo, messages = memos.get(name), as_list(messages, "messages")
-        count = len(messages)
-        history, size = codec.pack_items(messages, "messages", memo.keep)
+        is_named = parent is not UNSET and parent is not None
+        named_parent = ids.parse(self.space, cast(str, parent), "parent") if is_named else None
+        messages = as_list(messages, "messages")
         others = (
-            codec.pack(data, "data"),
-            codec.pack(summary, "summary"),
-            self._pack_metadata(metadata),
+            NIL if data is None else codec.pack(data, "data"),
+            NIL if summary is None else codec.pack(summary, "summary"),
+            EMPTY_MAP if metadata is None else self._pack_metadata(metadata),
         )
-        stored = _take_id(memo, name)
+        trail = trail_of(memos, name)
+        try:
+            last_id, last_history, last_count, last_others = trail.captures.pop()
+        except IndexError:
+            last_id, last_history, last_count, last_others = NO_CAPTURE
+        history, count, added = pack_history(codec, messages, last_history)
+        stored = trail.take_id()
         checkpoint_id = stored.hex()
+        trail.captures = [(stored, history, count, others)]
+        others_size = len(others[0]) + len(others[1]) + len(others[2])
+        if history.obj is not last_history.obj or others_size > _UNWEIGHED:
+            memos.weigh_trail(name, len(history) * 5 // 4 + others_size)
 
         def apply(txn: Transaction) -> str:
+            if (
+                added is not None
+                and ids.distance(last_id, stored) == 1
+                and _is_just_before(stored, parent)
+                and _is_just_before(stored, expect)
+                and take_step(
+                    txn, trail, stored, count - last_count, added, _changed(last_others, others)
+                )
+            ):
+                return checkpoint_id
             session = open_session(txn, memos, name)
             if expect is not UNSET:
                 _check_newest(session_id, session, expect)
@@ -83,17 +109,24 @@ class CheckpointWriting(Rules):
                     raise lookup.not_found("parent", str(parent), session_id)
                 base = found.header
             session = session or create_session(txn, memos, name)
-            refs = [session.store(i, value, base) for i, value in enumerate((history, *others))]
-            session.add(stored, base.id if base else None, count, tuple(refs))
+            known = {base.refs[MESSAGES]: last_history} if base and base.id == last_id else None
+            refs = (
+                session.revisions.put(history, session.bases(MESSAGES, base), known),
+                session.store(DATA, others[0], base),
+                session.store(SUMMARY, others[1], base),
+                session.store(METADATA, others[2], base),
+            )
+            session.add(stored, base.id if base else None, count, refs)
+            trail.place = records.head_key(session.owner), session.rank
             return checkpoint_id
 
         return Write(
             apply,
-            (records.claim(name),),
+            trail.claims,
             session_id,
-            checkpoint_id if expect is UNSET and named_parent is None else UNSET,
-            size + sum(map(len, others)),
-            ((Table.CHECKPOINT_SESSIONS, name),),
+            UNSET if is_named or expect is not UNSET else checkpoint_id,
+            others_size + len(history if added is None else added),
+            trail.reads,
         )
 
     def append(
@@ -116,14 +149,21 @@ class CheckpointWriting(Rules):
         name, codec, memos = self.name_of(session_id), self.backend.codec, self.backend.memos
         messages = as_list(messages, "messages")
         count = len(messages)
-        added = codec.pack_items(messages, "messages", bytes)
-        new_data = b"" if data is UNSET else codec.pack(data, "data")
-        new_summary = b"" if summary is UNSET else codec.pack(summary, "summary")
-        new_metadata = self._pack_metadata(metadata)
-        stored = _take_id(memos.get(name), name)
+        added = codec.pack_items(messages, "messages")
+        others = new_data, new_summary, new_metadata = (
+            b"" if data is UNSET else codec.pack(data, "data"),
+            b"" if summary is UNSET else codec.pack(summary, "summary"),
+            EMPTY_MAP if metadata is None else self._pack_metadata(metadata),
+        )
+        trail = trail_of(memos, name)
+        stored = trail.take_id()
         checkpoint_id = stored.hex()
 
         def apply(txn: Transaction) -> str:
+            if _is_just_before(stored, expect) and take_step(
+                txn, trail, stored, count, added, others
+            ):
+                return checkpoint_id
             session = open_session(txn, memos, name)
             if expect is not UNSET:
                 _check_newest(session_id, session, expect)
@@ -140,15 +180,16 @@ class CheckpointWriting(Rules):
                 session.add(stored, base.id, base.message_count + count, refs)
             else:
                 session.add(stored, None, count, refs)
+            trail.place = records.head_key(session.owner), session.rank
             return checkpoint_id
 
         return Write(
             apply,
-            (records.claim(name),),
+            trail.claims,
             session_id,
             checkpoint_id if expect is UNSET else UNSET,
             len(added) + len(new_data) + len(new_summary) + len(new_metadata),
-            ((Table.CHECKPOINT_SESSIONS, name),),
+            trail.reads,
         )
 
     def put_state(
@@ -170,7 +211,7 @@ class CheckpointWriting(Rules):
         """Start a new session with a copy of one checkpoint, and return the copy's id."""
         name, new_name = self.name_of(session_id), self.name_of(new_session_id, "new_session_id")
         wanted, memos = ids.parse(self.space, checkpoint_id, "checkpoint_id"), self.backend.memos
-        stored = _take_id(memos.get(new_name), new_name)
+        stored = trail_of(memos, new_name).take_id()
 
         def apply(txn: Transaction) -> str:
             source = open_session(txn, memos, name)
@@ -184,7 +225,9 @@ class CheckpointWriting(Rules):
             copy.add(stored, None, found.header.message_count, refs)
             return stored.hex()
 
-        return Write(apply, (records.claim(name), records.claim(new_name)), session_id)
+        claims = records.claim(name), records.claim(new_name)
+        reads = (Table.CHECKPOINT_SESSIONS, name), (Table.CHECKPOINT_SESSIONS, new_name)
+        return Write(apply, claims, session_id, reads=reads)
 
     def delete_session(self, session_id: str) -> Write[None]:
         """Delete a session and all its checkpoints, atomically. It need not exist."""
@@ -193,4 +236,5 @@ class CheckpointWriting(Rules):
         def apply(txn: Transaction) -> None:
             delete_session(txn, memos, name)
 
-        return Write(apply, (records.claim(name),), session_id, None, is_delete=True)
+        reads = ((Table.CHECKPOINT_SESSIONS, name),)
+        return Write(apply, (records.claim(name),), session_id, None, reads=reads, is_delete=True)

@@ -41,7 +41,8 @@ def field_hints(cls: type, known: Mapping[str, type] | None = None) -> dict[str,
 
 
 def _model_fields(cls: Any) -> Mapping[str, Any]:
-    cls.model_rebuild(raise_errors=False)  # Resolves names that were defined after the class.
+    if hasattr(cls, "__pydantic_generic_metadata__"):  # BaseModel itself cannot be rebuilt.
+        cls.model_rebuild(raise_errors=False)  # Resolves names defined after the class.
     fields: Mapping[str, Any] = cls.model_fields
     return fields
 

@@ -24,8 +24,8 @@ class _Contexts(threading.local):
 _contexts = _Contexts()
 
 
-def compress_block(block: Buffer) -> bytes:
-    if len(block) >= _MIN_COMPRESSED_SIZE:
+def compress_block(block: Buffer, least: int = _MIN_COMPRESSED_SIZE) -> bytes:
+    if len(block) >= least:
         compressed = _contexts.compressor.compress(block)
         if len(compressed) < len(block):
             return _ZSTD + compressed

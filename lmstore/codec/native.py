@@ -1,15 +1,22 @@
-"""The C extension, with its status codes turned into errors. Every call drops the GIL."""
+"""The C code, with its status codes turned into errors. Every call into `lib` drops the GIL."""
 
 from __future__ import annotations
 
 from typing import TypeAlias
 
+from lmstore._match import match_items as match_items
 from lmstore._native import ffi, lib
 from lmstore.errors import CorruptError, IncompatibleFormatError
 
 Buffer: TypeAlias = "bytes | memoryview"
 
 lib.lms_init()
+
+INLINE_SIZE: int = lib.LMS_INLINE_SIZE
+INLINE_METADATA_SIZE: int = lib.LMS_INLINE_METADATA_SIZE
+MAX_RAW_ROW: int = lib.LMS_MAX_RAW_ROW
+SEAL_BYTES: int = lib.LMS_SEAL_BYTES
+SEAL_ROWS: int = lib.LMS_SEAL_ROWS
 
 _view = ffi.from_buffer
 _BYTES = ffi.typeof("uint8_t[]")

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgpack import Packer, unpackb
 
+from lmstore._native import ffi, lib
 from lmstore.codec import native
 from lmstore.errors import CorruptError
 
@@ -16,6 +17,9 @@ Row = tuple[bytes, bytes]
 # Fixed-width forms of the msgpack arrays [0, bin] and [distance, 0, size, bin].
 _SNAPSHOT = Struct(">BBBI")
 _APPEND = Struct(">BBQBBQBI")
+
+_STEP_ROOM: int = lib.LMS_STEP_ROOM
+_idle_buffers: list[tuple[Any, memoryview]] = []
 
 
 def pack_fields(fields: object) -> bytes:
@@ -43,6 +47,34 @@ def unframe_all(rows: Sequence[Row]) -> list[bytes]:
     """Return the rows' bodies, once every one has passed its checksum."""
     bodies: list[bytes] = unpackb(native.unframe_rows(pack_fields(rows)))
     return bodies
+
+
+def step_rows(
+    key: bytes,
+    head: bytes,
+    id: bytes,
+    count: int,
+    added: bytes,
+    others: tuple[bytes, bytes, bytes],
+    now: int,
+    rank: int,
+    new_rank: int,
+) -> tuple[Sequence[Row], Sequence[Row]] | None:
+    """Return a step's payload and header rows, or None if `lms_step` declines it."""
+    try:
+        out, view = buffer = _idle_buffers.pop()
+    except IndexError:
+        view = memoryview(bytearray(_STEP_ROOM))
+        out, view = buffer = ffi.from_buffer("uint8_t[]", view), view
+    data, summary, metadata = others
+    size = lib.lms_step(
+        key, len(key), head, len(head), id, len(id), count, added, len(added),
+        data, len(data), summary, len(summary), metadata, len(metadata),
+        now, rank, new_rank, out, _STEP_ROOM,
+    )  # fmt: skip
+    rows = unpackb(view[:size], use_list=False) if size > 0 else None
+    _idle_buffers.append(buffer)
+    return rows
 
 
 def append_header(distance: int, base_size: int, added: int) -> bytes:

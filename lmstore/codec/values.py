@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from msgpack import Packer, Unpacker, unpackb
 
@@ -24,8 +24,6 @@ from lmstore.codec.tags import (
     qualified_name,
 )
 from lmstore.errors import CorruptError, LMStoreError, UnsupportedValueError
-
-T = TypeVar("T")
 
 NIL = b"\xc0"
 EMPTY_MAP = b"\x80"
@@ -108,6 +106,13 @@ class _Packer:
             buf_size=4096,
         )
 
+    def fill(self, parts: Sequence[Any]) -> int:
+        """Pack the parts, and return their size."""
+        packer = self.msgpack
+        for part in parts:
+            packer.pack(part)
+        return len(memoryview(packer))
+
 
 class Codec:
     """Packs and unpacks values. Safe on any thread, and inside a conversion function."""
@@ -139,16 +144,29 @@ class Codec:
 
     def pack(self, value: Any, path: str) -> bytes:
         """Pack one value. `path` names it in an error."""
-        return NIL if value is None else self._pack(value, path, MAX_DEPTH, 0, bytes)
+        return NIL if value is None else self._pack((value,), value, path, MAX_DEPTH, MAX_DEPTH)
 
     def pack_fields(self, mapping: dict[Any, Any], path: str) -> bytes:
         """Pack a dict in which each value, not the whole, is held to the limit on nesting."""
-        return self._pack(mapping, path, MAX_DEPTH + 1, 0, bytes)
+        return self._pack((mapping,), mapping, path, MAX_DEPTH + 1, MAX_DEPTH + 1)
 
-    def pack_items(self, items: list[Any], path: str, keep: Callable[[memoryview], T]) -> T:
-        """Pack the items end to end, and hand them to `keep`, which must copy what it keeps."""
-        header_size = 1 if len(items) < 16 else 3 if len(items) < 65536 else 5
-        return self._pack(items, path, MAX_DEPTH + 1, header_size, keep)
+    def pack_items(self, items: list[Any], path: str) -> bytes:
+        """Pack the items end to end."""
+        return self._pack(items, items, path, MAX_DEPTH, MAX_DEPTH + 1)
+
+    def pack_changes(
+        self, items: list[Any], path: str, previous: memoryview
+    ) -> tuple[int, int, bytes]:
+        """Like `pack_items`, but pass over the leading items that `previous` already holds.
+
+        Return the number of items, the size that is unchanged, and the rest packed.
+        """
+        count, unchanged = native.match_items(items, previous.obj, len(previous))
+        changed = items[count:]
+        rest = self._pack(changed, items, path, MAX_DEPTH, MAX_DEPTH + 1)
+        if unchanged + len(rest) > MAX_VALUE_BYTES:
+            raise too_large(path)
+        return count + len(changed), unchanged, rest
 
     def pack_each(self, values: list[Any], path: str) -> list[bytes]:
         """Pack each value by itself."""
@@ -164,8 +182,9 @@ class Codec:
         return [self.pack(value, f"{path}[{index}]") for index, value in enumerate(values)]
 
     def _pack(
-        self, value: Any, path: str, max_depth: int, skip: int, keep: Callable[[memoryview], T]
-    ) -> T:
+        self, parts: Sequence[Any], whole: Any, path: str, part_depth: int, whole_depth: int
+    ) -> bytes:
+        """Pack `parts` end to end. A fault is named by its place in `whole`."""
         try:
             packer = self._idle.pop()
         except IndexError:
@@ -173,30 +192,29 @@ class Codec:
         is_reusable = True
         try:
             try:
-                packer.msgpack.pack(value)
+                size = packer.fill(parts)
             except UnicodeEncodeError:
                 # Passing lone surrogates halves the speed, so it is not the first choice.
                 packer, is_reusable = _Packer(self._encode, "surrogatepass"), False
-                packer.msgpack.pack(value)
+                size = packer.fill(parts)
         except Exception as error:
             del packer
-            fault = self._explain(error, value, path, max_depth)
+            fault = self._explain(error, whole, path, whole_depth)
             raise fault from fault.__cause__
+        if size > MAX_VALUE_BYTES:
+            del packer
+            raise too_large(path)
 
-        with memoryview(packer.msgpack) as whole, whole[skip:] as packed:
-            size = len(packed)
-            if size > MAX_VALUE_BYTES:
-                raise too_large(path)
-            extensions, depth = native.survey(whole)
-            # An extension that is not ours is the caller's ExtType or Timestamp.
-            if depth > max_depth or extensions != packer.tags[0]:
-                diagnose(value, path, self._encode, max_depth)
-            kept = keep(packed)
+        packed: bytes = packer.msgpack.bytes()
+        extensions, depth = native.survey(packed)
+        # An extension that is not ours is the caller's ExtType or Timestamp.
+        if depth > part_depth or extensions != packer.tags[0]:
+            diagnose(whole, path, self._encode, whole_depth)
         if is_reusable and size <= _MAX_IDLE_BUFFER and len(self._idle) < _MAX_IDLE_PACKERS:
             packer.msgpack.reset()
             packer.tags[0] = 0
             self._idle.append(packer)
-        return kept
+        return packed
 
     def _explain(self, error: Exception, value: Any, path: str, max_depth: int) -> Exception:
         try:

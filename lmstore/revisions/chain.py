@@ -10,13 +10,11 @@ from collections.abc import Iterable
 
 from lmstore.codec.compression import MAX_BLOCK_SIZE, compress_block, expand_block
 from lmstore.codec.keys import decode_number, encode_number
-from lmstore.codec.native import Buffer
+from lmstore.codec.native import MAX_RAW_ROW, SEAL_BYTES, SEAL_ROWS, Buffer
 from lmstore.engines.base import Table
 from lmstore.errors import CorruptError
 from lmstore.transaction import Snapshot, Transaction
 
-_SEAL_BYTES = 48 * 1024
-_SEAL_ROWS = 128
 _WORTH_SEALING = 4096
 _BLOCKS_HELD = 32
 
@@ -59,7 +57,7 @@ class Chain:
 
     def append(self, *pieces: Buffer) -> None:
         size = sum(map(len, pieces))
-        if self.end + size - self._sealed < _SEAL_BYTES and self._loose_rows < _SEAL_ROWS:
+        if self.end + size - self._sealed < SEAL_BYTES and self._loose_rows < SEAL_ROWS:
             self._unstored += pieces
             self.end += size
         else:
@@ -70,20 +68,21 @@ class Chain:
         self._txn.delete(Table.PAYLOADS, *loose)
         content = memoryview(b"".join([*loose.values(), *self._unstored, *addition]))
         for index, offset in enumerate(range(0, len(content), MAX_BLOCK_SIZE), 1):
-            self._put_row(self._sealed + offset, content[offset : offset + MAX_BLOCK_SIZE])
+            block = compress_block(content[offset : offset + MAX_BLOCK_SIZE])
+            self._put_row(self._sealed + offset, block)
             if index % _BLOCKS_HELD == 0:
                 self._txn.spill(Table.PAYLOADS)
         self.end = self._stored = self._sealed = self._sealed + len(content)
         self._loose_rows = 0
         self._unstored = []
 
-    def _put_row(self, offset: int, content: Buffer) -> None:
-        self._txn.put(Table.PAYLOADS, self.prefix + encode_number(offset), compress_block(content))
+    def _put_row(self, offset: int, block: bytes) -> None:
+        self._txn.put(Table.PAYLOADS, self.prefix + encode_number(offset), block)
 
     def store(self) -> ChainState:
         """Write what was appended, and return the state that continues the chain."""
         if self._unstored:
-            self._put_row(self._stored, b"".join(self._unstored))
+            self._put_row(self._stored, compress_block(b"".join(self._unstored), MAX_RAW_ROW))
             self._stored = self.end
             self._loose_rows += 1
             self._unstored = []

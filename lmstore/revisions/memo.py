@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import threading
 from collections import OrderedDict
+from typing import Any
 
 from lmstore.codec.native import Buffer
 from lmstore.forking import ForkAware
-from lmstore.revisions import growth
 from lmstore.revisions.revisions import Ref
 
 _MAX_BYTES = 48 * 2**20
@@ -15,30 +15,22 @@ _MEMO_SIZE = 2048
 
 
 class Memo:
-    """`stored` is an owner with the values of some of its committed refs, and is replaced whole."""
+    """`stored` is an owner with the values of some of its committed refs, and is replaced whole.
 
-    __slots__ = ("_growing", "ids", "stored", "weight")
+    `trail` is the collection's own, and holds `trail_size` bytes.
+    """
+
+    __slots__ = ("stored", "trail", "trail_size", "weight")
 
     def __init__(self) -> None:
         self.stored: tuple[bytes, dict[Ref, Buffer]] = (b"", {})
-        self.ids: object = None
+        self.trail: Any = None
+        self.trail_size = 0
         self.weight = _MEMO_SIZE
-        self._growing: list[Buffer] = [b""]
 
     def known(self, owner: bytes) -> dict[Ref, Buffer]:
         stored_owner, values = self.stored
         return values if stored_owner == owner else {}
-
-    def keep(self, packed: memoryview) -> tuple[Buffer, int]:
-        """Return a lasting copy of a packed history, and how many new bytes that took."""
-        try:
-            previous = self._growing.pop()  # Taking it keeps other threads from growing it too.
-        except IndexError:
-            previous = b""
-        kept = growth.keep(previous, packed)
-        self._growing = [kept]
-        addition = growth.added_to(previous, kept)
-        return kept, len(kept if addition is None else addition)
 
 
 class Memos(ForkAware):
@@ -68,14 +60,22 @@ class Memos(ForkAware):
 
     def remember(self, name: bytes, owner: bytes, values: dict[Ref, Buffer]) -> None:
         """Note what a commit stored."""
-        weight = _MEMO_SIZE + sum(map(len, values.values())) * 5 // 4
         with self._lock:
-            memo = self.get(name)
-            memo.stored = owner, values
-            self._weight += weight - memo.weight
-            memo.weight = weight
-            self._memos.move_to_end(name)
-            self._trim()
+            self.get(name).stored = owner, values
+            self._reweigh(name)
+
+    def weigh_trail(self, name: bytes, size: int) -> None:
+        with self._lock:
+            self.get(name).trail_size = size
+            self._reweigh(name)
+
+    def _reweigh(self, name: bytes) -> None:
+        memo = self._memos[name]
+        weight = _MEMO_SIZE + memo.trail_size + sum(map(len, memo.stored[1].values()))
+        self._weight += weight - memo.weight
+        memo.weight = weight
+        self._memos.move_to_end(name)
+        self._trim()
 
     def forget(self, name: bytes) -> None:
         with self._lock:

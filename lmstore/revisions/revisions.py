@@ -23,7 +23,7 @@ Ref: TypeAlias = "bytes | Span"
 RevisionsState: TypeAlias = tuple[int, tuple[tuple[int, ChainState], ...]]
 
 NO_REVISIONS: RevisionsState = (0, ())
-INLINE_SIZE = 128
+INLINE_SIZE = native.INLINE_SIZE
 # A delta is taken while its chain stays within twice the value's size, plus this.
 _CHAIN_SLACK = 32 * 1024
 

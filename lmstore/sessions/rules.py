@@ -121,7 +121,8 @@ class SessionRules(Rules):
         def apply(txn: Transaction) -> None:
             records.delete_state(txn, memos, name)
 
-        return Write(apply, (records.claim(name),), session_id, None, is_delete=True)
+        reads = ((Table.SESSIONS, name),)
+        return Write(apply, (records.claim(name),), session_id, None, reads=reads, is_delete=True)
 
     def _load(self, session_id: str) -> tuple[dict[str, Any], str | None]:
         name = self.name_of(session_id)

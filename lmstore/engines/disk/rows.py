@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -17,10 +18,16 @@ FORMAT_KEY = b"lmstore:format"
 COUNTER_KEY = b"lmstore:counter"
 
 _FIRST_RUN, _LONGEST_RUN = 128, 512
+_WORTH_A_CURSOR = 4
 
 
 def counter_body(number: int) -> bytes:
     return number.to_bytes(8, "big")
+
+
+@lru_cache(maxsize=1)
+def _number_in(record: bytes) -> int:
+    return int.from_bytes(unframe(COUNTER_KEY, record), "big")
 
 
 class DiskRows:
@@ -35,6 +42,9 @@ class DiskRows:
     def get(self, table: str, key: bytes) -> bytes | None:
         record: bytes | None = self.txn.get(key, None, self.databases[table])
         return record
+
+    def prefetch(self, table: str, keys: Iterable[bytes]) -> None:
+        pass
 
     def _walk(
         self, table: str, start: bytes, stop: bytes, reverse: bool, values: bool
@@ -90,7 +100,12 @@ class DiskRows:
         return rows
 
     def put(self, table: str, rows: Sequence[Row]) -> None:
-        self.txn.cursor(self.databases[table]).putmulti(rows)
+        database = self.databases[table]
+        if len(rows) > _WORTH_A_CURSOR:
+            self.txn.cursor(database).putmulti(rows)
+        else:
+            for key, record in rows:
+                self.txn.put(key, record, True, True, False, database)
 
     def delete(self, table: str, keys: Iterable[bytes]) -> None:
         delete, database = self.txn.delete, self.databases[table]
@@ -102,7 +117,7 @@ class DiskRows:
             record = self.txn.get(COUNTER_KEY)
             if record is None:
                 raise CorruptError("the store's counter is missing")
-            self._number = int.from_bytes(unframe(COUNTER_KEY, record), "big")
+            self._number = _number_in(record)
         return self._number
 
     def take_number(self, above: int = 0) -> int:

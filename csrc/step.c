@@ -1,0 +1,249 @@
+/* One checkpoint that only adds messages, from the session's head to its three framed rows.
+ *
+ * lmstore/checkpoints/session.py is the general path. Whatever this accepts, that would store
+ * byte for byte the same, and a test holds the two to it.
+ */
+#include "frame.h"
+#include "lmstore.h"
+
+enum { MESSAGES, DATA, SUMMARY, METADATA, STREAMS };
+enum { CHAIN, START, END, SIZE };     /* Of a ref. */
+enum { LENGTH, SEALED, LOOSE, USERS }; /* Of a chain's state. */
+enum { RAW_BLOCK = 0, MAX_KEY = 32, MAX_BODY = 3072 };
+
+typedef struct {
+    bool is_inline;
+    Span value;
+    uint64_t place[4];
+} Ref;
+
+typedef struct {
+    uint64_t number, state[4];
+} Chain;
+
+typedef struct {
+    Span name, id;
+    uint64_t total, next_position, rank, newest_position, message_count, next_chain, chain_count;
+    Ref refs[STREAMS];
+    Chain chains[STREAMS];
+} Head;
+
+static void expect_array(Reader *in, uint64_t count) { in->failed |= read_array(in) != count; }
+
+static void read_four(Reader *in, uint64_t numbers[4]) {
+    expect_array(in, 4);
+    for (int i = 0; i < 4; i++)
+        numbers[i] = read_uint(in);
+}
+
+static void write_four(Writer *out, const uint64_t numbers[4]) {
+    write_byte(out, FIXARRAY | 4);
+    for (int i = 0; i < 4; i++)
+        write_uint(out, numbers[i]);
+}
+
+static void read_newest(Reader *in, Head *head) {
+    expect_array(in, 8);
+    head->id = read_bin(in);
+    if (next_is_bin(in)) { /* The parent. */
+        read_bin(in);
+    } else {
+        uint8_t tag = read_byte(in);
+        in->failed |= tag != NIL && tag != TRUE_TAG;
+    }
+    read_uint(in); /* Its time */
+    read_uint(in); /* and rank. */
+    head->message_count = read_uint(in);
+    expect_array(in, STREAMS);
+    for (Ref *ref = head->refs; ref < head->refs + STREAMS; ref++) {
+        ref->is_inline = next_is_bin(in);
+        if (ref->is_inline)
+            ref->value = read_bin(in);
+        else
+            read_four(in, ref->place);
+    }
+    expect_array(in, 0); /* What it needs, */
+    read_uint(in);       /* and how many need it. */
+}
+
+static bool read_head(Span body, Head *head) {
+    Reader in = {body.data, body.size, false};
+    expect_array(&in, 7);
+    head->name = read_bin(&in);
+    head->total = read_uint(&in);
+    head->next_position = read_uint(&in);
+    head->rank = read_uint(&in);
+    head->newest_position = read_uint(&in);
+    read_newest(&in, head);
+    expect_array(&in, 2);
+    head->next_chain = read_uint(&in);
+    head->chain_count = read_array(&in);
+    if (head->chain_count > STREAMS)
+        return false;
+    for (Chain *chain = head->chains; chain < head->chains + head->chain_count; chain++) {
+        expect_array(&in, 2);
+        chain->number = read_uint(&in);
+        read_four(&in, chain->state);
+    }
+    return !in.failed && !in.left;
+}
+
+static void write_header(Writer *out, const Head *head, uint64_t now) {
+    write_byte(out, FIXARRAY | 8);
+    write_bin(out, head->id);
+    write_byte(out, TRUE_TAG);
+    write_uint(out, now);
+    write_uint(out, head->rank);
+    write_uint(out, head->message_count);
+    write_byte(out, FIXARRAY | STREAMS);
+    for (const Ref *ref = head->refs; ref < head->refs + STREAMS; ref++) {
+        if (ref->is_inline)
+            write_bin(out, ref->value);
+        else
+            write_four(out, ref->place);
+    }
+    write_byte(out, FIXARRAY);
+    write_uint(out, 0);
+}
+
+static void write_head(Writer *out, const Head *head, Span header) {
+    write_byte(out, FIXARRAY | 7);
+    write_bin(out, head->name);
+    write_uint(out, head->total);
+    write_uint(out, head->next_position);
+    write_uint(out, head->rank);
+    write_uint(out, head->newest_position);
+    write_span(out, header);
+    write_byte(out, FIXARRAY | 2);
+    write_uint(out, head->next_chain);
+    write_byte(out, FIXARRAY | (unsigned)head->chain_count);
+    for (const Chain *chain = head->chains; chain < head->chains + head->chain_count; chain++) {
+        write_byte(out, FIXARRAY | 2);
+        write_uint(out, chain->number);
+        write_four(out, chain->state);
+    }
+}
+
+static void write_key_number(Writer *key, uint64_t number) {
+    unsigned width = 0;
+    while (width < 8 && number >> 8 * width)
+        width++;
+    write_byte(key, width);
+    write_big_endian(key, number, width);
+}
+
+static Span written(const Writer *writer) { return (Span){writer->start, writer->used}; }
+
+/* Whether `later`, as a big-endian number, is one more than `earlier`. */
+static bool follows(Span earlier, Span later) {
+    size_t at = later.size;
+    if (earlier.size != at)
+        return false;
+    while (at && earlier.data[at - 1] == 0xff && !later.data[at - 1])
+        at--;
+    return at && earlier.data[at - 1] + 1 == later.data[at - 1] &&
+           !memcmp(earlier.data, later.data, at - 1);
+}
+
+static Chain *chain_of(Head *head, const Ref *ref) {
+    for (Chain *chain = head->chains; chain < head->chains + head->chain_count; chain++)
+        if (!ref->is_inline && chain->number == ref->place[CHAIN])
+            return chain;
+    return NULL;
+}
+
+/* A value that left a chain would retire it, so only one inline value may replace another. */
+static bool replace(Ref *ref, Span value, size_t inline_size) {
+    if (value.size)
+        ref->value = value;
+    return !value.size || (ref->is_inline && value.size <= inline_size);
+}
+
+/* Writes the list of payload rows: none, or one loose row that copies its base and adds to it. */
+static bool extend_messages(Writer *out, Head *head, Span owner, Span added) {
+    write_byte(out, FIXARRAY | (added.size > 0));
+    if (!added.size)
+        return true;
+    Chain *chain = chain_of(head, &head->refs[MESSAGES]);
+    if (!chain)
+        return false;
+    uint64_t *place = head->refs[MESSAGES].place, *state = chain->state, start = state[LENGTH];
+
+    uint8_t lead_bytes[32], key_bytes[MAX_KEY];
+    Writer lead = {lead_bytes, 0, sizeof lead_bytes, false}, key = {key_bytes, 0, MAX_KEY, false};
+    write_byte(&lead, RAW_BLOCK);
+    write_byte(&lead, FIXARRAY | 4);
+    write_byte(&lead, UINT64);
+    write_big_endian(&lead, start - place[START], 8);
+    write_uint(&lead, 0);
+    write_byte(&lead, UINT64);
+    write_big_endian(&lead, place[SIZE], 8);
+    write_byte(&lead, BIN32);
+    write_big_endian(&lead, added.size, 4);
+    uint64_t size = lead.used - 1 + added.size;
+    if (size >= LMS_MAX_RAW_ROW || start + size - state[SEALED] >= LMS_SEAL_BYTES ||
+        state[LOOSE] >= LMS_SEAL_ROWS)
+        return false;
+
+    write_span(&key, owner);
+    write_key_number(&key, chain->number);
+    write_key_number(&key, start);
+    lms_write_row(out, written(&key), written(&lead), added);
+    place[START] = start;
+    place[END] = state[LENGTH] = start + size;
+    place[SIZE] += added.size;
+    state[LOOSE]++;
+    return !key.failed;
+}
+
+static bool hold_chains(Head *head) {
+    for (Ref *ref = head->refs; ref < head->refs + STREAMS; ref++) {
+        Chain *chain = chain_of(head, ref);
+        if (chain)
+            chain->state[USERS]++;
+        else if (!ref->is_inline)
+            return false;
+    }
+    return true;
+}
+
+int64_t lms_step(const uint8_t *key, size_t key_size, const uint8_t *record, size_t record_size,
+                 const uint8_t *id, size_t id_size, uint64_t count,
+                 const uint8_t *added, size_t added_size, const uint8_t *data, size_t data_size,
+                 const uint8_t *summary, size_t summary_size,
+                 const uint8_t *metadata, size_t metadata_size,
+                 uint64_t now, uint64_t rank, uint64_t new_rank, uint8_t *out, size_t room) {
+    Span head_key = {key, key_size}, new_id = {id, id_size}, body, nothing = {NULL, 0};
+    Head head = {0};
+    if (!key_size || lms_unframe(head_key, (Span){record, record_size}, &body) ||
+        !read_head(body, &head) || head.rank != rank || !follows(head.id, new_id) ||
+        head.newest_position + 1 != head.next_position)
+        return 0;
+
+    Span owner = {key, key_size - 1};
+    Writer rows = {out, 0, room, false};
+    write_byte(&rows, FIXARRAY | 2);
+    if (!replace(&head.refs[DATA], (Span){data, data_size}, LMS_INLINE_SIZE) ||
+        !replace(&head.refs[SUMMARY], (Span){summary, summary_size}, LMS_INLINE_SIZE) ||
+        !replace(&head.refs[METADATA], (Span){metadata, metadata_size}, LMS_INLINE_METADATA_SIZE) ||
+        !extend_messages(&rows, &head, owner, (Span){added, added_size}) || !hold_chains(&head))
+        return 0;
+    head.id = new_id;
+    head.rank = new_rank;
+    head.message_count += count;
+    head.newest_position = head.next_position++;
+    head.total++;
+
+    uint8_t key_bytes[MAX_KEY], header_bytes[MAX_BODY], head_bytes[MAX_BODY];
+    Writer header_key = {key_bytes, 0, MAX_KEY, false};
+    Writer header = {header_bytes, 0, MAX_BODY, false}, new_head = {head_bytes, 0, MAX_BODY, false};
+    write_span(&header_key, owner);
+    write_key_number(&header_key, head.newest_position);
+    write_header(&header, &head, now);
+    write_head(&new_head, &head, written(&header));
+    write_byte(&rows, FIXARRAY | 2);
+    lms_write_row(&rows, written(&header_key), written(&header), nothing);
+    lms_write_row(&rows, head_key, written(&new_head), nothing);
+    bool failed = rows.failed || header_key.failed || header.failed || new_head.failed;
+    return failed ? LMS_NO_ROOM : (int64_t)rows.used;
+}
