@@ -1,0 +1,51 @@
+"""Bundles: checkpoints of a piece of work, with every session that took part in it.
+
+The names below, and `lmstore.bundles.testing`, are public. See docs/bundles.md.
+"""
+
+from lmstore.bundles.bundle import Bundle, SessionContent
+from lmstore.bundles.ids import check_id, new_id
+from lmstore.bundles.mirrors import MirrorStatus
+from lmstore.bundles.model import (
+    Attribution,
+    BundleInfo,
+    BundleSummary,
+    CodeLearning,
+    Learnings,
+    SessionMetadata,
+    Summary,
+    TokenUsage,
+)
+from lmstore.bundles.protocol import BundleBackend
+from lmstore.bundles.registry import open_backend, register_backend
+from lmstore.bundles.requests import (
+    WriteAttribution,
+    WriteRequest,
+    WriteSession,
+    WriteSummary,
+    WriteTranscript,
+)
+
+__all__ = [
+    "Attribution",
+    "Bundle",
+    "BundleBackend",
+    "BundleInfo",
+    "BundleSummary",
+    "CodeLearning",
+    "Learnings",
+    "MirrorStatus",
+    "SessionContent",
+    "SessionMetadata",
+    "Summary",
+    "TokenUsage",
+    "WriteAttribution",
+    "WriteRequest",
+    "WriteSession",
+    "WriteSummary",
+    "WriteTranscript",
+    "check_id",
+    "new_id",
+    "open_backend",
+    "register_backend",
+]

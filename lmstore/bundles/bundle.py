@@ -1,0 +1,172 @@
+"""A whole bundle, as backends exchange it, and its document in the JSON layout."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timezone
+from itertools import accumulate
+from typing import Any
+
+from lmstore.bundles.fields import misfit, read_object, read_record, read_texts
+from lmstore.bundles.ids import check_id
+from lmstore.bundles.model import BundleInfo, BundleSummary, SessionMetadata
+from lmstore.codec.diagnosis import MAX_VALUE_BYTES, too_large
+from lmstore.errors import InvalidArgumentError, NotFoundError, UnsupportedValueError
+
+_SEPARATOR = "\n\n---\n\n"
+_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SessionContent:
+    """One session of a bundle. `extra` keeps the layout's unknown fields."""
+
+    metadata: SessionMetadata
+    transcript: bytes = field(default=b"", repr=False)
+    prompts: list[str] = field(default_factory=list)
+    extra: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bundle:
+    """All of a bundle, with its sessions in slot order. Its id is always a valid one."""
+
+    summary: BundleSummary
+    sessions: list[SessionContent] = field(default_factory=list)
+    extra: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.summary, BundleSummary):
+            raise misfit("summary", "a BundleSummary", self.summary)
+        check_id(self.summary.checkpoint_id)
+        listed, count = self.summary.sessions, len(self.sessions)
+        if len(listed) != count:  # Other readers count the sessions by this list.
+            paths = [*listed[:count], *map(_paths, range(len(listed), count))]
+            object.__setattr__(self, "summary", replace(self.summary, sessions=paths))
+
+    @property
+    def bundle_id(self) -> str:
+        return self.summary.checkpoint_id
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> Bundle:
+        """Make one from a parsed document of the JSON layout."""
+        if not isinstance(document, Mapping):
+            raise misfit("a bundle", "a mapping", document)
+        extra = dict(document)
+        summary = read_record(BundleSummary, extra.pop("summary", None), "summary")
+        sessions = extra.pop("sessions", None) or []
+        if not isinstance(sessions, list):
+            raise misfit("sessions", "a list", sessions)
+        contents = [_read_session(item, f"sessions[{i}]") for i, item in enumerate(sessions)]
+        return cls(summary=summary, sessions=contents, extra=read_object(extra, "extra"))
+
+    def to_json(self) -> dict[str, Any]:
+        """Return its document in the JSON layout, ready for `json.dumps`."""
+        sessions = [_session_document(session) for session in self.sessions]
+        return self.extra | {"summary": self.summary.to_json(), "sessions": sessions}
+
+
+def _paths(index: int) -> dict[str, Any]:
+    names = {"metadata": "metadata.json", "transcript": "full.jsonl", "prompt": "prompt.txt"}
+    return {part: f"{index}/{name}" for part, name in names.items()}
+
+
+def split_prompts(joined: str, lengths: object = None) -> list[str]:
+    """`lengths` says where each prompt ends, unless the text was changed without it."""
+    if isinstance(lengths, list) and all(type(length) is int for length in lengths):
+        starts = accumulate((length + len(_SEPARATOR) for length in lengths), initial=0)
+        prompts = [joined[at : at + length] for at, length in zip(starts, lengths, strict=False)]
+        if _SEPARATOR.join(prompts) == joined:
+            return prompts
+    return joined.split(_SEPARATOR) if joined else []
+
+
+def _session_document(session: SessionContent) -> dict[str, Any]:
+    document = {"session_id": session.metadata.session_id, "metadata": session.metadata.to_json()}
+    optional = {
+        "transcript": base64.b64encode(session.transcript).decode(),
+        "prompts": (joined := _SEPARATOR.join(session.prompts)),
+        "prompt_lengths": split_prompts(joined) != session.prompts and [*map(len, session.prompts)],
+    }
+    return session.extra | document | {name: value for name, value in optional.items() if value}
+
+
+def _read_session(document: object, path: str) -> SessionContent:
+    if not isinstance(document, Mapping):
+        raise misfit(path, "a mapping", document)
+    extra = dict(document)
+
+    def text(name: str) -> str:
+        if not isinstance(value := extra.pop(name, None) or "", str):
+            raise misfit(f"{path}.{name}", "a str", value)
+        return value
+
+    metadata = read_record(SessionMetadata, extra.pop("metadata", None) or {}, f"{path}.metadata")
+    try:
+        transcript = base64.b64decode("".join(text("transcript").splitlines()), validate=True)
+    except ValueError:
+        raise UnsupportedValueError(f"{path}.transcript must be base64") from None
+    return SessionContent(
+        metadata=replace(metadata, session_id=text("session_id") or metadata.session_id),
+        transcript=transcript,
+        prompts=split_prompts(text("prompts"), extra.pop("prompt_lengths", None)),
+        extra=read_object(extra, f"{path}.extra"),
+    )
+
+
+def read_transcript(value: object, path: str) -> bytes:
+    if not isinstance(value, bytes | bytearray | memoryview):
+        raise misfit(path, "bytes", value)
+    if len(value) > MAX_VALUE_BYTES:
+        raise too_large(path)
+    return bytes(value)
+
+
+def checked_copy(bundle: Bundle) -> Bundle:
+    """Return a copy that shares nothing mutable with a caller's bundle."""
+    if not isinstance(bundle, Bundle):
+        raise misfit("bundle", "a Bundle", bundle)
+
+    def copy(session: SessionContent, path: str) -> SessionContent:
+        if not isinstance(session, SessionContent):
+            raise misfit(path, "a SessionContent", session)
+        return SessionContent(
+            metadata=read_record(SessionMetadata, session.metadata, f"{path}.metadata"),
+            transcript=read_transcript(session.transcript, f"{path}.transcript"),
+            prompts=read_texts(session.prompts, f"{path}.prompts"),
+            extra=read_object(session.extra, f"{path}.extra"),
+        )
+
+    return Bundle(
+        summary=read_record(BundleSummary, bundle.summary, "summary"),
+        sessions=[copy(session, f"sessions[{i}]") for i, session in enumerate(bundle.sessions)],
+        extra=read_object(bundle.extra, "extra"),
+    )
+
+
+def describe(bundle: Bundle) -> BundleInfo:
+    newest = bundle.sessions[-1].metadata if bundle.sessions else SessionMetadata()
+    return BundleInfo(
+        bundle_id=bundle.bundle_id,
+        session_ids=[session.metadata.session_id for session in bundle.sessions],
+        files_touched=bundle.summary.files_touched,
+        agent=newest.agent,
+        created_at=newest.created_at or _EPOCH,
+    )
+
+
+def no_bundle(bundle_id: str) -> NotFoundError:
+    return NotFoundError(f"there is no bundle {bundle_id!r}")
+
+
+def check_index(summary: BundleSummary, index: int) -> None:
+    if not isinstance(index, int) or isinstance(index, bool):
+        raise InvalidArgumentError(f"index must be an int, not {type(index).__name__}")
+    if not 0 <= index < summary.session_count:
+        raise NotFoundError(
+            f"bundle {summary.bundle_id!r} has no session at index {index}: "
+            f"it has {summary.session_count}"
+        )

@@ -1,0 +1,177 @@
+"""What a request does, for every backend alike: it is captured, redacted and then applied."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from datetime import datetime, timezone
+from functools import cache
+from importlib.metadata import version
+from typing import Any, TypeVar
+
+from lmstore.bundles.bundle import Bundle, SessionContent, no_bundle, read_transcript
+from lmstore.bundles.fields import Record, read_record, read_texts
+from lmstore.bundles.ids import check_id
+from lmstore.bundles.model import Attribution, BundleSummary, SessionMetadata, Summary
+from lmstore.bundles.requests import (
+    Redacting,
+    WriteAttribution,
+    WriteRequest,
+    WriteSession,
+    WriteSummary,
+    WriteTranscript,
+)
+from lmstore.bundles.totals import summarized
+from lmstore.codec.keys import encode_id
+from lmstore.errors import InvalidArgumentError, NotFoundError
+from lmstore.redaction import redact
+from lmstore.writer.write import UNSET, Unset
+
+R = TypeVar("R", bound=Record)
+
+
+@dataclass(frozen=True)
+class Change:
+    """A checked request that shares nothing with its caller. What it does not set is kept."""
+
+    bundle_id: str
+    session_id: str | None = None
+    metadata: SessionMetadata | None = None  # Makes or replaces the session.
+    transcript: bytes | None = None
+    prompts: list[str] | None = None
+    summary: Summary | Unset | None = UNSET
+    attribution: Attribution | Unset | None = UNSET
+
+
+def capture(request: WriteRequest) -> Change:
+    """Check and copy a request, which is quick enough for an event loop."""
+    if not isinstance(request, WriteRequest):
+        raise InvalidArgumentError(
+            "request must be a WriteSession, WriteTranscript, WriteSummary or WriteAttribution, "
+            f"not {type(request).__name__}"
+        )
+    change = Change(check_id(request.bundle_id))
+    if isinstance(request, WriteAttribution):
+        attribution = _optional(Attribution, request.attribution, "attribution")
+        if attribution and not attribution.calculated_at:
+            attribution = replace(attribution, calculated_at=datetime.now(timezone.utc))
+        return replace(change, attribution=attribution)
+    if not isinstance(request, WriteSummary) or request.session_id is not None:
+        change = replace(change, session_id=_session_id(request.session_id))
+    if isinstance(request, WriteSummary):
+        return replace(change, summary=_optional(Summary, request.summary, "summary"))
+    if isinstance(request, WriteSession):
+        metadata = _optional(SessionMetadata, request.metadata, "metadata") or SessionMetadata()
+        metadata = replace(
+            metadata,
+            checkpoint_id=change.bundle_id,
+            session_id=change.session_id or "",
+            created_at=metadata.created_at or datetime.now(timezone.utc),
+        )
+        change = replace(change, metadata=metadata, transcript=b"", prompts=[])
+    if request.transcript is not None:
+        change = replace(change, transcript=read_transcript(request.transcript, "transcript"))
+    if request.prompts is not None:
+        change = replace(change, prompts=read_texts(request.prompts, "prompts"))
+    return change
+
+
+def _session_id(text: Any) -> str:
+    return encode_id(text, "session_id").decode()
+
+
+def _optional(cls: type[R], value: object, path: str) -> R | None:
+    return None if value is None else read_record(cls, value, path)
+
+
+def redacted(change: Change, request: WriteRequest) -> Change:
+    """Redact a captured request as it asks. This is the slow step."""
+    if not isinstance(request, Redacting) or not request.redact:
+        return change
+    transcript = change.transcript
+    if transcript and isinstance(request, WriteSession | WriteTranscript):
+        transcript = _clean(transcript, request) if request.redact_transcript else transcript
+    summary = change.summary
+    return replace(
+        change,
+        metadata=change.metadata and _clean_metadata(change.metadata, request),
+        transcript=transcript,
+        prompts=change.prompts and _clean(change.prompts, request),
+        summary=_clean_summary(summary, request) if isinstance(summary, Summary) else summary,
+    )
+
+
+def redacted_bundle(bundle: Bundle) -> Bundle:
+    """Redact a bundle from elsewhere, as a write of each of its sessions would."""
+    rules = Redacting()
+    sessions = [
+        SessionContent(
+            metadata=_clean_metadata(session.metadata, rules),
+            transcript=_clean(session.transcript, rules),
+            prompts=_clean(session.prompts, rules),
+            extra=session.extra,
+        )
+        for session in bundle.sessions
+    ]
+    return replace(bundle, sessions=sessions)
+
+
+def _clean(value: Any, rules: Redacting) -> Any:
+    return redact(value, patterns=rules.patterns, exempt_fields=rules.exempt_fields)
+
+
+def _clean_summary(summary: Summary, rules: Redacting) -> Summary:
+    clean: Summary = _clean(summary, rules)
+    pairs = zip(clean.learnings.code, summary.learnings.code, strict=True)
+    code = [replace(learning, path=original.path) for learning, original in pairs]
+    return replace(clean, learnings=replace(clean.learnings, code=code))
+
+
+def _clean_metadata(metadata: SessionMetadata, rules: Redacting) -> SessionMetadata:
+    """Free-form fields may quote a prompt. The others are names, paths and counts."""
+    free_form = ("extra", "skill_events", "session_metrics")
+    return replace(
+        metadata,
+        summary=metadata.summary and _clean_summary(metadata.summary, rules),
+        **{name: _clean(value, rules) for name in free_form if (value := getattr(metadata, name))},
+    )
+
+
+def applied(change: Change, bundle: Bundle | None) -> tuple[Bundle, int | None]:
+    """Return the bundle after a change, and the slot that it touched, if any."""
+    if bundle is None:
+        if change.metadata is None:
+            raise no_bundle(change.bundle_id)
+        bundle = Bundle(summary=BundleSummary(checkpoint_id=change.bundle_id))
+    root = replace(bundle.summary, cli_version=_version())
+    if change.attribution is not UNSET:
+        return replace(bundle, summary=replace(root, combined_attribution=change.attribution)), None
+
+    sessions, slot = list(bundle.sessions), _slot(change, bundle)
+    session = SessionContent(metadata=change.metadata) if change.metadata else sessions[slot]
+    if change.transcript is not None:
+        session = replace(session, transcript=change.transcript)
+    if change.prompts is not None:
+        session = replace(session, prompts=change.prompts)
+    if change.summary is not UNSET:
+        session = replace(session, metadata=replace(session.metadata, summary=change.summary))
+    sessions[slot : slot + 1] = [session]
+    if change.metadata:
+        root = summarized(root, [session.metadata for session in sessions])
+    return replace(bundle, summary=root, sessions=sessions), slot
+
+
+def _slot(change: Change, bundle: Bundle) -> int:
+    known = [session.metadata.session_id for session in bundle.sessions]
+    if change.session_id in known:
+        return known.index(change.session_id)
+    if change.metadata:
+        return len(known)
+    if change.session_id is None and known:
+        return len(known) - 1
+    named = "" if change.session_id is None else f" {change.session_id!r}"
+    raise NotFoundError(f"bundle {change.bundle_id!r} has no session{named}")
+
+
+@cache
+def _version() -> str:
+    return version("lmstore")

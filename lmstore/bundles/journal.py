@@ -1,0 +1,103 @@
+"""The change log, and each mirror's place in it.
+
+The log has one row for each bundle, under the number of its latest change. A deletion leaves a
+transient row, which goes once every mirror is past it. The last row is never below a cursor, so
+the next number can be read from it, also in a copy of the store.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from lmstore.bundles import rows
+from lmstore.codec.keys import END
+from lmstore.engines.base import Table
+from lmstore.errors import CorruptError
+from lmstore.transaction import Snapshot, Transaction
+
+CHANGES, MIRRORS = "change/", "mirror/"
+_TRANSIENT = "/transient"
+
+
+class Pending(NamedTuple):
+    number: int
+    bundle_id: str
+
+
+def _parsed(name: str) -> Pending:
+    _, number, bundle_id, *_ = name.split("/")
+    return Pending(int(number, 16), bundle_id)
+
+
+def _digits(number: int) -> str:
+    return f"{number:016x}"
+
+
+def _append(txn: Transaction, ending: str) -> str:
+    last = rows.names(txn, CHANGES, limit=1, reverse=True)
+    name = f"{CHANGES}{_digits(_parsed(last[0]).number + 1 if last else 1)}/{ending}"
+    rows.put(txn, name, rows.pack())
+    return name
+
+
+def note_write(txn: Transaction, bundle_id: str) -> str:
+    """Return the new row's name. The caller then deletes the bundle's earlier one."""
+    return _append(txn, bundle_id)
+
+
+def note_transient(txn: Transaction, bundle_id: str) -> None:
+    """Have the known mirrors look at a bundle again. One added later has no need to."""
+    if rows.names(txn, MIRRORS, limit=1):
+        _append(txn, bundle_id + _TRANSIENT)
+
+
+def pending(snapshot: Snapshot, cursor: int, limit: int | None = None) -> list[Pending]:
+    return [_parsed(name) for name in rows.names(snapshot, CHANGES, _digits(cursor + 1), limit)]
+
+
+@dataclass
+class MirrorRecord:
+    """A mirror has the bundles up to `cursor`, but for those that are `owed`."""
+
+    name: str
+    cursor: int = 0
+    owed: list[str] = field(default_factory=list)
+    error: str | None = None
+    attempts: int = 0
+    lease: dict[str, Any] | None = None
+
+
+def read_mirror(snapshot: Snapshot, row: str) -> MirrorRecord | None:
+    try:
+        fields = rows.get(snapshot, row)
+    except CorruptError:
+        return None  # So the mirror is filled again.
+    return None if fields is None else MirrorRecord(**fields)
+
+
+def read_mirrors(snapshot: Snapshot) -> dict[str, MirrorRecord]:
+    found = {row: read_mirror(snapshot, row) for row in rows.names(snapshot, MIRRORS)}
+    return {row: record for row, record in found.items() if record}
+
+
+def store_mirror(txn: Transaction, row: str, record: MirrorRecord | None) -> None:
+    """Store or remove a mirror's record, and drop the transient rows that nobody needs now."""
+    cursors = {other: known.cursor for other, known in read_mirrors(txn).items()}
+    floor = min(cursors.values(), default=0)
+    if record:
+        rows.put(txn, row, rows.pack(**vars(record)))
+        cursors[row] = record.cursor
+    else:
+        rows.delete(txn, row)
+        cursors.pop(row, None)
+    start = rows.key_of(CHANGES + _digits(floor))
+    stop = rows.key_of(CHANGES) + (_digits(min(cursors.values())).encode() if cursors else END)
+    if start < stop:
+        passed = txn.keys(Table.ENTRIES, start, stop)
+        txn.delete(Table.ENTRIES, *(key for key in passed if key.endswith(_TRANSIENT.encode())))
+
+
+def lag_of(snapshot: Snapshot, record: MirrorRecord) -> int:
+    """Return how many bundles a mirror has yet to be sent, or to have deleted."""
+    return len({change.bundle_id for change in pending(snapshot, record.cursor)}.union(record.owed))

@@ -1,0 +1,106 @@
+"""The `json:<directory>` backend: one file a bundle, replaced atomically."""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from lmstore.bundles.bundle import Bundle, checked_copy
+from lmstore.bundles.ids import check_id, is_id
+from lmstore.bundles.layouts import parse_document
+from lmstore.bundles.protocol import BundleBackend
+from lmstore.engines.disk.directory import _make_directory, sync_directory
+from lmstore.errors import CorruptError, EngineError, LMStoreError, StoreFullError
+
+
+class JsonBackend(BundleBackend):
+    """The directory is made, owner-only, by the first write."""
+
+    def __init__(self, directory: str) -> None:
+        self._directory = Path(directory)
+        self._is_locked = False
+        self._is_swept = False
+
+    def _file(self, bundle_id: str) -> Path:
+        return self._directory / f"{check_id(bundle_id)}.json"
+
+    def save(self, bundle: Bundle) -> None:
+        content = json.dumps(checked_copy(bundle).to_json()).encode()
+        with self.locked():
+            self._sweep_drafts()
+            descriptor, draft = tempfile.mkstemp(".tmp", f".{bundle.bundle_id}-", self._directory)
+            try:
+                with open(descriptor, "wb") as file:
+                    file.write(content)
+                    file.flush()
+                    os.fsync(descriptor)
+                os.replace(draft, self._file(bundle.bundle_id))
+            except BaseException:
+                os.unlink(draft)
+                raise
+            sync_directory(str(self._directory))
+
+    def load(self, bundle_id: str) -> Bundle | None:
+        file = self._file(bundle_id)
+        try:
+            return parse_document(file.read_bytes(), file)
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise CorruptError(str(error), bundle_id) from None
+
+    def delete(self, bundle_id: str) -> None:
+        file = self._file(bundle_id)
+        with self.locked():
+            self._sweep_drafts()
+            file.unlink(missing_ok=True)
+            sync_directory(str(self._directory))
+
+    def ids(self) -> list[str]:
+        with self._reporting():
+            names = os.listdir(self._directory) if self._directory.exists() else []
+        return [name[:-5] for name in names if name.endswith(".json") and is_id(name[:-5])]
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        with super().locked(), self._reporting():
+            _make_directory(str(self._directory))
+            if self._is_locked or sys.platform == "win32":
+                yield
+                return
+            import fcntl
+
+            descriptor = os.open(self._directory, os.O_RDONLY)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+                self._is_locked = True
+                yield
+            finally:
+                self._is_locked = False
+                fcntl.flock(descriptor, fcntl.LOCK_UN)  # A forked child may share the descriptor.
+                os.close(descriptor)
+
+    def _sweep_drafts(self) -> None:
+        """Remove what a killed writer left, which would outlive its bundle's deletion."""
+        if not self._is_swept:
+            for draft in self._directory.glob(".*-*.tmp"):
+                if is_id(draft.name[1:].partition("-")[0]):
+                    draft.unlink(missing_ok=True)
+            self._is_swept = True
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except LMStoreError:
+            raise
+        except OSError as error:
+            is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+            kind = StoreFullError if is_full else EngineError
+            raise kind(f"cannot use {str(self._directory)!r}: {error.strerror}") from error

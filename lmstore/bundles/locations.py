@@ -1,0 +1,76 @@
+"""A backend's location, and how to speak of it without its password."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, field
+from urllib.parse import unquote
+
+from lmstore.engines import MEMORY, is_url, shown
+from lmstore.errors import InvalidArgumentError
+from lmstore.redaction import redact
+
+# One letter would be a Windows drive.
+SCHEME = re.compile(r"[a-z][a-z0-9+.-]+")
+STORE_SCHEME, JSON_SCHEME = "lmstore", "json"
+
+_PASSWORDS = (
+    re.compile(r"(://[^:/?@]*):(?!\d+/)([^?]*|.*)(?=@)", re.DOTALL),
+    re.compile(
+        r"()[?&; ][\w-]*(?:password|passwd|pwd|secret|token|api_?key|sig|signature)=([^&; ]*)",
+        re.IGNORECASE,
+    ),
+)
+_LONGEST_MESSAGE = 500
+
+
+@dataclass(frozen=True)
+class Location:
+    """`text` is what the scheme's factory is given. A built-in scheme's directory is absolute."""
+
+    scheme: str
+    text: str = field(repr=False)
+
+    @classmethod
+    def parse(cls, location: str | os.PathLike[str]) -> Location:
+        if not isinstance(location, str | os.PathLike):
+            raise InvalidArgumentError(
+                f"a backend's location must be a str or path, not {type(location).__name__}; "
+                "register_backend gives a backend of your own a scheme"
+            )
+        text = os.fsdecode(location)
+        scheme, colon, rest = text.partition(":")
+        if not (isinstance(location, str) and colon and SCHEME.fullmatch(scheme := scheme.lower())):
+            scheme, rest = STORE_SCHEME, text
+        if scheme not in (STORE_SCHEME, JSON_SCHEME):
+            return cls(scheme, text)
+        if scheme == STORE_SCHEME and rest == MEMORY:
+            return cls(scheme, rest)
+        if not rest or "\0" in rest or is_url(rest):
+            raise InvalidArgumentError(f"a location of the scheme {scheme} must name a directory")
+        directory = os.path.realpath(rest)
+        return cls(scheme, directory if scheme == STORE_SCHEME else f"{scheme}:{directory}")
+
+    @property
+    def identity(self) -> str:
+        """The same whatever the password is, so that a new one does not make a new mirror."""
+        text = self.text
+        for password in self._password_forms():
+            text = password.sub(r"\1", text)
+        return text
+
+    def _password_forms(self) -> tuple[re.Pattern[str], ...]:
+        return () if self.scheme in (STORE_SCHEME, JSON_SCHEME) else _PASSWORDS
+
+    @property
+    def name(self) -> str:
+        return redact(shown(self.identity)) if self._password_forms() else self.text
+
+    def explain(self, error: BaseException) -> str:
+        """Describe an error of its backend in one line that is safe to store and to log."""
+        message = f"{type(error).__name__}: {error}"
+        passwords = [m[2] for form in self._password_forms() for m in form.finditer(self.text)]
+        for password in filter(None, passwords):
+            message = message.replace(password, "REDACTED").replace(unquote(password), "REDACTED")
+        return " ".join(redact(message).split())[:_LONGEST_MESSAGE]

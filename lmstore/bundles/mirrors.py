@@ -1,0 +1,165 @@
+"""The mirrors of one open store."""
+
+from __future__ import annotations
+
+import atexit
+import hashlib
+import math
+import os
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from time import monotonic
+
+from lmstore.backend import Backend
+from lmstore.bundles import journal, lease
+from lmstore.bundles.attempt import keep_books
+from lmstore.bundles.deliverer import Deliverer, Mirror
+from lmstore.bundles.journal import MirrorRecord
+from lmstore.bundles.locations import Location
+from lmstore.bundles.registry import find_factory
+from lmstore.engines import MEMORY, is_url
+from lmstore.errors import InvalidArgumentError, LMStoreError
+from lmstore.forking import ForkAware
+from lmstore.transaction import Snapshot, Transaction
+
+# Seconds that closing waits for a last attempt, and then for the threads to end.
+CLOSING_PATIENCE, _ENDING_PATIENCE = 5.0, 0.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class MirrorStatus:
+    """`lag` counts the bundles in which a mirror is behind. `name` holds no password."""
+
+    name: str
+    lag: int
+    last_error: str | None
+
+
+def _row_of(location: Location) -> str:
+    digest = hashlib.sha256(location.identity.encode(errors="surrogatepass"))
+    return journal.MIRRORS + digest.hexdigest()[:32]
+
+
+def _mirror_at(text: str | os.PathLike[str], primary: Location) -> Mirror:
+    location = Location.parse(text)
+    if location.text == MEMORY:
+        raise InvalidArgumentError("a mirror must outlive its process, which :memory: does not")
+    if location.identity == primary.identity:
+        raise InvalidArgumentError(f"{location.name!r} cannot be a mirror of itself")
+    return Mirror(location, find_factory(location.scheme), _row_of(location))
+
+
+class Mirrors(ForkAware):
+    """Made before the store is opened, so that a bad location is refused first."""
+
+    def __init__(
+        self, locations: Iterable[str | os.PathLike[str]], primary: str | os.PathLike[str]
+    ) -> None:
+        if isinstance(locations, str | bytes) or not isinstance(locations, Iterable):
+            raise InvalidArgumentError(
+                f"bundle_mirrors must be a list of locations, not {type(locations).__name__}"
+            )
+        is_directory = isinstance(primary, str) and not is_url(primary)
+        own = Location.parse(f"lmstore:{primary}" if is_directory else primary)
+        self._mirrors = {m.row: m for m in (_mirror_at(text, own) for text in locations)}
+        self._primary: Backend | None = None
+        self.after_fork_in_child()
+
+    def after_fork_in_child(self) -> None:
+        """A child starts threads of its own once it writes a bundle or flushes."""
+        self._deliverers: list[Deliverer] = []
+        self._lock = threading.RLock()
+        self._closed = threading.Event()
+
+    def start(self, primary: Backend) -> None:
+        if self._mirrors and not primary.is_readonly:
+            self._primary = primary
+            self.watch_forks()
+            atexit.register(self._close_at_exit)
+            self._running()
+
+    def _running(self) -> list[Deliverer]:
+        with self._lock:
+            if self._primary and not self._deliverers:
+                self._deliverers = [Deliverer(self._primary, m) for m in self._mirrors.values()]
+                threading.Thread(
+                    target=self._keep_leases, name="lmstore-leases", daemon=True
+                ).start()
+            return self._deliverers
+
+    def _keep_leases(self) -> None:
+        while not self._closed.wait(lease.SECONDS / 3):
+            for deliverer in self._deliverers:
+                with suppress(LMStoreError):  # The deliverer meets the same error, and reports it.
+                    deliverer.renew_lease()
+
+    def wake(self) -> None:
+        with suppress(RuntimeError):  # No thread can be started, which must not fail a write.
+            for deliverer in self._running():
+                deliverer.wake()
+
+    def flush(self, timeout: float | None = None) -> None:
+        """Wait for one attempt at each mirror. The caller has flushed the primary."""
+        deadline = monotonic() + (math.inf if timeout is None else timeout)
+        for deliverer, ticket in [(each, each.ask()) for each in self._running()]:
+            deliverer.wait(ticket, deadline)
+
+    def close(self) -> None:
+        """Make a last attempt, and stop. If the primary cannot be flushed, raise and go on."""
+        if not (primary := self._primary):
+            return
+        if not primary.writer.is_closed:
+            primary.writer.flush()
+            if self._deliverers:
+                self.flush(CLOSING_PATIENCE)
+        with self._lock:
+            self._primary = None
+        self._closed.set()
+        atexit.unregister(self._close_at_exit)
+        for deliverer in self._deliverers:
+            deliverer.stop()
+        deadline = monotonic() + _ENDING_PATIENCE
+        for deliverer in self._deliverers:
+            deliverer.join(deadline)
+
+    def _close_at_exit(self) -> None:
+        with suppress(LMStoreError):  # The writer has logged it.
+            self.close()
+
+    def _unrecorded_errors(self) -> dict[str, str | None]:
+        return {each.mirror.row: each.unrecorded_error for each in self._deliverers}
+
+
+def mirror_statuses(primary: Backend, mirrors: Mirrors | None) -> list[MirrorStatus]:
+    """Describe the mirrors that this store was opened with, and all that it has a record of."""
+    configured = mirrors._mirrors if mirrors else {}
+    unrecorded = {row: MirrorRecord(mirror.location.name) for row, mirror in configured.items()}
+    errors = mirrors._unrecorded_errors() if mirrors else {}
+
+    def fetch(snapshot: Snapshot) -> list[MirrorStatus]:
+        return [
+            MirrorStatus(
+                name=record.name,
+                lag=journal.lag_of(snapshot, record),
+                last_error=errors.get(row) or record.error,
+            )
+            for row, record in (unrecorded | journal.read_mirrors(snapshot)).items()
+        ]
+
+    return sorted(primary.read(fetch), key=lambda status: status.name)
+
+
+def forget_mirror(primary: Backend, location: str | os.PathLike[str]) -> None:
+    """Takes a mirror's location, or its name in `stats()`."""
+    own_row = _row_of(Location.parse(location))
+
+    def apply(txn: Transaction) -> None:
+        named = [
+            row for row, record in journal.read_mirrors(txn).items() if record.name == location
+        ]
+        for row in {own_row, *named}:
+            journal.store_mirror(txn, row, None)
+
+    keep_books(primary, apply)

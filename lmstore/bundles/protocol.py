@@ -1,0 +1,109 @@
+"""What a place for bundles must offer, and all that follows from it."""
+
+from __future__ import annotations
+
+import builtins
+import threading
+from abc import abstractmethod
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, TypeVar, runtime_checkable
+
+from lmstore.bundles.bundle import Bundle, SessionContent, check_index, describe, no_bundle
+from lmstore.bundles.changes import applied, capture, redacted
+from lmstore.bundles.ids import check_id
+from lmstore.bundles.listing import check_listing, has_session, place_of
+from lmstore.bundles.model import BundleInfo, BundleSummary, SessionMetadata
+from lmstore.bundles.requests import WriteRequest
+from lmstore.errors import CorruptError
+from lmstore.log import logger
+
+B = TypeVar("B", bound="BundleBackend")
+
+
+@runtime_checkable
+class BundleBackend(Protocol):
+    """A place for bundles. A subclass writes `save`, `load`, `delete` and `ids`.
+
+    It inherits the rest, which behave like the methods of `store.bundles`. A mirror is only
+    ever asked to `save`, `delete` and `close`.
+    """
+
+    @abstractmethod
+    def save(self, bundle: Bundle) -> None:
+        """Replace a whole bundle, exactly as given, atomically and durably."""
+
+    @abstractmethod
+    def load(self, bundle_id: str) -> Bundle | None:
+        """Return a whole bundle, or None. One that cannot be read is a `CorruptError`."""
+
+    @abstractmethod
+    def delete(self, bundle_id: str) -> None:
+        """Delete a bundle, durably. It need not exist."""
+
+    @abstractmethod
+    def ids(self) -> Iterable[str]:
+        """Return the id of every bundle, in any order."""
+
+    def close(self) -> None:
+        """Release what the backend holds."""
+        return None
+
+    def locked(self) -> AbstractContextManager[Any]:
+        """Return what keeps other writers out while `write` loads, changes and saves a bundle.
+
+        This one keeps out threads. A backend that processes share needs its own.
+        """
+        lock: AbstractContextManager[Any] = vars(self).setdefault("_locked", threading.RLock())
+        return lock
+
+    def write(self, request: WriteRequest) -> None:
+        change = redacted(capture(request), request)
+        with self.locked():
+            self.save(applied(change, self.load(change.bundle_id))[0])
+
+    def list(
+        self, *, session_prefix: str = "", after: str | None = None, limit: int | None = None
+    ) -> builtins.list[BundleInfo]:
+        check_listing(session_prefix, after, limit)
+        infos = []
+        for bundle_id in self.ids():
+            try:
+                infos += [describe(bundle)] if (bundle := self.load(bundle_id)) else []
+            except CorruptError as error:
+                logger().warning("a bundle is left out of the listing: %s", error)
+        infos.sort(key=place_of, reverse=True)
+        if after is not None:
+            ids = [info.bundle_id for info in infos]
+            if after not in ids:
+                raise no_bundle(after)
+            del infos[: ids.index(after) + 1]
+        return [info for info in infos if has_session(info, session_prefix)][:limit]
+
+    def read(self, bundle_id: str) -> BundleSummary | None:
+        bundle = self.load(check_id(bundle_id))
+        return bundle.summary if bundle else None
+
+    def read_session_content(self, bundle_id: str, index: int) -> SessionContent:
+        if (bundle := self.load(check_id(bundle_id))) is None:
+            raise no_bundle(bundle_id)
+        check_index(bundle.summary, index)
+        return bundle.sessions[index]
+
+    def read_session_metadata(self, bundle_id: str, index: int) -> SessionMetadata:
+        return self.read_session_content(bundle_id, index).metadata
+
+    def read_session_prompts(self, bundle_id: str, index: int) -> builtins.list[str]:
+        return self.read_session_content(bundle_id, index).prompts
+
+    def read_session_metadata_and_prompts(
+        self, bundle_id: str, index: int
+    ) -> tuple[SessionMetadata, builtins.list[str]]:
+        session = self.read_session_content(bundle_id, index)
+        return session.metadata, session.prompts
+
+    def __enter__(self: B) -> B:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,220 @@
+"""The rules of `store.bundles`."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+from lmstore.backend import Backend
+from lmstore.bundles import journal, records, rows
+from lmstore.bundles.bundle import Bundle, SessionContent, check_index, checked_copy, no_bundle
+from lmstore.bundles.changes import Change, applied
+from lmstore.bundles.ids import check_id
+from lmstore.bundles.listing import check_listing, has_session
+from lmstore.bundles.model import BundleInfo, BundleSummary, SessionMetadata
+from lmstore.codec.keys import Space, check_limit
+from lmstore.engines.base import Table
+from lmstore.errors import CorruptError
+from lmstore.faces import Rules
+from lmstore.transaction import Snapshot, Transaction
+from lmstore.writer.write import UNSET, Write
+
+T = TypeVar("T")
+
+_PAGE = 256
+
+
+class _BundleWrite(Write[None]):
+    """It claims the change log, like any other, and touches only its own bundle."""
+
+    __slots__ = ()
+
+    def touched(self) -> Collection[bytes]:
+        return (rows.key_of(records.root_row(str(self.id))),)
+
+
+class BundleRules(Rules):
+    """`on_change` is called after each commit that changed a bundle."""
+
+    def __init__(self, backend: Backend, on_change: Callable[[], None] | None = None) -> None:
+        super().__init__(backend, Space.BUNDLES)
+        self._on_change = on_change
+
+    def _write(
+        self, bundle_id: str, apply: Callable[[Transaction], None], packed: Collection[bytes] = ()
+    ) -> Write[None]:
+        def apply_and_tell(txn: Transaction) -> None:
+            try:
+                apply(txn)
+            except CorruptError as error:
+                error.id = bundle_id
+                raise
+            if self._on_change:
+                txn.on_commit.append(self._on_change)
+
+        reads = ((Table.ENTRIES, rows.key_of(records.root_row(bundle_id))),)
+        size = sum(map(len, packed))
+        return _BundleWrite(apply_and_tell, rows.CLAIMS, bundle_id, None, size, reads)
+
+    def change(self, change: Change) -> Write[None]:
+        bundle_id, memos = change.bundle_id, self.backend.memos
+        transcript = (
+            b"" if change.transcript is None else records.pack_transcript(change.transcript)
+        )
+        prompts = b"" if change.prompts is None else rows.pack(prompts=change.prompts)
+        metadata = b""
+        if change.metadata:
+            metadata = records.pack_session(SessionContent(metadata=change.metadata))
+        # The transaction needs no second copy of these.
+        rest = replace(change, transcript=None, prompts=None)
+
+        def apply(txn: Transaction) -> None:
+            root = records.read_root(txn, bundle_id)
+            bundle, slot = applied(rest, root and records.read_outline(txn, root.summary))
+            if slot is not None:
+                if metadata or rest.summary is not UNSET:
+                    packed = metadata or records.pack_session(bundle.sessions[slot])
+                    records.put_part(txn, bundle_id, "metadata", slot, packed)
+                if prompts:
+                    records.put_part(txn, bundle_id, "prompts", slot, prompts)
+                if transcript:
+                    records.put_transcript(txn, memos, bundle_id, slot, transcript)
+            records.put_root(txn, bundle, [root.listing_row, root.change_row] if root else [])
+
+        write = self._write(bundle_id, apply, (transcript, prompts, metadata))
+        if not metadata:
+            write.promised = UNSET  # Its bundle or session may be unknown.
+        return write
+
+    def save(self, bundle: Bundle) -> Write[None]:
+        """Replace a whole bundle, exactly as given: nothing is redacted or computed."""
+        bundle, memos = checked_copy(bundle), self.backend.memos
+        bundle_id, extra = bundle.bundle_id, rows.pack(extra=bundle.extra)
+        metadata = [records.pack_session(session) for session in bundle.sessions]
+        prompts = [rows.pack(prompts=session.prompts) for session in bundle.sessions]
+        transcripts = [records.pack_transcript(session.transcript) for session in bundle.sessions]
+        sessions = [SessionContent(metadata=session.metadata) for session in bundle.sessions]
+        outline = replace(bundle, sessions=sessions)
+
+        def apply(txn: Transaction) -> None:
+            stale_rows = records.index_rows(txn, bundle_id)
+            records.clear(txn, memos, bundle_id, transcripts_kept=len(sessions))
+            for slot in range(len(sessions)):
+                records.put_part(txn, bundle_id, "metadata", slot, metadata[slot])
+                records.put_part(txn, bundle_id, "prompts", slot, prompts[slot])
+                records.put_transcript(txn, memos, bundle_id, slot, transcripts[slot])
+            if outline.extra:
+                rows.put(txn, records.extra_row(bundle_id), extra)
+            records.put_root(txn, outline, stale_rows)
+
+        return self._write(bundle_id, apply, (*metadata, *prompts, *transcripts, extra))
+
+    def delete(self, bundle_id: str) -> Write[None]:
+        """Delete a bundle, atomically. It need not exist."""
+        memos = self.backend.memos
+
+        def apply(txn: Transaction) -> None:
+            if stale_rows := records.index_rows(txn, bundle_id):
+                journal.note_transient(txn, bundle_id)
+            for row in stale_rows:
+                rows.delete(txn, row)
+            records.clear(txn, memos, bundle_id)
+
+        write = self._write(check_id(bundle_id), apply)
+        write.is_delete = True
+        return write
+
+    def _read(self, bundle_id: str, reading: Callable[[Snapshot, str], T]) -> T:
+        check_id(bundle_id)
+        try:
+            return self.backend.read(lambda snapshot: reading(snapshot, bundle_id))
+        except CorruptError as error:
+            error.id = bundle_id
+            raise
+
+    def _read_slot(
+        self, bundle_id: str, index: int, reading: Callable[[Snapshot, str, int], T]
+    ) -> T:
+        def checked(snapshot: Snapshot, bundle_id: str) -> T:
+            if not (root := records.read_root(snapshot, bundle_id)):
+                raise no_bundle(bundle_id)
+            check_index(root.summary, index)
+            return reading(snapshot, bundle_id, int(index))
+
+        return self._read(bundle_id, checked)
+
+    def load(self, bundle_id: str) -> Bundle | None:
+        """Return a whole bundle from one snapshot, or None if there is none."""
+        return self._read(bundle_id, records.read_bundle)
+
+    def read(self, bundle_id: str) -> BundleSummary | None:
+        """Return a bundle's root summary, or None if there is no such bundle."""
+        root = self._read(bundle_id, records.read_root)
+        return root.summary if root else None
+
+    def read_session_content(self, bundle_id: str, index: int) -> SessionContent:
+        """Return the metadata, transcript and prompts of the session in a slot, from 0."""
+        return self._read_slot(bundle_id, index, records.read_content)
+
+    def read_session_metadata(self, bundle_id: str, index: int) -> SessionMetadata:
+        """Return a session's metadata, without touching its transcript."""
+        return self._read_slot(bundle_id, index, records.read_session).metadata
+
+    def read_session_prompts(self, bundle_id: str, index: int) -> builtins.list[str]:
+        """Return a session's prompts, without touching its transcript."""
+        return self._read_slot(bundle_id, index, records.read_prompts)
+
+    def read_session_metadata_and_prompts(
+        self, bundle_id: str, index: int
+    ) -> tuple[SessionMetadata, builtins.list[str]]:
+        """Return both from one snapshot, without touching the transcript."""
+
+        def both(*slot: Any) -> tuple[SessionMetadata, builtins.list[str]]:
+            return records.read_session(*slot).metadata, records.read_prompts(*slot)
+
+        return self._read_slot(bundle_id, index, both)
+
+    def ids(self, *, after: str | None = None, limit: int | None = None) -> builtins.list[str]:
+        """Return the bundles' ids, sorted. For the next page, pass the last one as `after`."""
+        check_limit(limit)
+        found: dict[str, None] = {}
+        last = None if after is None else check_id(after)
+        while limit is None or len(found) < limit:
+            start = "" if last is None else f"{last}/~"  # Past all the rows of that bundle.
+            page = partial(rows.names, prefix=records.BUNDLES, start=start, limit=4 * _PAGE)
+            if not (names := self.backend.read(page)):
+                break
+            found.update((name.split("/")[1], None) for name in names)
+            last = next(reversed(found))
+        return [*found][:limit]
+
+    def list(
+        self, *, session_prefix: str = "", after: str | None = None, limit: int | None = None
+    ) -> builtins.list[BundleInfo]:
+        """Describe the bundles, newest first by the `created_at` of their highest slot.
+
+        `session_prefix` keeps those with a session whose id starts with it. For the next page,
+        pass the last bundle's id as `after`.
+        """
+        check_listing(session_prefix, after, limit)
+
+        def fetch(snapshot: Snapshot) -> builtins.list[BundleInfo]:
+            before = None
+            if after is not None:
+                if not (root := records.read_root(snapshot, after)):
+                    raise no_bundle(after)
+                before = root.listing_row
+            infos: builtins.list[BundleInfo] = []
+            size = _PAGE if session_prefix or limit is None else min(limit, _PAGE)
+            while limit is None or len(infos) < limit:
+                page = records.read_listing(snapshot, before, size)
+                infos += (info for _, info in page if has_session(info, session_prefix))
+                if len(page) < size:
+                    break
+                before = page[-1][0]
+            return infos[:limit]
+
+        return self.backend.read(fetch)
