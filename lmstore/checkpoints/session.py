@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Mapping
+
 from lmstore.checkpoints import ids, lookup, records
 from lmstore.checkpoints.ids import StoredId
 from lmstore.checkpoints.lookup import Located
@@ -99,6 +102,11 @@ class Session:
             return Located(self._newest_position, self.newest)
         return lookup.locate(self._txn, self.owner, stored)
 
+    def read(self, ref: Ref) -> Buffer:
+        """Return a stream's value, from memory if it was written lately."""
+        known = self._known or self._memos.get(self.name).known(self.owner)
+        return known[ref] if ref in known else self.revisions.read(ref)
+
     def store(self, stream: int, value: Buffer, parent: Header | None) -> Ref:
         """Store one stream's value for a coming checkpoint."""
         inline_size = INLINE_METADATA_SIZE if stream == METADATA else INLINE_SIZE
@@ -154,6 +162,24 @@ class Session:
         self._newest_position = position
         self._next_position += 1
         self.total += 1
+
+    def amend(self, amended: Mapping[int, Header]) -> None:
+        """Replace headers in their positions. Each keeps its id and its `needed_by`."""
+        changes: Counter[int] = Counter()
+        for position, header in amended.items():
+            old = lookup.header_at(self._txn, self.owner, position)
+            assert old is not None and old.id == header.id
+            self.revisions.hold(header.refs)
+            self.revisions.release(old.refs)
+            changes.update(header.needs)
+            changes.subtract(old.needs)
+            header = header._replace(needed_by=old.needed_by)
+            self._put_header(position, header)
+            if position == self._newest_position:
+                self.newest = header
+        for needed, change in changes.items():
+            if change:
+                self._count_need(needed, change)
 
     def remove(self, position: int, header: Header) -> None:
         """Delete one checkpoint. The caller deletes a session that this leaves empty."""
