@@ -2,32 +2,83 @@
 
 import itertools
 import time
+from pathlib import Path
 
 import pytest
 
 import lmstore
 
-# Engines whose location outlives a Store and can be opened by several at once.
-SHARED_ENGINES = ["disk"]
-ENGINES = [*SHARED_ENGINES, "memory"]
+# The engines of each fixture. With --postgres, both have that one alone.
+ENGINES = {"engine": ["disk", "memory"], "shared_engine": ["disk"]}
+POSTGRES_TESTS = Path(__file__).parent / "engines" / "postgres"
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--postgres",
+        action="store_true",
+        help="start a PostgreSQL server, and run only the tests that can use it",
+    )
+
+
+def pytest_ignore_collect(collection_path, config):
+    return True if collection_path == POSTGRES_TESTS and not config.option.postgres else None
+
+
+def pytest_generate_tests(metafunc):
+    for fixture, engines in ENGINES.items():
+        if fixture in metafunc.fixturenames:
+            metafunc.parametrize(
+                fixture, ["postgres"] if metafunc.config.option.postgres else engines
+            )
+
+
+def pytest_collection_modifyitems(config, items):
+    def can_use_server(item):
+        return POSTGRES_TESTS in item.path.parents or ENGINES.keys() & set(item.fixturenames)
+
+    if config.option.postgres:
+        config.hook.pytest_deselected(items=[item for item in items if not can_use_server(item)])
+        items[:] = filter(can_use_server, items)
+
+
+@pytest.fixture(scope="session")
+def server():
+    from tests.support.postgres import Server
+
+    with Server() as server:
+        yield server
 
 
 @pytest.fixture
-def new_location(tmp_path):
+def new_schema(server):
+    """Return a function that gives an unused schema's name. It is dropped when the test ends."""
+    names = []
+
+    def new_schema():
+        names.append(server.new_schema())
+        return names[-1]
+
+    yield new_schema
+    for name in names:
+        server.run("DROP SCHEMA IF EXISTS {name} CASCADE", name=name)
+
+
+@pytest.fixture
+def new_location(request, tmp_path):
     """Return a function from an engine's name to an unused location on it."""
     numbers = itertools.count()
+    if request.config.option.postgres:
+        server, new_schema = map(request.getfixturevalue, ["server", "new_schema"])
 
     def new_location(engine):
         if engine == "memory":
             return ":memory:"
+        if engine == "postgres":
+            return server.url(new_schema())
         return str(tmp_path / f"store-{next(numbers)}")
 
     return new_location
-
-
-@pytest.fixture(params=ENGINES)
-def engine(request):
-    return request.param
 
 
 @pytest.fixture
@@ -36,10 +87,10 @@ def location(engine, new_location):
     return new_location(engine)
 
 
-@pytest.fixture(params=SHARED_ENGINES)
-def shared_location(request, new_location):
+@pytest.fixture
+def shared_location(shared_engine, new_location):
     """An unused location that can be reopened, also by another process."""
-    return new_location(request.param)
+    return new_location(shared_engine)
 
 
 @pytest.fixture
@@ -49,8 +100,8 @@ def directory(tmp_path):
 
 
 @pytest.fixture
-def open_store(tmp_path):
-    """Return `lmstore.open`, with every store closed when the test ends."""
+def open_store(new_location):
+    """Return `lmstore.open`, with every store closed before its location is removed."""
     opened = []
 
     def open_store(location, **options):
@@ -73,13 +124,17 @@ def durability(request):
 
 
 @pytest.fixture
-def shift_clock(monkeypatch):
-    """Return a function that sets the wall clock some days off the true time."""
+def shift_clock(request, monkeypatch):
+    """Return a function that sets the wall clock, and a server's, some days off the true time."""
     true_time_ns = time.time_ns
 
     def shift_clock(*, days):
         offset = int(days * 86_400 * 10**9)
         monkeypatch.setattr(time, "time_ns", lambda: true_time_ns() + offset)
         monkeypatch.setattr(time, "time", lambda: (true_time_ns() + offset) / 10**9)
+        if request.config.option.postgres:
+            from tests.support.postgres import shift_server_clock
+
+            shift_server_clock(monkeypatch, offset // 1000)
 
     return shift_clock

@@ -7,9 +7,13 @@ import os
 from lmstore.engines.base import Engine
 from lmstore.engines.disk.engine import DiskEngine
 from lmstore.engines.memory import MemoryEngine
-from lmstore.errors import InvalidArgumentError, NotFoundError
+from lmstore.errors import EngineError, InvalidArgumentError, NotFoundError
 
 MEMORY = ":memory:"
+
+_SCHEMES = ("postgresql", "postgres")
+# What `Path` makes of a URL. It would name a directory after the password.
+_MANGLED_URLS = tuple(f"{scheme}:/" for scheme in _SCHEMES)
 
 
 def is_url(location: object) -> bool:
@@ -19,7 +23,7 @@ def is_url(location: object) -> bool:
 def shown(location: str | os.PathLike[str]) -> str:
     """Return a location as messages name it, which is without any password."""
     text = os.fsdecode(location)
-    if not is_url(text):
+    if not is_url(text) and not text.startswith(_MANGLED_URLS):
         return text
     from lmstore.engines.postgres.url import shown_url
 
@@ -34,9 +38,29 @@ def open_engine(location: str | os.PathLike[str], *, create: bool, max_size: int
     if not isinstance(location, str | os.PathLike):
         raise InvalidArgumentError(f"location must be a str or path, not {type(location).__name__}")
     path = os.fsdecode(location)
+    if is_url(path):
+        return _open_server(path, create=create, max_size=max_size)
+    if path.startswith(_MANGLED_URLS):
+        raise InvalidArgumentError("a URL must be a str that starts with postgresql://, not a path")
     if not path or "\0" in path:
         raise InvalidArgumentError(f"location must name a directory, not {path!r}")
-    if "://" in path:
-        # Only the scheme is shown, since a URL may hold a password.
-        raise InvalidArgumentError(f"no engine serves {path.partition('://')[0]}:// locations")
     return DiskEngine(path, create=create, max_size=max_size)
+
+
+def _open_server(text: str, *, create: bool, max_size: int | None) -> Engine:
+    from lmstore.engines.postgres.url import parse_url
+
+    if text.partition("://")[0] not in _SCHEMES:
+        raise InvalidArgumentError(
+            f"no engine serves {shown(text)}: a URL must start with postgresql://"
+        )
+    url = parse_url(text)
+    if max_size is not None:
+        raise InvalidArgumentError("max_size does not apply to a store on PostgreSQL")
+    try:
+        from lmstore.engines.postgres.engine import PostgresEngine
+    except ImportError as error:
+        raise EngineError(
+            f"a postgresql:// URL needs `pip install 'lmstore[postgres]'`: {error}"
+        ) from error
+    return PostgresEngine(url, create=create)

@@ -8,8 +8,6 @@ from urllib.parse import unquote
 
 from lmstore.errors import InvalidArgumentError
 
-SCHEMES = ("postgresql", "postgres")
-
 _DEFAULTS = {"schema": "lmstore", "timeout": "30", "pool_size": "8"}
 _MAX_SCHEMA_BYTES = 63  # The server would cut a longer name short, and two stores would merge.
 _MAX_TIMEOUT = 86_400
@@ -93,6 +91,6 @@ def _timeout(value: str) -> float:
 
 
 def _pool_size(value: str) -> int:
-    if not re.fullmatch("[1-9][0-9]{0,3}", value):
-        raise InvalidArgumentError(f"the URL's pool_size must be 1 to 9999, not {value!r}")
+    if not re.fullmatch("[0-9]{1,4}", value) or int(value) < 2:
+        raise InvalidArgumentError(f"the URL's pool_size must be 2 to 9999, not {value!r}")
     return int(value)

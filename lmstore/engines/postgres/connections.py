@@ -1,0 +1,193 @@
+"""A pool of connections, and running a transaction again until its time is up."""
+
+from __future__ import annotations
+
+import os
+import random
+import sys
+import threading
+from collections.abc import Callable
+from time import monotonic, sleep
+from typing import Any, TypeVar
+from weakref import WeakSet
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
+
+from lmstore.engines.base import UnavailableError
+from lmstore.engines.postgres.failures import CONNECTION_LOST, Failure
+from lmstore.engines.postgres.url import Url
+from lmstore.engines.postgres.wire import Wire
+from lmstore.errors import ClosedError, InvalidArgumentError
+from lmstore.forking import ForkAware
+from lmstore.log import logger
+
+T = TypeVar("T")
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.25
+# The URL may override these. With them a peer that vanished is noticed in about ten seconds.
+_DEFAULTS = {
+    "fallback_application_name": "lmstore",
+    "keepalives_idle": 4,
+    "keepalives_interval": 2,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 10_000,
+}
+
+
+def _parameters(url: Url) -> dict[str, Any]:
+    try:
+        given = conninfo_to_dict(url.for_libpq)
+    except (psycopg.Error, UnicodeError) as error:
+        # What libpq puts in quotes may be the password.
+        reason = str(error).partition('"')[0].strip(": \n")
+    else:
+        defaults = _DEFAULTS | {"connect_timeout": min(10, round(url.timeout))}
+        return defaults | given | {"client_encoding": "UTF8"}
+    raise InvalidArgumentError(
+        f"{url.shown} is not a valid URL: {reason} (beside libpq's options, it may have schema, "
+        "timeout and pool_size; write % as %25 and & as %26)"
+    )
+
+
+class _Dialer:
+    """Makes a pool's connections. The pool would retry slowly, and keep the cause to itself."""
+
+    def __init__(self, url: Url) -> None:
+        self._parameters = _parameters(url)
+        self._timeout = url.timeout
+        self.made: WeakSet[psycopg.Connection[Any]] = WeakSet()
+        self.spare: list[psycopg.Connection[Any]] = []
+        self.failure: Failure | None = None
+        self.stop = threading.Event()
+
+    def dial(self) -> psycopg.Connection[Any]:
+        try:
+            connection = psycopg.Connection.connect(autocommit=True, **self._parameters)
+        except (psycopg.Error, UnicodeError) as error:
+            self.failure = Failure(error)
+        else:
+            self.failure = None
+            self.made.add(connection)
+            return connection
+        raise self.failure
+
+    def connect(self, conninfo: str) -> psycopg.Connection[Any]:
+        """Called on the pool's thread, in place of `Connection.connect`."""
+        deadline = monotonic() + self._timeout
+        while True:
+            try:
+                return self.spare.pop() if self.spare else self.dial()
+            except Failure:
+                if monotonic() > deadline or self.stop.wait(random.uniform(0, _LONGEST_PAUSE)):
+                    raise
+
+
+class _Pool(ConnectionPool[Any]):
+    def __init__(self, dialer: Any, size: int) -> None:
+        self._process = os.getpid()
+        super().__init__(
+            connection_class=dialer,
+            min_size=1,
+            max_size=size,
+            open=True,
+            name="lmstore",
+            reconnect_timeout=0,
+            num_workers=1,
+        )
+
+    def __del__(self) -> None:
+        # After a fork and at exit, the threads that it would wait for are gone.
+        if not sys.is_finalizing() and self._process == os.getpid():
+            super().__del__()
+
+
+class Connections(ForkAware):
+    """The first is made at once and not retried, so that a wrong URL is a quick error."""
+
+    def __init__(self, url: Url) -> None:
+        self._url = url
+        self._is_closed = False
+        self._reset()
+        try:
+            self._dialer.spare.append(self._dialer.dial())
+        except Failure as failure:
+            raise failure.as_error(url.shown, is_write=False) from None
+        self.watch_forks()
+
+    def _reset(self) -> None:
+        self._dialer = _Dialer(self._url)
+        self._pool: _Pool | None = None
+        self._lock = threading.Lock()
+
+    def _open_pool(self) -> _Pool:
+        with self._lock:
+            if self._is_closed:
+                raise ClosedError("the store is closed")
+            if self._pool is None:
+                self._pool = _Pool(self._dialer, self._url.pool_size)
+            return self._pool
+
+    def run(self, work: Callable[[Wire], T], *, is_write: bool = False) -> T:
+        """Run one transaction, and again after a failure that may pass, for `timeout` seconds."""
+        url = self._url
+        deadline, pause = None, _FIRST_PAUSE
+        wait = url.timeout
+        while True:
+            try:
+                return self._attempt(work, wait)
+            except Failure as error:
+                failure = error
+            if not failure.may_pass:
+                raise failure.as_error(url.shown, is_write=is_write)
+            if deadline is None:
+                deadline = monotonic() + url.timeout
+                logger().info("trying %s again: %s", url.shown, failure)
+            sleep(random.uniform(0, pause))
+            pause = min(2 * pause, _LONGEST_PAUSE)
+            if (wait := deadline - monotonic()) < _LONGEST_PAUSE:
+                raise self._unavailable(failure)
+
+    def _attempt(self, work: Callable[[Wire], T], wait: float) -> T:
+        pool = self._open_pool()
+        try:
+            connection = pool.getconn(wait)
+        except PoolClosed:
+            raise ClosedError("the store is closed") from None
+        except PoolTimeout:
+            busy = f"no connection came free or could be made (pool_size={self._url.pool_size})"
+            raise self._unavailable(self._dialer.failure or busy) from None
+        wire = Wire(connection, self._url.timeout)
+        try:
+            result = work(wire)
+            if wire.failure:
+                raise wire.failure  # `work` caught it, and went on with half an answer.
+            return result
+        finally:
+            try:
+                wire.end()
+            finally:
+                if wire.failure and wire.failure.code == CONNECTION_LOST:
+                    pool.drain()  # The idle ones have most likely gone the same way.
+                pool.putconn(connection)
+
+    def _unavailable(self, cause: object) -> UnavailableError:
+        url = self._url
+        return UnavailableError(f"gave up on {url.shown} after {url.timeout:g} s: {cause}")
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+        self._dialer.stop.set()
+        if self._pool:
+            self._pool.close(timeout=1)
+
+    def after_fork_in_child(self) -> None:
+        # A copy of a socket would keep a killed parent's transaction, and its locks, alive.
+        with open(os.devnull, "rb") as nothing:
+            for connection in self._dialer.made:
+                if not connection.closed:
+                    os.dup2(nothing.fileno(), connection.fileno(), inheritable=False)
+                    connection.close()
+        self._reset()

@@ -1,0 +1,185 @@
+"""Transactions on a server, each applied once however often its connection is lost.
+
+Every commit stores a token: its writer's random name and a serial. When no answer comes, the
+next attempt takes the same locks, which it gets only once the first has ended, and then the
+stored serial says how that ended.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from time import monotonic
+from typing import Any, NamedTuple, TypeVar
+
+from lmstore.engines.base import TABLES, InDoubtError, Intent, RowReader, RowWriter
+from lmstore.engines.postgres.connections import Connections
+from lmstore.engines.postgres.failures import CONNECTION_LOST, OUT_OF_LOCKS, Failure
+from lmstore.engines.postgres.reader import ServerReader
+from lmstore.engines.postgres.schema import BEGIN_READ, TOKEN_DAYS, Schema
+from lmstore.engines.postgres.url import Url
+from lmstore.engines.postgres.wire import Statement, Wire, integer
+from lmstore.engines.postgres.writer import ServerWriter
+from lmstore.engines.usage import Usage
+from lmstore.errors import EngineError, LMStoreError
+from lmstore.forking import ForkAware
+
+T = TypeVar("T")
+
+# The server has room for some thousands of locks. A larger batch locks the whole store instead.
+_MAX_LOCKS = 1024
+_TOKEN_SECONDS = (TOKEN_DAYS - 2) * 86_400
+
+_UNHURRIED: Statement = (
+    b"SELECT set_config('statement_timeout', '0', true),"
+    b" set_config('idle_in_transaction_session_timeout', '0', true)",
+    (),
+)
+_LIVE_BYTES = "SELECT sum(pg_column_size(key) + pg_column_size(record))::int8 FROM {schema}.{table}"
+_FILES_AND_READERS = b"""
+    WITH tables AS (
+        SELECT pg_class.oid FROM pg_class JOIN pg_namespace ON relnamespace = pg_namespace.oid
+        WHERE nspname = $1::text AND relkind IN ('r', 'S')
+    ), readers AS (
+        SELECT backend_xmin FROM pg_stat_activity
+        WHERE datname = current_database() AND pid <> pg_backend_pid() AND backend_xid IS NULL
+            AND backend_xmin IS NOT NULL
+            AND pid IN (SELECT pid FROM pg_locks WHERE relation IN (SELECT oid FROM tables)
+                AND mode = 'AccessShareLock')
+    )
+    SELECT (SELECT sum(pg_total_relation_size(oid))::int8 FROM tables),
+        count(*), max(age(backend_xmin)) FROM readers"""
+
+
+class _Sent(NamedTuple):
+    """A commit that has had no answer."""
+
+    writer: bytes
+    serial: int
+    result: Any
+
+
+class PostgresEngine(ForkAware):
+    """It runs one write at a time, as `Writer` does. Those of other stores run beside it."""
+
+    is_persistent = True
+    directory = None
+
+    def __init__(self, url: Url, *, create: bool) -> None:
+        self._url = url
+        self._schema = Schema(url.schema)
+        # Short enough that the locks of a host that vanished are freed before others give up.
+        self._patience = url.timeout / 2
+        self._connections = Connections(url)
+        try:
+            prepare = partial(self._schema.prepare, location=url.shown, create=create)
+            self._connections.run(prepare, is_write=create)
+        except BaseException:
+            self.close()
+            raise
+        self.after_fork_in_child()
+        self.watch_forks()
+
+    def after_fork_in_child(self) -> None:
+        self._write_lock = threading.Lock()
+        self._become_new_writer()
+
+    def _become_new_writer(self) -> None:
+        self._writer = os.urandom(16)
+        self._serial = self._acknowledged = 0
+        self._acknowledged_at = 0.0
+
+    def read(self, reading: Callable[[RowReader], T]) -> T:
+        return self._connections.run(
+            lambda wire: reading(ServerReader(wire, self._schema, [BEGIN_READ]))
+        )
+
+    def read_long(self, reading: Callable[[RowReader], T]) -> T:
+        return self._run_long(lambda wire: reading(ServerReader(wire, self._schema)))
+
+    def _run_long(self, work: Callable[[Wire], T]) -> T:
+        def begin_and_work(wire: Wire) -> T:
+            wire.exchange(BEGIN_READ, _UNHURRIED)
+            wire.become_unhurried()
+            return work(wire)
+
+        return self._connections.run(begin_and_work)
+
+    def usage(self) -> Usage:
+        sums = [(self._schema.sql(_LIVE_BYTES, table), ()) for table in TABLES]
+        *live, rest = self._run_long(
+            lambda wire: wire.exchange(*sums, (_FILES_AND_READERS, [self._schema.name]))
+        )
+        return Usage("postgresql", sum(map(integer, live)), *(integer(rest, n) for n in range(3)))
+
+    def now(self) -> int:
+        return self._connections.run(lambda wire: ServerReader(wire, self._schema).now())
+
+    def write(self, writing: Callable[[RowWriter], T], intents: Sequence[Intent]) -> T:
+        claims = {claim for intent in intents for claim in intent.claims}
+        reads = {row for intent in intents for row in intent.reads}
+        numbers = min(sum(len(i.claims) for i in intents if not i.is_delete), _MAX_LOCKS)
+        locked = claims if len(claims) <= _MAX_LOCKS else None
+        sent: _Sent | None = None
+
+        def attempt(wire: Wire) -> T:
+            nonlocal locked, sent
+            self._serial += 1
+            rows = ServerWriter(wire, self._schema, self._writer, self._serial)
+            try:
+                stored_serial = rows.begin(locked, reads, numbers, self._patience)
+                self._check_nothing_was_lost(stored_serial)
+                if sent and sent.serial <= stored_serial:
+                    # Committing again waits for the standbys, which the first may not have.
+                    result: T = sent.result
+                else:
+                    sent = None
+                    result = writing(rows)
+                    if not rows.has_changes:
+                        return result
+                    sent = _Sent(self._writer, self._serial, result)
+                rows.commit()
+            except Failure as failure:
+                if failure.code == OUT_OF_LOCKS:
+                    locked = None
+                if sent and sent.serial == self._serial and failure.code != CONNECTION_LOST:
+                    sent = None  # The server itself said no.
+                raise
+            self._acknowledged, self._acknowledged_at = self._serial, monotonic()
+            return result
+
+        with self._write_lock:
+            try:
+                return self._connections.run(attempt, is_write=True)
+            except LMStoreError as error:
+                if sent is None:
+                    raise
+                self._become_new_writer()  # So that the token stays as that commit left it.
+                doubt = InDoubtError(f"the write may or may not have been stored: {error}")
+                doubt.result = sent.result
+                doubt.has_landed = partial(self._has_landed, sent, locked)
+                raise doubt from None
+
+    def _has_landed(self, sent: _Sent, claims: Collection[bytes] | None) -> bool:
+        def ask(wire: Wire) -> bool:
+            rows = ServerWriter(wire, self._schema, sent.writer, sent.serial)
+            has_landed = rows.begin(claims, (), 0, self._patience) >= sent.serial
+            if has_landed:
+                rows.commit()
+            return has_landed
+
+        return self._connections.run(ask, is_write=True)
+
+    def _check_nothing_was_lost(self, stored_serial: int) -> None:
+        """What this store remembers of its sessions would make wrong deltas on an older copy."""
+        is_token_kept = monotonic() - self._acknowledged_at < _TOKEN_SECONDS
+        if stored_serial < self._acknowledged and (stored_serial or is_token_kept):
+            raise EngineError(
+                f"{self._url.shown} has lost writes that it acknowledged, as after a restore or "
+                "a failover to a standby that lagged: open the store again to go on from there"
+            )
+
+    def close(self) -> None:
+        self._connections.close()

@@ -1,0 +1,35 @@
+"""What a server or its connection reports, and the lmstore errors that stand for it."""
+
+from __future__ import annotations
+
+from lmstore.errors import CorruptError, EngineError, LMStoreError, ReadOnlyError, StoreFullError
+
+# SQLSTATE codes.
+CONNECTION_LOST = "08006"
+OUT_OF_LOCKS = "53200"
+_ROLLED_BACK = ("40001", "40P01", "55P03", OUT_OF_LOCKS)
+_READ_ONLY = ("25006", "42501")
+_DISK_FULL = "53100"
+_DAMAGED = ("XX001", "XX002")
+
+
+class Failure(Exception):
+    """Never leaves the engine. It is no `LMStoreError`, so that no rule takes it for its own."""
+
+    def __init__(self, cause: object, code: str = CONNECTION_LOST) -> None:
+        super().__init__(" ".join(str(cause).split()))
+        self.code = code
+        self.is_final = False
+
+    @property
+    def may_pass(self) -> bool:
+        return not self.is_final and self.code in (CONNECTION_LOST, *_ROLLED_BACK)
+
+    def as_error(self, location: str, *, is_write: bool) -> LMStoreError:
+        if is_write and self.code in _READ_ONLY:
+            return ReadOnlyError(f"cannot write to {location}: {self}")
+        if self.code == _DISK_FULL:
+            return StoreFullError(f"the disk of {location} is full: {self}")
+        if self.code in _DAMAGED:
+            return CorruptError(f"PostgreSQL's pages of {location} are damaged: {self}")
+        return EngineError(f"cannot use the store at {location}: {self}")

@@ -1,0 +1,115 @@
+"""Reading rows in one transaction, which begins along with its first query."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+
+from psycopg.pq.abc import PGresult
+
+from lmstore.codec.records import Row
+from lmstore.engines.postgres.schema import CLOCK, Schema
+from lmstore.engines.postgres.wire import (
+    BYTEA,
+    TEXT,
+    Statement,
+    Wire,
+    array,
+    column,
+    int8,
+    integer,
+)
+
+_FETCH = "SELECT * FROM {schema}.fetch($1, $2)"
+_RANGE = "FROM {schema}.{table} WHERE key >= $1 AND key < $2"
+# On stale statistics the planner would read and sort a whole range to return one page of it.
+_WALK_INDEXES: Statement = (
+    b"SELECT set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true),"
+    b" set_config('enable_bitmapscan', 'off', true)",
+    (),
+)
+_MAX_FETCHED_BYTES = 16 * 2**20
+_FETCHED_ROW_SIZE = 200
+_NO_LIMIT = 2**63 - 1
+
+
+class ServerReader:
+    def __init__(self, wire: Wire, schema: Schema, opening: Iterable[Statement] = ()) -> None:
+        self._wire = wire
+        self._schema = schema
+        self._unsent = list(opening)
+        self._walks_indexes = False
+        self._fetched: dict[tuple[str, bytes], bytes | None] = {}
+        self._fetched_bytes = 0
+
+    def _ask(self, statement: Statement) -> PGresult:
+        unsent, self._unsent = self._unsent, []
+        return self._wire.exchange(*unsent, statement)[-1]
+
+    def _fetching(self, wanted: Collection[tuple[str, bytes]]) -> Statement:
+        tables = array(TEXT, [table.encode() for table, _ in wanted])
+        return self._schema.sql(_FETCH), (tables, array(BYTEA, [key for _, key in wanted]))
+
+    def _keep(self, fetched: PGresult) -> None:
+        if self._fetched_bytes > _MAX_FETCHED_BYTES:
+            self._fetched.clear()
+            self._fetched_bytes = 0
+        tables, keys, records = (column(fetched, index) for index in range(3))
+        for table, key, record in zip(tables, keys, records, strict=True):
+            self._fetched[table.decode(), key] = record
+            self._fetched_bytes += _FETCHED_ROW_SIZE + len(record or b"")
+
+    def _is_known(self, table: str, key: bytes) -> bool:
+        return (table, key) in self._fetched
+
+    def prefetch(self, table: str, keys: Iterable[bytes]) -> None:
+        if wanted := {(table, key) for key in keys if not self._is_known(table, key)}:
+            self._keep(self._ask(self._fetching(wanted)))
+
+    def get(self, table: str, key: bytes) -> bytes | None:
+        self.prefetch(table, [key])
+        return self._fetched[table, key]
+
+    def _walk(self, sql: str, table: str, *values: bytes) -> PGresult:
+        if not self._walks_indexes:
+            self._walks_indexes = True
+            self._unsent.append(_WALK_INDEXES)
+        return self._ask((self._schema.sql(sql, table), values))
+
+    def _page(
+        self, columns: str, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool
+    ) -> PGresult:
+        sql = f"SELECT {columns} {_RANGE} ORDER BY key {'DESC' if reverse else 'ASC'} LIMIT $3"
+        most = _NO_LIMIT if limit is None else min(limit, _NO_LIMIT)
+        return self._walk(sql, table, start, stop, int8(most))
+
+    def keys(
+        self, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool
+    ) -> list[bytes]:
+        if stop == start + b"\0" and limit != 0 and self._is_known(table, start):
+            return [] if self.get(table, start) is None else [start]
+        return self._stored_keys(table, start, stop, limit, reverse)
+
+    def _stored_keys(
+        self, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool
+    ) -> list[bytes]:
+        return column(self._page("key", table, start, stop, limit, reverse), 0)
+
+    def rows(
+        self, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool
+    ) -> list[Row]:
+        page = self._page("key, record", table, start, stop, limit, reverse)
+        return list(zip(column(page, 0), column(page, 1), strict=True))
+
+    def count(self, table: str, start: bytes, stop: bytes) -> int:
+        return integer(self._walk(f"SELECT count(*) {_RANGE}", table, start, stop))
+
+    def last_number(self) -> int:
+        sql = "SELECT last_value - (NOT is_called)::int FROM {schema}.numbers"
+        return integer(self._ask((self._schema.sql(sql), ())))
+
+    def now(self) -> int:
+        return self._time_in(self._ask((self._schema.sql(f"SELECT {CLOCK}"), ())))
+
+    @staticmethod
+    def _time_in(result: PGresult) -> int:
+        return integer(result)

@@ -1,0 +1,145 @@
+"""Several statements in one round trip, with a limit on how long the server may stay silent.
+
+This uses psycopg's libpq layer, since its cursors can wait for ever. Statements are unnamed, so
+nothing outlives a transaction, which is what a pooler needs. Values travel in binary.
+"""
+
+from __future__ import annotations
+
+import select
+from collections.abc import Sequence
+from struct import Struct
+from typing import Any, TypeAlias
+
+import psycopg
+from psycopg.pq import DiagnosticField, ExecStatus, TransactionStatus
+from psycopg.pq.abc import PGresult
+
+from lmstore.engines.postgres.failures import CONNECTION_LOST, Failure
+
+# The SQL, then the value of each parameter.
+Statement: TypeAlias = "tuple[bytes, Sequence[bytes | None]]"
+
+COMMIT: Statement = (b"COMMIT", ())
+_ROLLBACK: Statement = (b"ROLLBACK", ())
+
+BYTEA, INT8, TEXT = 17, 20, 25  # The server's numbers for these types.
+
+_BINARY = 1
+_ARRAY_HEADER = Struct(">iiiii")
+_NULL = b"\xff" * 4
+
+
+def int8(number: int) -> bytes:
+    return number.to_bytes(8, "big", signed=True)
+
+
+def boolean(truth: bool) -> bytes:
+    return b"\1" if truth else b"\0"
+
+
+def array(element_type: int, elements: Sequence[bytes | None]) -> bytes:
+    parts = [_ARRAY_HEADER.pack(1, 1, element_type, len(elements), 1)]
+    for element in elements:
+        parts += (_NULL,) if element is None else (len(element).to_bytes(4, "big"), element)
+    return b"".join(parts)
+
+
+def column(result: PGresult, index: int) -> list[Any]:
+    value = result.get_value
+    return [value(row, index) for row in range(result.ntuples)]
+
+
+def integer(result: PGresult, index: int = 0) -> int:
+    """Return a number in the first row. Null counts as 0."""
+    return int.from_bytes(result.get_value(0, index) or b"", "big", signed=True)
+
+
+class Wire:
+    """One connection, for one transaction. After a failure, every exchange raises it again."""
+
+    __slots__ = ("_connection", "_is_in_step", "_patience", "failure")
+
+    def __init__(self, connection: psycopg.Connection[Any], patience: float) -> None:
+        self._connection = connection
+        self._patience: float | None = patience
+        self._is_in_step = True
+        self.failure: Failure | None = None
+
+    def become_unhurried(self) -> None:
+        """From here on the server may take any time, and a failure is final."""
+        self._patience = None
+
+    def exchange(self, *statements: Statement) -> list[PGresult]:
+        """Return each statement's result. Those after one that fails are not run."""
+        if self.failure:
+            raise self.failure
+        try:
+            return self._exchange(statements)
+        except psycopg.Error as error:
+            self.failure = Failure(error)
+        except Failure as failure:
+            self.failure = failure
+        self.failure.is_final = self._patience is None
+        raise self.failure
+
+    def _exchange(self, statements: Sequence[Statement]) -> list[PGresult]:
+        link = self._connection.pgconn
+        self._is_in_step = False
+        link.enter_pipeline_mode()
+        for sql, values in statements:
+            link.send_query_params(sql, values, None, [_BINARY] * len(values), _BINARY)
+        link.pipeline_sync()
+        while link.flush():
+            self._wait(select.POLLIN | select.POLLOUT)
+        results: list[PGresult] = []
+        refusal = None
+        while True:
+            while link.is_busy():
+                self._wait(select.POLLIN)
+            if (result := link.get_result()) is None:
+                continue  # That ends one statement's results.
+            status = result.status
+            if status == ExecStatus.PIPELINE_SYNC:
+                break
+            if status == ExecStatus.FATAL_ERROR:
+                refusal = _failure_in(result)
+                if refusal.code == CONNECTION_LOST:
+                    raise refusal
+            results.append(result)
+        link.exit_pipeline_mode()
+        self._is_in_step = True
+        if refusal:
+            raise refusal
+        return results
+
+    def _wait(self, events: int) -> None:
+        link, poll = self._connection.pgconn, select.poll()
+        poll.register(link.socket, events)
+        if not poll.poll(self._patience and self._patience * 1000):
+            raise Failure(f"the server was silent for {self._patience:g} s")
+        link.consume_input()
+
+    def end(self) -> None:
+        """Roll back what is still open. A connection in an unknown state is closed instead."""
+        try:
+            status = self._connection.pgconn.transaction_status
+            if self._is_in_step and status != TransactionStatus.IDLE:
+                self._exchange([_ROLLBACK])
+        except (psycopg.Error, Failure):
+            pass  # Closing rolls back too.
+        finally:
+            if not self._is_in_step:
+                self._connection.close()
+
+
+def _failure_in(result: PGresult) -> Failure:
+    def field(name: DiagnosticField) -> str:
+        return (result.error_field(name) or b"").decode(errors="replace")
+
+    message = field(DiagnosticField.MESSAGE_PRIMARY) or result.get_error_message()
+    code = field(DiagnosticField.SQLSTATE)
+    # Any other severity ends the connection. A pooler reports its own troubles in class 08.
+    if field(DiagnosticField.SEVERITY_NONLOCALIZED) != "ERROR" or code.startswith("08"):
+        return Failure(message)
+    return Failure(message, code)
