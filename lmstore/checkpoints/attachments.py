@@ -1,0 +1,115 @@
+"""Named byte strings that an integration keeps with a checkpoint, and that are deleted with it.
+
+One may be stored before its checkpoint. Those under the empty id last as long as the session.
+A large one is stored as a delta on its checkpoint's messages, since it often repeats them. It
+names them by content alone, so that a copy of the session may lay its chains out anew.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import groupby
+
+from lmstore.checkpoints import records
+from lmstore.checkpoints.records import MESSAGES, Header
+from lmstore.checkpoints.session import Session
+from lmstore.codec import native
+from lmstore.codec.compression import MAX_BLOCK_SIZE, compress_block, expand_block
+from lmstore.codec.keys import END, encode_number
+from lmstore.codec.native import Buffer
+from lmstore.codec.records import append_header, pack_fields, unpack_fields
+from lmstore.engines.base import Table
+from lmstore.errors import CorruptError
+from lmstore.revisions.revisions import size_of
+from lmstore.transaction import Snapshot, Transaction
+
+NAME_SIZE = 12  # A name never starts with END.
+_TABLE = Table.CHECKPOINT_ATTACHMENTS
+_WORTH_A_DELTA = 1024
+# A diff costs by the size of its base, so it is not tried for a value far smaller than that.
+_MAX_BASE_RATIO = 64
+
+
+def read_attachments(
+    snapshot: Snapshot,
+    owner: bytes,
+    checkpoint_id: str,
+    read_base: Callable[[], Buffer],
+    name: bytes = b"",
+) -> dict[bytes, bytes]:
+    """Return a checkpoint's attachments, or the named one. `read_base` gives its messages."""
+    prefix = records.attachment_prefix(owner, checkpoint_id)
+    rows = snapshot.items(_TABLE, prefix + name, prefix + name + END + END)
+    found = {}
+    for key, blocks in groupby(rows, lambda row: row[0][len(prefix) : len(prefix) + NAME_SIZE]):
+        size, is_delta, content = unpack_fields(b"".join(expand_block(row[1]) for row in blocks))
+        if is_delta:
+            chain = _chain_of(read_base())
+            content = bytes(native.patch(chain + content, len(chain), size))
+        found[key] = content
+    return found
+
+
+def early_attachments(snapshot: Snapshot, owner: bytes) -> list[bytes]:
+    """Return the values that wait for their checkpoints, in a session that has none yet."""
+    keys = snapshot.keys(_TABLE, owner, records.attachment_prefix(owner, ""))
+    waited_for = {key[len(owner) :].partition(END)[0].decode() for key in keys}
+    found = (read_attachments(snapshot, owner, each, no_base) for each in waited_for)
+    return [value for attachments in found for value in attachments.values()]
+
+
+def no_base() -> Buffer:
+    raise CorruptError("the checkpoint that an attachment builds on is missing")
+
+
+def _chain_of(base: Buffer) -> bytes:
+    return b"".join((append_header(0, 0, len(base)), base))
+
+
+class Attachments:
+    """One checkpoint's attachments during a transaction. `header` is None until it is stored."""
+
+    def __init__(
+        self, txn: Transaction, session: Session, checkpoint_id: str, header: Header | None = None
+    ) -> None:
+        self._txn = txn
+        self._session = session
+        self._id = checkpoint_id
+        self._base = header.refs[MESSAGES] if header else None
+
+    def _read_base(self) -> Buffer:
+        return no_base() if self._base is None else self._session.read(self._base)
+
+    def read(self, name: bytes = b"") -> dict[bytes, bytes]:
+        return read_attachments(self._txn, self._session.owner, self._id, self._read_base, name)
+
+    def suits_a_delta(self, value: bytes) -> bool:
+        base_size = 0 if self._base is None else size_of(self._base)
+        is_large = min(len(value), base_size) >= _WORTH_A_DELTA
+        return is_large and base_size <= _MAX_BASE_RATIO * len(value)
+
+    def add(self, name: bytes, value: bytes) -> None:
+        """Store a value under a name that holds none."""
+        content: Buffer = value
+        if self.suits_a_delta(value):
+            try:
+                base = self._read_base()
+                delta = native.diff(base, value, len(append_header(0, 0, 0)) + len(base))
+                content = delta if len(delta) < len(value) // 2 else value
+            except CorruptError:
+                pass  # The value does not need a base, so damage ends here.
+        record = memoryview(pack_fields((len(value), content is not value, content)))
+        prefix = self._prefix(name)
+        for number, start in enumerate(range(0, len(record), MAX_BLOCK_SIZE)):
+            block = compress_block(record[start : start + MAX_BLOCK_SIZE])
+            self._txn.put(_TABLE, prefix + encode_number(number), block)
+
+    def delete(self, name: bytes) -> None:
+        self._txn.delete_under(_TABLE, self._prefix(name))
+
+    def replace(self, name: bytes, value: bytes) -> None:
+        self.delete(name)
+        self.add(name, value)
+
+    def _prefix(self, name: bytes) -> bytes:
+        return records.attachment_prefix(self._session.owner, self._id) + name

@@ -1,0 +1,21 @@
+"""msgpack that another library wrote, read as plain data. Nothing that it names is imported."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from msgpack import unpackb
+
+
+def unpack_foreign(packed: bytes, simplify: Callable[[int, Any], Any]) -> Any:
+    """Each extension holds msgpack too, and becomes `simplify(code, content)`.
+
+    Raises ValueError or TypeError for bytes that are not like that.
+    """
+    return unpackb(
+        packed,
+        ext_hook=lambda code, data: simplify(code, unpack_foreign(data, simplify)),
+        strict_map_key=False,
+        unicode_errors="replace",
+    )

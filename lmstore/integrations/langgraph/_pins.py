@@ -1,0 +1,102 @@
+"""Keeps the latest checkpoint of each namespace from `Retention`, which knows no namespaces.
+
+It spares a session's newest checkpoint and whatever that needs. So the newest needs, beside
+its own parent, the latest of every namespace that may still be resumed, and hands these pins on
+to the next. A call of a subgraph is over once the root graph has a later checkpoint.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from lmstore.checkpoints import lookup
+from lmstore.checkpoints.chosen import greatest_ids
+from lmstore.checkpoints.lookup import Located
+from lmstore.checkpoints.records import SUMMARY, Header
+from lmstore.checkpoints.session import Session
+from lmstore.errors import CorruptError
+from lmstore.integrations.langgraph._records import ONE_CALL, ROOT, split_id, unpack_outline
+from lmstore.transaction import Snapshot, Transaction
+
+
+def latest_ids(snapshot: Snapshot, owner: bytes) -> Iterator[str]:
+    """Yield the greatest stored id of each namespace."""
+    below = None
+    while found := greatest_ids(snapshot, owner, "", below, 1):
+        yield found[0]
+        below = split_id(found[0])[0]
+
+
+def split_needs(session: Session, header: Header) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Return what a checkpoint needs for itself, and its pins."""
+    own = int(
+        bool(header.needs) and unpack_outline(session.read(header.refs[SUMMARY])).needs_parent
+    )
+    return header.needs[:own], header.needs[own:]
+
+
+def _is_over(stored_id: object, root_id: str) -> bool:
+    prefix, checkpoint_id = split_id(stored_id)
+    return prefix.startswith(ONE_CALL) and checkpoint_id < root_id
+
+
+def _located(session: Session, stored_id: object) -> Located:
+    if not (found := session.locate(str(stored_id))):
+        raise CorruptError("a checkpoint's header is missing")
+    return found
+
+
+class Handover:
+    """Made just before a checkpoint is added, and finished just after."""
+
+    def __init__(self, txn: Transaction, session: Session, stored_id: str) -> None:
+        self._session = session
+        self._pins: tuple[int, ...] = ()
+        self._released: dict[int, Header] = {}
+        if (newest := session.newest) is None:
+            return
+        own, held = split_needs(session, newest)
+        prefix, checkpoint_id = split_id(stored_id)
+        if not held and split_id(newest.id)[0] == prefix and str(newest.id) < stored_id:
+            return  # A thread with one namespace, going forwards.
+
+        position = _located(session, newest.id).position
+        if held:
+            self._released[position] = newest._replace(needs=own)
+        pins = set(held)
+        if greatest_ids(txn, session.owner, split_id(newest.id)[0], None, 1) == [newest.id]:
+            pins.add(position)
+        for latest in greatest_ids(txn, session.owner, prefix, None, 1):
+            if latest < stored_id:
+                pins.discard(_located(session, latest).position)
+        if prefix == ROOT:
+            headers = {pin: lookup.header_at(txn, session.owner, pin) for pin in pins}
+            pins = {pin for pin, h in headers.items() if h and not _is_over(h.id, checkpoint_id)}
+        self._pins = tuple(sorted(pins))
+
+    def finish(self) -> None:
+        if self._pins or self._released:
+            session = self._session
+            assert session.newest is not None
+            position, header = _located(session, session.newest.id)
+            session.amend(
+                {**self._released, position: header._replace(needs=header.needs + self._pins)}
+            )
+
+
+def unpin(session: Session) -> None:
+    _set_pins(session, [])
+
+
+def pin_anew(txn: Transaction, session: Session) -> None:
+    """Work the pins out from the index, after checkpoints were removed."""
+    latest = list(latest_ids(txn, session.owner))
+    root_id = dict(map(split_id, latest)).get(ROOT, "")
+    _set_pins(session, [_located(session, i).position for i in latest if not _is_over(i, root_id)])
+
+
+def _set_pins(session: Session, pins: list[int]) -> None:
+    if session.newest is not None:
+        position, header = _located(session, session.newest.id)
+        needs = (*split_needs(session, header)[0], *sorted(set(pins) - {position}))
+        session.amend({position: header._replace(needs=needs)})

@@ -1,0 +1,249 @@
+"""The rules for reading threads. They return what is stored, for the caller to deserialize."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from typing import NamedTuple, TypeVar
+
+from lmstore.checkpoints import lookup
+from lmstore.checkpoints.attachments import no_base, read_attachments
+from lmstore.checkpoints.chosen import greatest_ids
+from lmstore.checkpoints.records import DATA, MESSAGES, METADATA, SUMMARY, Head, Header
+from lmstore.codec.keys import decode_id, id_range
+from lmstore.engines.base import Table
+from lmstore.integrations._names import PART_END, is_hashed
+from lmstore.integrations.langgraph import _records as records
+from lmstore.integrations.langgraph._pins import latest_ids
+from lmstore.integrations.langgraph._records import Place, Task, Typed, Value
+from lmstore.integrations.langgraph._transcripts import Source, find_entries, read_extent
+from lmstore.integrations.langgraph._writing import ThreadWriting
+from lmstore.revisions.revisions import read_revision, size_of
+from lmstore.transaction import Snapshot
+
+T = TypeVar("T")
+
+_PAGE = 256
+
+# A task's id, a channel and a value.
+Written = tuple[str, str, Value]
+
+
+class Described(NamedTuple):
+    place: Place
+    parent_id: str | None
+    created: int
+    size: int
+    metadata: Typed
+
+
+class Loaded(NamedTuple):
+    described: Described
+    core: Typed
+    channels: dict[str, Value]
+    writes: list[Written]
+
+
+class History(NamedTuple):
+    seed: Value | None
+    writes: list[Written]
+
+
+class Listed(NamedTuple):
+    """It sorts by the checkpoint's id."""
+
+    checkpoint_id: str
+    thread_id: str
+    prefix: str
+
+
+class Thread:
+    """One thread in one snapshot."""
+
+    def __init__(self, snapshot: Snapshot, thread_id: str, owner: bytes, head: Head) -> None:
+        self.snapshot = snapshot
+        self.id = thread_id
+        self.owner = owner
+        self.head = head
+        self.read = cache(partial(read_revision, snapshot, owner))
+
+    def header(self, prefix: str, checkpoint_id: str | None) -> Header | None:
+        """Return the named checkpoint of a namespace, or its latest."""
+        if checkpoint_id:
+            stored_id = prefix + checkpoint_id
+        elif latest := greatest_ids(self.snapshot, self.owner, prefix, None, 1):
+            stored_id = latest[0]
+        else:
+            return None
+        if self.head.newest and self.head.newest.id == stored_id:
+            return self.head.newest
+        found = lookup.locate(self.snapshot, self.owner, stored_id)
+        return found and found.header
+
+    def describe(self, header: Header) -> Described:
+        namespace = records.unpack_outline(self.read(header.refs[SUMMARY])).namespace
+        return Described(
+            Place(self.id, namespace, records.split_id(header.id)[1]),
+            records.split_id(header.parent)[1] if header.parent else None,
+            header.created,
+            size_of(header.refs[MESSAGES]) + size_of(header.refs[DATA]),
+            records.unpack_metadata(self.read(header.refs[METADATA])),
+        )
+
+    def tasks(self, header: Header) -> list[Task]:
+        # Not kept in `read`, since a walk would gather the stream of every ancestor.
+        base = cache(lambda: read_revision(self.snapshot, self.owner, header.refs[MESSAGES]))
+        found = read_attachments(self.snapshot, self.owner, str(header.id), base)
+        return list(map(records.unpack_task, found.values()))
+
+    def writes(self, header: Header) -> list[Written]:
+        """Return a checkpoint's pending writes, in the order that LangGraph applies them."""
+        writes = [(task.id, write) for task in self.tasks(header) for write in task.writes]
+        writes.sort(key=lambda pair: (pair[1].task_path, pair[0], pair[1].idx))
+        return [(task_id, write.channel, write.value) for task_id, write in writes]
+
+    def channels(self, header: Header) -> tuple[Typed, dict[str, Value]]:
+        return records.unpack_channels(
+            self.read(header.refs[MESSAGES]), self.read(header.refs[DATA])
+        )
+
+    def load(self, header: Header) -> Loaded:
+        return Loaded(self.describe(header), *self.channels(header), self.writes(header))
+
+    def history(self, header: Header | None, channels: Sequence[str]) -> dict[str, History]:
+        """Gather each channel's writes from the ancestors, back to one that holds its value."""
+        seeds: dict[str, Value] = {}
+        steps: dict[str, list[list[Written]]] = {channel: [] for channel in channels}
+        remaining, seen = set(channels), {header.id} if header else set()
+        while header and remaining and header.parent and header.parent not in seen:
+            if not (header := self.header(*records.split_id(header.parent))):
+                break
+            seen.add(header.id)
+            writes = self.writes(header)
+            for channel in remaining:
+                steps[channel].append([write for write in writes if write[1] == channel])
+            if held := self._held(header, remaining):
+                values = self.channels(header)[1]
+                seeds.update((channel, values[channel]) for channel in held)
+                remaining -= held
+        return {
+            channel: History(seeds.get(channel), [w for step in reversed(walked) for w in step])
+            for channel, walked in steps.items()
+        }
+
+    def _held(self, header: Header, channels: set[str]) -> set[str]:
+        deltas = records.unpack_outline(self.read(header.refs[SUMMARY])).deltas
+        if channels <= deltas.keys():
+            return {channel for channel in channels if deltas[channel]}
+        return channels.intersection(records.unpack_shapes(self.read(header.refs[DATA])))
+
+
+class ThreadReading(ThreadWriting):
+    def inspect(self, thread_id: str, reading: Callable[[Thread], T]) -> T | None:
+        """Run `reading` on a thread, or return None if there is no such thread."""
+        name = self.name_of(thread_id)
+
+        def read(snapshot: Snapshot) -> T | None:
+            session = lookup.find_session(snapshot, name)
+            return reading(Thread(snapshot, thread_id, *session)) if session else None
+
+        return self.backend.read(read, thread_id)
+
+    def fetch(
+        self,
+        thread_id: str,
+        prefix: str,
+        checkpoint_id: str | None,
+        reading: Callable[[Thread, Header], T],
+    ) -> T | None:
+        """Run `reading` on the named checkpoint or the latest, or return None if there is none."""
+        records.check_id(checkpoint_id)
+
+        def read(thread: Thread) -> T | None:
+            header = thread.header(prefix, checkpoint_id)
+            return reading(thread, header) if header else None
+
+        return self.inspect(thread_id, read)
+
+    def latest(self, thread_id: str, namespace: str) -> str | None:
+        prefix = records.id_prefix(namespace)
+        return self.fetch(thread_id, prefix, None, lambda _, found: records.split_id(found.id)[1])
+
+    def history(self, place: Place, channels: Sequence[str]) -> dict[str, History]:
+        prefix = records.id_prefix(place.namespace)
+        walk = partial(Thread.history, channels=channels)
+        found = self.fetch(place.thread_id, prefix, place.checkpoint_id, walk)
+        return found or {channel: History(None, []) for channel in channels}
+
+    def transcript(self, place: Place, transcript_id: str, head: int) -> tuple[Value | None, bool]:
+        """Return a transcript's entries up to `head`, and whether it has later ones of its own."""
+        prefix = records.id_prefix(place.namespace)
+        records.check_id(place.checkpoint_id)
+
+        def read(thread: Thread) -> tuple[Value | None, bool]:
+            likely = prefix + place.checkpoint_id if place.checkpoint_id else None
+            read = partial(read_revision, thread.snapshot, thread.owner)
+            source = Source(thread.snapshot, thread.owner, read)
+            extent = read_extent(thread.snapshot, thread.owner, place.namespace, transcript_id)
+            shared = extent.fork[1] if extent and extent.fork else 0
+            return (
+                find_entries(source, place.namespace, (transcript_id, head), likely),
+                extent is not None and extent.length > max(head, shared),
+            )
+
+        return self.inspect(place.thread_id, read) or (None, False)
+
+    def thread_ids(self, prefix: str = "", after: str | None = None) -> Iterator[str]:
+        """Yield ids in the order of their sessions' ids, to which both arguments apply."""
+
+        def thread_id_of(name: bytes, snapshot: Snapshot) -> str | None:
+            if not (owner := snapshot.get(Table.CHECKPOINT_SESSIONS, name)):
+                return None
+            noted = read_attachments(snapshot, owner, "", no_base, records.THREAD_ID)
+            return noted[records.THREAD_ID].decode(errors="surrogatepass") if noted else None
+
+        bounds = id_range(self.rules.space, prefix, after)
+        for page in self.backend.key_pages(Table.CHECKPOINT_SESSIONS, *bounds, _PAGE):
+            for name in page:
+                if not is_hashed(session_id := decode_id(name)):
+                    yield session_id.removesuffix(PART_END)
+                elif thread_id := self.backend.read(partial(thread_id_of, name), session_id):
+                    yield thread_id
+
+    def latest_ids(self, thread_id: str) -> list[str]:
+        return self.inspect(thread_id, lambda t: list(latest_ids(t.snapshot, t.owner))) or []
+
+    def listing(
+        self,
+        thread_id: str | None,
+        namespace: str | None,
+        checkpoint_id: str | None = None,
+        before: str | None = None,
+    ) -> Iterator[Listed]:
+        """Yield checkpoints, greatest id first. None stands for all threads or namespaces."""
+        records.check_id(checkpoint_id)
+        records.check_id(before)
+        runs: list[Iterator[Listed]] = []
+        for each in self.thread_ids() if thread_id is None else [thread_id]:
+            if namespace is not None:
+                prefixes = [records.id_prefix(namespace)]
+            else:
+                prefixes = [records.split_id(latest)[0] for latest in self.latest_ids(each)]
+            if not checkpoint_id:
+                runs += [self._descending(each, prefix, before) for prefix in prefixes]
+            elif not before or checkpoint_id < before:
+                runs += [iter([Listed(checkpoint_id, each, prefix)]) for prefix in prefixes]
+        return heapq.merge(*runs, reverse=True)
+
+    def _descending(self, thread_id: str, prefix: str, before: str | None) -> Iterator[Listed]:
+        def page(below: str | None, size: int, thread: Thread) -> list[str]:
+            return greatest_ids(thread.snapshot, thread.owner, prefix, below, size)
+
+        # Pages start small, since a merge holds one for every namespace.
+        below, size = prefix + before if before else None, 2
+        while stored_ids := self.inspect(thread_id, partial(page, below, size)):
+            yield from (Listed(stored[len(prefix) :], thread_id, prefix) for stored in stored_ids)
+            if len(stored_ids) < size:
+                return
+            below, size = stored_ids[-1], min(4 * size, _PAGE)

@@ -1,0 +1,114 @@
+"""All the rules of stored threads. Those here remove checkpoints, in short steps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import islice
+
+from lmstore.checkpoints import lookup
+from lmstore.checkpoints import records as rows
+from lmstore.checkpoints.attachments import early_attachments
+from lmstore.checkpoints.session import delete_session, open_session
+from lmstore.codec.keys import decode_id, id_range
+from lmstore.engines.base import Table
+from lmstore.errors import CorruptError
+from lmstore.integrations.langgraph import _records as records
+from lmstore.integrations.langgraph._pins import pin_anew, split_needs, unpin
+from lmstore.integrations.langgraph._reading import Thread, ThreadReading
+from lmstore.integrations.langgraph._records import Typed
+from lmstore.removal import remove_in_steps
+from lmstore.transaction import Snapshot, Transaction
+from lmstore.writer.write import Write
+
+_CHECKPOINTS_PER_STEP = 200
+_THREADS_PER_STEP = 32
+
+
+class Threads(ThreadReading):
+    def keep_latest(self, thread_id: str) -> None:
+        """Remove all but each namespace's latest checkpoint, and those that these need."""
+        latest = dict(map(records.split_id, self.latest_ids(thread_id)))
+
+        def superseded() -> Iterator[str]:
+            for doomed in self.rules.doomed(self.name_of(thread_id), 0):
+                prefix, checkpoint_id = records.split_id(doomed.header.id)
+                if checkpoint_id < latest.get(prefix, ""):
+                    yield str(doomed.header.id)
+
+        self._remove(thread_id, superseded())
+
+    def delete_where(self, is_doomed: Callable[[Typed], bool]) -> None:
+        """Remove checkpoints by their metadata, but none that a survivor needs."""
+        self.backend.check_writable()
+        for thread_id in self.thread_ids():
+            walk = self.rules.walk(records.session_id_of(thread_id), None, _CHECKPOINTS_PER_STEP)
+            doomed = (d for d in walk if is_doomed(records.unpack_metadata(d.metadata)))
+            self._remove(thread_id, (str(described.header.id) for described in doomed))
+
+    def _remove(self, thread_id: str, newest_first: Iterable[str]) -> None:
+        self.backend.check_writable()
+        name, remaining = self.name_of(thread_id), iter(newest_first)
+        while step := list(islice(remaining, _CHECKPOINTS_PER_STEP)):
+            apply = partial(self._remove_step, name, step)
+            self.backend.write(Write(apply, (rows.claim(name),), thread_id, is_delete=True))
+
+    def _remove_step(self, name: bytes, stored_ids: list[str], txn: Transaction) -> None:
+        session = open_session(txn, self.backend.memos, name)
+        if session is None or session.newest is None:
+            return
+        pins = split_needs(session, session.newest)[1]
+        found = [located for located in map(session.locate, stored_ids) if located]
+        moves_pins = any(at in pins or header.id == session.newest.id for at, header in found)
+        if moves_pins:
+            unpin(session)
+        for position, _ in found:
+            # Read again, since removing a newer one may have freed it.
+            header = lookup.header_at(txn, session.owner, position)
+            if header and not header.needed_by:
+                session.remove(position, header)
+        if not session.total:
+            delete_session(txn, self.backend.memos, name)
+        elif moves_pins:
+            pin_anew(txn, session)
+
+    def cleanup_old(self, days: float, prefix: str, dry_run: bool) -> int:
+        """Delete the threads that were last written over `days` ago, and return how many."""
+        cutoff = self.backend.cutoff(days)
+        damage: list[CorruptError] = []
+
+        def is_idle(snapshot: Snapshot, name: bytes) -> bool:
+            try:
+                return _last_written(snapshot, name) <= cutoff
+            except CorruptError as error:
+                error.id = decode_id(name)
+                damage.append(error)  # The threads after it still get their turn.
+                return False
+
+        count = remove_in_steps(
+            self.backend,
+            Table.CHECKPOINT_SESSIONS,
+            id_range(self.rules.space, prefix),
+            step=_THREADS_PER_STEP,
+            claim=rows.claim,
+            remove=lambda txn, name: delete_session(txn, self.backend.memos, name),
+            is_due=is_idle,
+            dry_run=dry_run,
+        )
+        if damage:
+            raise damage[0]
+        return count
+
+
+def _last_written(snapshot: Snapshot, name: bytes) -> float:
+    """Return the time of the newest checkpoint or its writes, or infinity if the thread is gone."""
+    if isinstance(snapshot, Transaction) and rows.claim(name) in snapshot.held:
+        return float("inf")  # An earlier write of this very commit is in it.
+    if not (session := lookup.find_session(snapshot, name)):
+        return float("inf")
+    owner, head = session
+    if head.newest is None:
+        early = early_attachments(snapshot, owner)
+        return max((records.unpack_task(task).written for task in early), default=0)
+    tasks = Thread(snapshot, decode_id(name), owner, head).tasks(head.newest)
+    return max([head.newest.created, *(task.written for task in tasks)])

@@ -1,0 +1,188 @@
+"""The rules of LangGraph's transcript channels.
+
+A checkpoint holds every entry that its pointer reaches, as one more growing value. So it needs
+no other checkpoint, and a fork costs what it changed. The session keeps only each transcript's
+fork point and length.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple, TypeAlias
+
+from lmstore.checkpoints import lookup
+from lmstore.checkpoints.attachments import Attachments, no_base, read_attachments
+from lmstore.checkpoints.chosen import greatest_ids
+from lmstore.checkpoints.records import DATA, MESSAGES, Header
+from lmstore.checkpoints.session import Session
+from lmstore.codec.native import Buffer
+from lmstore.codec.records import pack_fields, unpack_fields
+from lmstore.errors import ConflictError, InvalidArgumentError
+from lmstore.integrations.langgraph import _records as records
+from lmstore.integrations.langgraph._records import TRANSCRIPT, Typed, Value
+from lmstore.integrations.langgraph._values import pieces_of
+from lmstore.revisions.revisions import Ref
+from lmstore.transaction import Snapshot, Transaction
+
+# A parent transcript, and how many of its entries are shared.
+Fork: TypeAlias = "tuple[str, int] | None"
+_PAGE = 64
+
+
+class TranscriptWrite(NamedTuple):
+    id: str
+    base: int
+    head: int
+    fork: Fork
+    is_new_version: bool
+    entries: list[tuple[int, str]]  # The seq and message id of each entry in `packed`.
+    packed: bytes
+
+
+class Extent(NamedTuple):
+    fork: Fork
+    length: int
+
+
+class Source(NamedTuple):
+    """A session, in a snapshot or in the middle of a transaction."""
+
+    snapshot: Snapshot
+    owner: bytes
+    read: Callable[[Ref], Buffer]
+
+
+def pack_entry(message_id: str, value: Typed) -> bytes:
+    return pack_fields((*value, message_id))
+
+
+def entries_of(value: Value) -> Iterator[tuple[str, Typed]]:
+    return ((message_id, (tag, data)) for tag, data, message_id in pieces_of(value))
+
+
+def _value(transcript_id: str, head: int, packed: bytes) -> Value:
+    return Value((TRANSCRIPT, transcript_id), head, packed)
+
+
+def _first(value: Value, count: int) -> bytes:
+    if count == value.pieces:
+        return bytes(value.packed)
+    return b"".join(map(pack_fields, pieces_of(value)[:count]))
+
+
+def _name(namespace: str, transcript_id: str) -> bytes:
+    return records.attachment_name("transcript", namespace, transcript_id)
+
+
+def read_extent(
+    snapshot: Snapshot, owner: bytes, namespace: str, transcript_id: str
+) -> Extent | None:
+    name = _name(namespace, transcript_id)
+    packed = read_attachments(snapshot, owner, "", no_base, name).get(name)
+    return None if packed is None else Extent(*unpack_fields(packed))
+
+
+def find_entries(
+    source: Source, namespace: str, wanted: tuple[str, int], likely: str | None
+) -> Value | None:
+    """Return a transcript up to a head, from the `likely` checkpoint or any that reaches it."""
+    (snapshot, owner, read), (transcript_id, head) = source, wanted
+    if head == 0:
+        return _value(transcript_id, 0, b"")
+    prefix, below = records.id_prefix(namespace), None
+    candidates = [likely] if likely else []
+    while True:
+        for stored_id in candidates:
+            if not (found := lookup.locate(snapshot, owner, stored_id)):
+                continue
+            data = read(found.header.refs[DATA])
+            for name, value in records.unpack_channels(b"", data)[1].items():
+                if value.shape == (TRANSCRIPT, transcript_id) and value.pieces >= head:
+                    stream = read(found.header.refs[MESSAGES])
+                    whole = records.unpack_channels(stream, data)[1][name]
+                    return _value(transcript_id, head, _first(whole, head))
+        if not (candidates := greatest_ids(snapshot, owner, prefix, below, _PAGE)):
+            return None
+        below = candidates[-1]
+
+
+def refusal(transcript_id: str, reason: str) -> InvalidArgumentError:
+    return InvalidArgumentError(f"transcript {transcript_id}: {reason}")
+
+
+class Transcripts:
+    """One put's transcripts. Nothing is changed before `store`, so a refusal stores nothing."""
+
+    def __init__(self, txn: Transaction, session: Session | None, namespace: str) -> None:
+        self._txn = txn
+        self._session = session
+        self._namespace = namespace
+        self._staged: dict[str, Extent] = {}
+
+    def _held_by(self, header: Header | None) -> dict[str, Value]:
+        if header is None or self._session is None:
+            return {}
+        stream, data = (self._session.read(header.refs[part]) for part in (MESSAGES, DATA))
+        channels = records.unpack_channels(stream, data)[1]
+        return {n: v for n, v in channels.items() if records.kind_of(v.shape) == TRANSCRIPT}
+
+    def check_replay(self, writes: Mapping[str, TranscriptWrite], stored: Header) -> None:
+        held = self._held_by(stored)
+        for channel, write in writes.items():
+            value = held.get(channel)
+            if value is None or (value.shape[1], value.pieces) != (write.id, write.head):
+                raise refusal(write.id, f"a replay changes the pointer on {channel}")
+            entries = set(enumerate((message_id for message_id, _ in entries_of(value)), 1))
+            if not entries.issuperset(write.entries):
+                raise ConflictError(f"transcript {write.id}: a replay changes an entry")
+
+    def resolve(
+        self, writes: Mapping[str, TranscriptWrite], parent: Header | None
+    ) -> dict[str, Value]:
+        """Return each channel's whole transcript."""
+        inherited = {v.shape[1]: v for n, v in self._held_by(parent).items() if n in writes}
+        return {channel: self._resolve(write, inherited) for channel, write in writes.items()}
+
+    def _resolve(self, write: TranscriptWrite, inherited: dict[str, Value]) -> Value:
+        if write.id in self._staged:
+            raise refusal(write.id, "it is written twice in one put")
+        extent = None
+        if self._session:
+            extent = read_extent(self._txn, self._session.owner, self._namespace, write.id)
+        if extent and write.fork not in (None, extent.fork):
+            raise refusal(write.id, "the fork point differs from its own")
+        if not write.is_new_version:
+            return self._carry(write, extent, inherited.get(write.id))
+
+        start = (write.id, write.base) if extent else write.fork
+        shared = inherited.get(start[0]) if start else None
+        if extent and (shared is None or shared.pieces != write.base):
+            raise refusal(write.id, f"the parent checkpoint does not point at it at {write.base}")
+        if start and (shared is None or not 0 <= start[1] <= shared.pieces):
+            raise refusal(write.id, f"the parent checkpoint does not reach its fork point {start}")
+        if write.base != (start[1] if start else 0):
+            raise refusal(write.id, f"a new one starts at its fork_seq or 0, not at {write.base}")
+        seqs = [seq for seq, _ in write.entries]
+        if write.head < write.base or seqs != list(range(write.base + 1, write.head + 1)):
+            raise refusal(write.id, f"entries must be {write.base + 1}..{write.head}, not {seqs}")
+        if extent and seqs and extent.length > write.base:
+            raise ConflictError(f"transcript {write.id} already holds an entry at {seqs[0]}")
+        fork, length = extent or (write.fork, 0)
+        self._staged[write.id] = Extent(fork, max(length, write.head))
+        earlier = _first(shared, write.base) if shared else b""
+        return _value(write.id, write.head, earlier + write.packed)
+
+    def _carry(self, write: TranscriptWrite, extent: Extent | None, held: Value | None) -> Value:
+        if extent and self._session and not write.entries and write.base == write.head >= 0:
+            self._staged[write.id] = extent
+            if held and held.pieces == write.head:
+                return held
+            source = Source(self._txn, self._session.owner, self._session.read)
+            if found := find_entries(source, self._namespace, (write.id, write.head), None):
+                return found
+        raise refusal(write.id, "a channel with no new version must point at stored entries only")
+
+    def store(self, session: Session) -> None:
+        attachments = Attachments(self._txn, session, "")
+        for transcript_id, extent in self._staged.items():
+            attachments.replace(_name(self._namespace, transcript_id), pack_fields(extent))

@@ -1,0 +1,184 @@
+"""Between LangGraph's objects and their stored form."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, cast
+
+from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+    TranscriptConflictError,
+    get_checkpoint_metadata,
+)
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.checkpoint.serde.types import (
+    _DeltaSnapshot,
+    _Transcript,
+    _TranscriptEntry,
+    _TranscriptRef,
+    _TranscriptWrite,
+)
+
+from lmstore.errors import ConflictError, InvalidArgumentError
+from lmstore.integrations.langgraph import _transcripts as transcripts
+from lmstore.integrations.langgraph._capture import Captured, capture_checkpoint, capture_writes
+from lmstore.integrations.langgraph._reading import History, Loaded, Written
+from lmstore.integrations.langgraph._records import TRANSCRIPT, PendingWrite, Place, Value, kind_of
+from lmstore.integrations.langgraph._reuse import Reuses
+from lmstore.integrations.langgraph._values import Encoder, decode
+
+if TYPE_CHECKING:
+    from langchain_core.runnables import RunnableConfig
+    from langgraph.checkpoint.serde.base import SerializerProtocol
+
+
+def place_of(config: RunnableConfig) -> Place:
+    """The checkpoint's id is empty where the config names none."""
+    given = config.get("configurable") or {}
+    if given.get("thread_id") is None:
+        raise InvalidArgumentError(
+            "the config names no thread: pass {'configurable': {'thread_id': ...}}"
+        )
+    namespace, checkpoint_id = given.get("checkpoint_ns"), given.get("checkpoint_id")
+    return Place(str(given["thread_id"]), namespace or "", checkpoint_id or "")
+
+
+def config_of(thread_id: object, namespace: str, checkpoint_id: str) -> RunnableConfig:
+    return {
+        "configurable": {
+            "thread_id": thread_id,
+            "checkpoint_ns": namespace,
+            "checkpoint_id": checkpoint_id,
+        }
+    }
+
+
+def matches(metadata: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
+    """Compare by equality. A key that is not there may be a dotted path, and else equals None."""
+
+    def find(key: str) -> Any:
+        if key in metadata or not isinstance(key, str):
+            return metadata.get(key)
+        found: Any = metadata
+        for part in key.split("."):
+            found = found.get(part) if isinstance(found, Mapping) else None
+        return found
+
+    return all(find(key) == value for key, value in wanted.items())
+
+
+def raise_refusal(refusal: Exception | None) -> None:
+    if isinstance(refusal, ConflictError):
+        raise TranscriptConflictError(str(refusal))  # The graph answers it with a fork.
+    if refusal is not None:
+        raise refusal
+
+
+class Translator:
+    def __init__(self, serde: SerializerProtocol, reuses: Reuses) -> None:
+        self._serde = serde
+        self._reuses = reuses
+
+    @contextmanager
+    def _encoder(self, thread_id: str) -> Iterator[Encoder]:
+        serde, reuses = self._serde, self._reuses
+        reuse = reuses.get(thread_id, serde)
+        is_stock = type(serde) is JsonPlusSerializer
+        encoder = Encoder(serde, reuse, is_stock=is_stock, snapshot_class=_DeltaSnapshot)
+        try:
+            yield encoder
+        finally:
+            if reuse.is_stale(encoder.size, encoder.pieces):
+                reuses.forget(thread_id)
+            elif reuse.weight:
+                reuses.keep(thread_id, reuse)
+
+    def capture(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> Captured:
+        written = {
+            channel: self._transcript_write(value, channel in new_versions)
+            for channel, value in checkpoint["channel_values"].items()
+            if isinstance(value, _TranscriptWrite | _TranscriptRef)
+        }
+        metadata = get_checkpoint_metadata(config, metadata)
+        with self._encoder(place_of(config).thread_id) as encoder:
+            return capture_checkpoint(encoder, checkpoint, metadata, written)
+
+    def _transcript_write(
+        self, write: _TranscriptWrite | _TranscriptRef, is_new_version: bool
+    ) -> transcripts.TranscriptWrite:
+        if isinstance(write, _TranscriptRef):
+            write = _TranscriptWrite(write.transcript_id, write.head, write.head)
+        transcript_id, base, head, entries, parent_id, fork_seq = write
+        if (parent_id is None) != (fork_seq is None):
+            raise transcripts.refusal(
+                transcript_id, "parent_transcript_id and fork_seq go together"
+            )
+        if not all(isinstance(entry.message_id, str) and entry.message_id for entry in entries):
+            raise transcripts.refusal(transcript_id, "each entry needs a non-empty message_id")
+        dumps = self._serde.dumps_typed
+        return transcripts.TranscriptWrite(
+            transcript_id,
+            base,
+            head,
+            None if parent_id is None or fork_seq is None else (parent_id, fork_seq),
+            is_new_version,
+            [(entry.seq, entry.message_id) for entry in entries],
+            b"".join(transcripts.pack_entry(e.message_id, dumps(e.value)) for e in entries),
+        )
+
+    def capture_writes(
+        self, thread_id: str, writes: Sequence[tuple[str, Any]], task_path: str
+    ) -> list[PendingWrite]:
+        indexed = [
+            (WRITES_IDX_MAP.get(channel, idx), channel, value)
+            for idx, (channel, value) in enumerate(writes)
+        ]
+        with self._encoder(thread_id) as encoder:
+            return capture_writes(encoder, indexed, task_path)
+
+    def _value(self, value: Value) -> Any:
+        if kind_of(value.shape) == TRANSCRIPT:
+            return _TranscriptRef(value.shape[1], value.pieces)
+        return decode(value, self._serde.loads_typed, _DeltaSnapshot)
+
+    def _writes(self, writes: list[Written]) -> list[tuple[str, str, Any]]:
+        return [(task_id, channel, self._value(value)) for task_id, channel, value in writes]
+
+    def checkpoint_tuple(self, loaded: Loaded) -> CheckpointTuple:
+        place, parent_id = loaded.described.place, loaded.described.parent_id
+        values = {channel: self._value(value) for channel, value in loaded.channels.items()}
+        return CheckpointTuple(
+            config_of(*place),
+            cast(Checkpoint, {**self._serde.loads_typed(loaded.core), "channel_values": values}),
+            self._serde.loads_typed(loaded.described.metadata),
+            config_of(place.thread_id, place.namespace, parent_id) if parent_id else None,
+            self._writes(loaded.writes),
+        )
+
+    def history(self, history: History) -> DeltaChannelHistory:
+        found: DeltaChannelHistory = {"writes": self._writes(history.writes)}
+        if history.seed is not None:
+            found["seed"] = self._value(history.seed)
+        return found
+
+    def transcript(self, ref: _TranscriptRef, value: Value | None, has_later: bool) -> _Transcript:
+        if value is None and ref.head != 0:
+            raise transcripts.refusal(ref.transcript_id, f"no checkpoint holds {ref.head} entries")
+        stored = transcripts.entries_of(value) if value else ()
+        entries = [
+            _TranscriptEntry(seq, message_id, self._serde.loads_typed(typed))
+            for seq, (message_id, typed) in enumerate(stored, 1)
+        ]
+        return _Transcript(ref.transcript_id, entries, has_later)

@@ -1,0 +1,108 @@
+"""A channel's value as pieces, each made by the serializer, and back.
+
+A list is cut into its items, so that those which did not change keep their bytes, even under a
+serializer that encrypts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any, Protocol
+
+from lmstore.codec.records import pack_fields, unpack_fields
+from lmstore.codec.shapes import is_model
+from lmstore.codec.values import array_header
+from lmstore.integrations.langgraph._records import DICT, SNAPSHOT, Shape, Typed, Value
+from lmstore.integrations.langgraph._reuse import Fingerprinter, Reuse
+
+# A subgraph's input is a dict that holds lists. Larger and deeper dicts are data, and stay whole.
+_MAX_DICT_DEPTH = 3
+_MAX_DICT_LENGTH = 64
+
+
+class Serializer(Protocol):
+    def dumps_typed(self, obj: Any) -> Typed: ...
+
+
+class Encoder:
+    """For one caller at a time.
+
+    `is_stock` says that the serializer is LangGraph's own, which gives equal bytes for equal
+    values and is slow only on models. `size` and `pieces` add up what was encoded.
+    """
+
+    def __init__(
+        self,
+        serde: Serializer,
+        reuse: Reuse | None = None,
+        *,
+        is_stock: bool = False,
+        snapshot_class: type | None = None,
+    ) -> None:
+        self.serde = serde
+        self.reuse = reuse
+        self.size = self.pieces = 0
+        self._is_stock = is_stock
+        self._snapshot_class: Any = snapshot_class
+        self._prints = Fingerprinter()
+
+    def encode(self, value: Any) -> Value:
+        pieces: list[bytes] = []
+        shape = self._cut(value, pieces, 0)
+        packed = b"".join(pieces)
+        self.size += len(packed)
+        self.pieces += len(pieces)
+        return Value(shape, len(pieces), packed)
+
+    def _serialize(self, value: Any) -> bytes:
+        return pack_fields(self.serde.dumps_typed(value))
+
+    def _is_worth_cutting(self, value: Any, depth: int) -> bool:
+        if type(value) is list and value:
+            first = type(value[0])
+            return is_model(first) if self._is_stock else not issubclass(first, int | float)
+        if type(value) is dict and depth < _MAX_DICT_DEPTH and len(value) <= _MAX_DICT_LENGTH:
+            members = value.copy()
+            return all(type(key) is str for key in members) and any(
+                self._is_worth_cutting(member, depth + 1) for member in members.values()
+            )
+        return False
+
+    def _cut(self, value: Any, pieces: list[bytes], depth: int) -> Shape:
+        if type(value) is self._snapshot_class:
+            return SNAPSHOT, self._cut(value.value, pieces, depth)
+        if not self._is_worth_cutting(value, depth):
+            if self.reuse is None or self._is_stock:
+                pieces.append(self._serialize(value))
+            else:
+                pieces.append(self.reuse.piece(value, self._prints, self._serialize))
+            return None
+        value = value.copy()  # The graph runs on while a checkpoint is saved.
+        if type(value) is dict:
+            members = [part for pair in value.items() for part in pair]  # Keys are data too.
+            return DICT, *(self._cut(member, pieces, depth + 1) for member in members)
+        if self.reuse is None:
+            pieces += map(self._serialize, value)
+        else:
+            pieces += self.reuse.pieces(value, self._prints, self._serialize)
+        return len(value)
+
+
+def pieces_of(value: Value) -> tuple[Any, ...]:
+    pieces: tuple[Any, ...] = unpack_fields(b"".join((array_header(value.pieces), value.packed)))
+    return pieces
+
+
+def decode(value: Value, loads: Callable[[Typed], Any], make_snapshot: Callable[[Any], Any]) -> Any:
+    def join(shape: Shape, members: Iterator[Any]) -> Any:
+        if shape is None:
+            return next(members)
+        if isinstance(shape, int):
+            return list(islice(members, shape))
+        if shape[0] == SNAPSHOT:
+            return make_snapshot(join(shape[1], members))
+        parts = [join(inner, members) for inner in shape[1:]]
+        return dict(zip(parts[::2], parts[1::2], strict=True))
+
+    return join(value.shape, map(loads, pieces_of(value)))

@@ -1,0 +1,138 @@
+"""Threads as plain data, for a person to read. It imports neither LangGraph nor a stored name."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta, timezone
+from itertools import islice
+from typing import Any, NamedTuple
+
+from lmstore.checkpoints.faces import CheckpointRules
+from lmstore.checkpoints.records import SUMMARY, Header
+from lmstore.codec.foreign import unpack_foreign
+from lmstore.integrations.langgraph import _records as records
+from lmstore.integrations.langgraph._reading import Described, History, Loaded, Thread
+from lmstore.integrations.langgraph._records import TRANSCRIPT, Typed, Value
+from lmstore.integrations.langgraph._threads import Threads
+from lmstore.integrations.langgraph._transcripts import entries_of
+from lmstore.integrations.langgraph._values import decode
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
+# The extensions of LangGraph's serializer that hold a module, a name, and then the content.
+_OBJECTS = range(6)
+
+
+class ThreadInfo(NamedTuple):
+    thread_id: str
+    checkpoints: int
+    written_at: datetime | None  # None until its first checkpoint is stored.
+    session_id: str
+
+
+class StepInfo(NamedTuple):
+    id: str
+    namespace: str
+    parent_id: str | None
+    created_at: datetime
+    metadata: dict[Any, Any]
+    size: int
+
+
+class Step(NamedTuple):
+    info: StepInfo
+    values: dict[str, Any]
+    pending_writes: list[tuple[str, str, Any]]
+
+
+def _plain(typed: Typed) -> Any:
+    tag, data = typed
+    if tag == "null":
+        return None
+    if tag in ("bytes", "bytearray"):
+        return data
+    if tag == "msgpack":
+        try:
+            return unpack_foreign(data, lambda code, it: it[2] if code in _OBJECTS else it)
+        except (ValueError, TypeError, LookupError, RecursionError):
+            pass  # A custom serializer may mean something else by the tag.
+    return f"<{tag}, {len(data)} bytes>"
+
+
+def _plain_value(value: Value) -> Any:
+    if records.kind_of(value.shape) == TRANSCRIPT:
+        return [_plain(typed) for _, typed in entries_of(value)]
+    return decode(value, _plain, lambda snapshot: snapshot)
+
+
+def _replayed(history: History) -> list[Any]:
+    """Only the graph has the reducer, so the snapshot and the writes are laid end to end."""
+    values = [history.seed] if history.seed else []
+    parts = map(_plain_value, values + [value for _, _, value in history.writes])
+    return [item for part in parts for item in (part if isinstance(part, list) else [part])]
+
+
+def _time(microseconds: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=microseconds)
+
+
+def _step_info(described: Described) -> StepInfo:
+    place, parent_id, created, size, stored = described
+    metadata = _plain(stored)
+    if not isinstance(metadata, dict):
+        metadata = {"serialized": metadata}
+    return StepInfo(place.checkpoint_id, place.namespace, parent_id, _time(created), metadata, size)
+
+
+class ThreadView:
+    def __init__(self, rules: CheckpointRules) -> None:
+        self._threads = Threads(rules)
+
+    def threads(
+        self, prefix: str = "", after: str | None = None, limit: int | None = None
+    ) -> list[ThreadInfo]:
+        """For the next page, pass the last one's `session_id` as `after`."""
+        found = map(self.info, self._threads.thread_ids(prefix, after))
+        return list(islice(filter(None, found), limit))
+
+    def info(self, thread_id: str) -> ThreadInfo | None:
+        if not (head := self._threads.inspect(thread_id, lambda thread: thread.head)):
+            return None
+        written_at = _time(head.newest.created) if head.newest else None
+        return ThreadInfo(thread_id, head.total, written_at, records.session_id_of(thread_id))
+
+    def namespaces(self, thread_id: str) -> list[str]:
+        latest = map(records.split_id, self._threads.latest_ids(thread_id))
+        found = (self._threads.fetch(thread_id, *each, Thread.describe) for each in latest)
+        return sorted(described.place.namespace for described in found if described)
+
+    def log(
+        self, thread_id: str, namespace: str | None = None, before: str | None = None
+    ) -> Iterator[StepInfo]:
+        """Yield the steps of one namespace, or of all, newest first."""
+        for checkpoint_id, _, prefix in self._threads.listing(thread_id, namespace, None, before):
+            if found := self._threads.fetch(thread_id, prefix, checkpoint_id, Thread.describe):
+                yield _step_info(found)
+
+    def show(
+        self, thread_id: str, checkpoint_id: str | None = None, namespace: str = ""
+    ) -> Step | None:
+        def load(thread: Thread, header: Header) -> tuple[Loaded, dict[str, History]]:
+            deltas = records.unpack_outline(thread.read(header.refs[SUMMARY])).deltas
+            absent = [channel for channel, is_held in deltas.items() if not is_held]
+            return thread.load(header), thread.history(header, absent)
+
+        found = self._threads.fetch(thread_id, records.id_prefix(namespace), checkpoint_id, load)
+        if found is None:
+            return None
+        loaded, histories = found
+        values = {channel: _plain_value(value) for channel, value in loaded.channels.items()}
+        values.update((channel, _replayed(history)) for channel, history in histories.items())
+        writes = [(task, channel, _plain_value(value)) for task, channel, value in loaded.writes]
+        return Step(_step_info(loaded.described), values, writes)
+
+    def delete(self, thread_id: str) -> bool:
+        """Return whether there was such a thread. A damaged one is deleted too."""
+        session_id = records.session_id_of(thread_id)
+        existed = self._threads.rules.list_sessions(session_id, limit=1) == [session_id]
+        self._threads.backend.write(self._threads.delete(thread_id))
+        return existed
