@@ -15,7 +15,7 @@ from lmstore.bundles.bundle import Bundle, checked_copy
 from lmstore.bundles.ids import check_id, is_id
 from lmstore.bundles.layouts import parse_document
 from lmstore.bundles.protocol import BundleBackend
-from lmstore.engines.disk.directory import _make_directory, sync_directory
+from lmstore.engines.disk.directory import make_directory, sync_directory
 from lmstore.errors import CorruptError, EngineError, LMStoreError, StoreFullError
 
 
@@ -70,7 +70,7 @@ class JsonBackend(BundleBackend):
     @contextmanager
     def locked(self) -> Iterator[None]:
         with super().locked(), self._reporting():
-            _make_directory(str(self._directory))
+            make_directory(str(self._directory))
             if self._is_locked or sys.platform == "win32":
                 yield
                 return

@@ -6,27 +6,57 @@ import threading
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from lmstore.log import logger
+from lmstore.reentry import may_block_the_writer, reentered
 from lmstore.writer.group import Failed
-from lmstore.writer.write import Write
+from lmstore.writer.write import QUEUED_WRITE_SIZE, Write
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Future
+
+_STUCK_SECONDS = 1.0
 
 
 class Ticket:
     """`write` is None for a flush. Nobody waits for a write that was promised."""
 
-    __slots__ = ("future", "latch", "outcome", "write")
+    __slots__ = ("future", "latch", "outcome", "weight", "write")
 
     def __init__(self, write: Write[Any] | None) -> None:
         self.write = write
+        self.weight = QUEUED_WRITE_SIZE + write.size if write else 0
         self.outcome: Any = None
         self.latch: threading.Lock | None = None
         self.future: Future[None] | None = None
 
+    @classmethod
+    def latched(cls, write: Write[Any] | None) -> Ticket:
+        """Return a ticket that a thread can wait for."""
+        ticket = cls(write)
+        ticket.latch = threading.Lock()
+        ticket.latch.acquire()
+        return ticket
+
     @property
     def is_promised(self) -> bool:
         return self.latch is None and self.future is None
+
+    def wait(self, patience: float | None = None) -> Any:
+        """Return the outcome, or None once `patience` seconds have passed."""
+        assert self.latch is not None
+        while not self.latch.acquire(True, patience or _STUCK_SECONDS) and not patience:
+            if may_block_the_writer():
+                raise reentered()
+        return self.outcome
+
+    def settle(self, outcome: Any) -> None:
+        """Done on the writer's thread, since the waiter may have been cancelled."""
+        self.outcome = outcome
+        if self.write is not None and type(outcome) is not Failed:
+            try:
+                self.write.acknowledge(outcome)
+            except Exception:
+                logger().exception("a write was stored, but its changes still count as pending")
 
 
 def unwrap(outcome: Any) -> Any:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import sys
+from contextlib import suppress
 from typing import Any
 
 import lmdb
@@ -14,7 +16,11 @@ from lmstore.engines.disk.rows import COUNTER_KEY, FORMAT_KEY, counter_body
 from lmstore.engines.format import check_format, format_body
 from lmstore.errors import CorruptError, IncompatibleFormatError, NotFoundError
 
+if sys.platform != "win32":
+    import fcntl
+
 DATA_FILE, LOCK_FILE = "data.mdb", "lock.mdb"
+_DRAFT_FILE = ".new"
 
 # The two bundled LMDBs cannot read each other's files, so the choice is never left open.
 LMDB_OPTIONS: dict[str, Any] = {"lib_version": 0, "max_dbs": 32, "mode": 0o600, "max_spare_txns": 0}
@@ -29,33 +35,43 @@ def sync_directory(path: str) -> None:
             os.close(descriptor)
 
 
-def _make_directory(path: str) -> None:
+def make_directory(path: str) -> None:
     if not os.path.isdir(path):
         parent = os.path.dirname(path)
-        _make_directory(parent)
+        make_directory(parent)
         os.makedirs(path, 0o700, exist_ok=True)
         sync_directory(parent)
 
 
+def _write_empty_store(draft: str) -> None:
+    os.truncate(draft, 0)
+    with lmdb.open(draft, subdir=False, lock=False, map_size=2**20, **LMDB_OPTIONS) as env:
+        txn = env.begin(write=True)
+        for table in TABLES:
+            env.open_db(table.encode(), txn)
+        for row in frame_all({FORMAT_KEY: format_body(), COUNTER_KEY: counter_body(0)}):
+            txn.put(*row)
+        txn.commit()
+
+
 def _create(path: str) -> None:
-    """Build the data file aside and link it in, so that a data file is never half made."""
-    _make_directory(path)
-    draft = os.path.join(path, f".new-{os.urandom(8).hex()}")
-    try:
-        with lmdb.open(draft, subdir=False, lock=False, **LMDB_OPTIONS) as env:
-            txn = env.begin(write=True)
-            for table in TABLES:
-                env.open_db(table.encode(), txn)
-            for row in frame_all({FORMAT_KEY: format_body(), COUNTER_KEY: counter_body(0)}):
-                txn.put(*row)
-            txn.commit()
-        os.link(draft, os.path.join(path, DATA_FILE))
-    except FileExistsError:
-        pass  # Another process was first.
-    finally:
-        if os.path.exists(draft):
-            os.unlink(draft)
-    sync_directory(path)
+    """Build the data file aside and rename it, so that a data file is never half made."""
+    make_directory(path)
+    data_file, draft = os.path.join(path, DATA_FILE), os.path.join(path, _DRAFT_FILE)
+    if sys.platform == "win32":
+        open(draft := f"{draft}-{os.getpid()}", "xb").close()
+        _write_empty_store(draft)
+        os.rename(draft, data_file)
+        return
+    with open(draft, "ab", 0, opener=lambda name, flags: os.open(name, flags, 0o600)) as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        if os.path.exists(data_file):  # Another process was first.
+            with suppress(FileNotFoundError):
+                os.unlink(draft)
+        else:
+            _write_empty_store(draft)
+            os.rename(draft, data_file)
+            sync_directory(path)
 
 
 def check_is_ours(env: Any, path: str) -> None:
@@ -65,6 +81,12 @@ def check_is_ours(env: Any, path: str) -> None:
     if record is None:
         raise IncompatibleFormatError(f"{path!r} is an LMDB database, but not an lmstore")
     check_format(unframe(FORMAT_KEY, record), path)
+
+
+def identify(path: str) -> tuple[int, int, int]:
+    """Return what tells a store from any other, for as long as its directory is held open."""
+    status = os.stat(path)
+    return status.st_dev, status.st_ino, os.stat(os.path.join(path, DATA_FILE)).st_ino
 
 
 def prepare(path: str, *, create: bool) -> os.stat_result:
@@ -81,10 +103,3 @@ def prepare(path: str, *, create: bool) -> os.stat_result:
         # LMDB would take it for a new database.
         raise CorruptError(f"{data_file!r} is empty")
     return status
-
-
-def check_before_locking(path: str) -> None:
-    """Refuse someone else's database without leaving a lock file in it."""
-    if not os.path.exists(os.path.join(path, LOCK_FILE)):
-        with lmdb.open(path, readonly=True, lock=False, **LMDB_OPTIONS) as env:
-            check_is_ours(env, path)

@@ -1,4 +1,4 @@
-"""Transactions on a directory, replayed whenever the map has to be adjusted first."""
+"""Transactions on a directory, replayed whenever something has to be put right first."""
 
 from __future__ import annotations
 
@@ -10,14 +10,21 @@ from typing import TypeVar
 import lmdb
 
 from lmstore.engines.base import Intent, RowReader, RowWriter, local_now
-from lmstore.engines.disk.environment import INITIAL_MAP_SIZE, registry
-from lmstore.engines.disk.failures import translate
+from lmstore.engines.disk.connection import roomy
+from lmstore.engines.disk.environment import registry
+from lmstore.engines.disk.failures import out_of_addresses, translate
+from lmstore.engines.disk.presence import Presence
+from lmstore.engines.disk.quota import Quota
 from lmstore.engines.disk.rows import DiskRows
-from lmstore.errors import StoreFullError
+from lmstore.engines.disk.usage import measure
+from lmstore.engines.usage import Usage
+from lmstore.errors import ClosedError, ReadOnlyError, StoreFullError
 
 T = TypeVar("T")
 
 _READER_SLOT_PATIENCE = 30.0
+# A killed reader keeps pages from being reused until somebody looks for it.
+_COMMITS_PER_READER_CHECK = 32
 
 
 class DiskEngine:
@@ -25,91 +32,156 @@ class DiskEngine:
     now = staticmethod(local_now)
 
     def __init__(self, path: str, *, create: bool, max_size: int | None) -> None:
-        self._path = os.path.realpath(path)
-        self._max_size = max_size
+        self.directory = os.path.realpath(path)
+        self._quota = Quota(self.directory, max_size) if max_size else None
+        self._commits = 0
+        self._aged_at = 0
+        self._presence: Presence | None = None
         try:
-            self._environment = registry.acquire(self._path, create=create)
-        except (lmdb.Error, OSError) as error:
-            raise self._failure(error) from None
+            registry.prepare(self.directory, create=create)
+            self._presence = Presence(self.directory)
+            self._environment = registry.acquire(self.directory, self)
+            if create:
+                self._check_files_are_writable()
+        except BaseException as error:
+            self.close()
+            if isinstance(error, lmdb.Error | OSError):
+                raise translate(error, self.directory) from None
+            raise
+
+    def _check_files_are_writable(self) -> None:
+        if self._environment.connection.is_readonly:
+            raise ReadOnlyError(
+                f"the files of {self.directory!r} cannot be written: open it with readonly=True"
+            )
 
     def _failure(self, error: Exception) -> Exception:
-        return translate(error, self._path)
+        if self not in self._environment.users:
+            return ClosedError("the store is closed")
+        return translate(error, self.directory)
 
     def read(self, reading: Callable[[RowReader], T]) -> T:
         environment = self._environment
+        connection, gate = environment.connection, environment.gate
         waited = 0.0
         try:
             while True:
                 try:
-                    with environment.gate.passes.lock:
-                        if environment.lmdb is not None:
-                            rows = DiskRows(environment.lmdb.begin(), environment.databases)
+                    with gate.passes.lock:
+                        if gate.is_open:
+                            env, rows = connection.lmdb, DiskRows(None, connection.databases)
                             try:
-                                return reading(rows)
-                            finally:
-                                # The slot is freed with the object, which a traceback would keep.
+                                rows.txn = env.begin()
+                                result = reading(rows)
                                 rows.txn.abort()
-                                rows.txn = None
-                    environment.ensure_open()
+                                return result
+                            except BaseException:
+                                # Ends its cursors, by which a traceback would keep it alive.
+                                if rows.txn is not None:
+                                    rows.txn.abort()
+                                raise
+                            finally:
+                                rows.txn = None  # Only this frees the reader's slot.
+                    environment.open_gate()
                 except lmdb.MapResizedError:
                     environment.resize(None)
+                except lmdb.PanicError:
+                    environment.reconnect(env)
                 except lmdb.ReadersFullError:
                     if waited > _READER_SLOT_PATIENCE:
                         raise
-                    with environment.gate.passes.lock:
-                        environment.lmdb.reader_check()
+                    self._forget_killed_readers()
                     time.sleep(0.005)
                     waited += 0.005
         except lmdb.Error as error:
             raise self._failure(error) from None
 
+    read_long = read
+
+    def usage(self) -> Usage:
+        self._forget_killed_readers()
+        return self.read(lambda rows: measure(self._environment.connection.lmdb, rows))
+
     def write(self, writing: Callable[[RowWriter], T], intents: Sequence[Intent]) -> T:
-        environment = self._environment
+        quota = self._quota
+        if quota and all(intent.is_delete for intent in intents):
+            quota = None
         try:
-            with environment.write_lock:
-                while True:
-                    try:
-                        if self._max_size and environment.map_size != self._max_size:
-                            environment.ensure_open()
-                            environment.resize(self._max_size)
-                        with environment.gate.passes.lock:
-                            if environment.lmdb is not None:
-                                return self._transact(writing, intents)
-                        environment.ensure_open()
-                    except lmdb.MapResizedError:
-                        environment.resize(None)
-                    except lmdb.MapFullError:
-                        if self._max_size:
-                            raise self._at_max_size() from None
-                        environment.resize(max(2 * environment.map_size, INITIAL_MAP_SIZE))
+            with self._environment.write_lock:
+                self._commits += 1
+                if not self._commits % _COMMITS_PER_READER_CHECK:
+                    self._forget_killed_readers()
+                try:
+                    return self._write(writing, quota)
+                except StoreFullError:
+                    if not self._age_freed_pages():
+                        raise
+                return self._write(writing, quota)
         except lmdb.Error as error:
             raise self._failure(error) from None
 
-    def _transact(self, writing: Callable[[RowWriter], T], intents: Sequence[Intent]) -> T:
+    def _write(self, writing: Callable[[RowWriter], T], quota: Quota | None) -> T:
         environment = self._environment
-        rows = DiskRows(environment.lmdb.begin(write=True), environment.databases)
+        connection, gate = environment.connection, environment.gate
+        while True:
+            try:
+                if quota and connection.asked_size > quota.ceiling:
+                    environment.resize(quota.live_size)
+                with gate.passes.lock:
+                    if gate.is_open:
+                        env, rows = connection.lmdb, DiskRows(None, connection.databases)
+                        try:
+                            rows.txn = env.begin(write=True)
+                            result = writing(rows)
+                            if quota and connection.map_size > quota.live_size:
+                                quota.check(rows)
+                            rows.commit()
+                            return result
+                        except BaseException:
+                            if rows.txn is not None:
+                                rows.txn.abort()
+                            raise
+                        finally:
+                            rows.txn = None
+                environment.open_gate()
+            except lmdb.MapResizedError:
+                environment.resize(None)
+            except lmdb.PanicError:
+                environment.reconnect(env)
+            except lmdb.MapFullError:
+                before = connection.map_size
+                environment.resize(quota.next_map_size(before) if quota else roomy(before))
+                if connection.map_size <= before:
+                    raise out_of_addresses(self.directory) from None
+            except lmdb.Error as error:
+                self._check_files_are_writable()
+                raise self._failure(error) from None
+
+    def _forget_killed_readers(self) -> None:
+        gate = self._environment.gate
+        with gate.passes.lock:
+            if gate.is_open:
+                self._environment.connection.lmdb.reader_check()
+
+    def _age_freed_pages(self) -> bool:
+        """LMDB reuses what a commit freed only after one more. Make that, if it is still owed."""
+
+        def commit_nothing(rows: RowWriter) -> int:
+            assert isinstance(rows, DiskRows)
+            if rows.txn.id() == self._aged_at + 1:
+                return 0
+            rows.take_number()
+            return int(rows.txn.id())
+
+        self._forget_killed_readers()
         try:
-            result = writing(rows)
-            if self._max_size and not all(intent.is_delete for intent in intents):
-                self._keep_room_for_deletes(rows, self._max_size)
-            rows.commit()
-            return result
-        finally:
-            rows.txn.abort()
-            rows.txn = None
-
-    def _keep_room_for_deletes(self, rows: DiskRows, max_size: int) -> None:
-        """A delete copies the pages that it changes, so it needs room too."""
-        in_use = 0
-        for database in rows.databases.values():
-            stat = rows.txn.stat(database)
-            pages = stat["branch_pages"] + stat["leaf_pages"] + stat["overflow_pages"]
-            in_use += pages * stat["psize"]
-        if in_use > max_size - max_size // 4:
-            raise self._at_max_size()
-
-    def _at_max_size(self) -> StoreFullError:
-        return StoreFullError(f"{self._path!r} has reached max_size={self._max_size}")
+            committed = self._write(commit_nothing, None)
+        except StoreFullError:
+            return False
+        self._aged_at = committed or self._aged_at
+        return True
 
     def close(self) -> None:
-        registry.release(self._environment)
+        registry.release(self)
+        if self._presence:
+            self._presence.release()

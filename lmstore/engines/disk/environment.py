@@ -1,161 +1,137 @@
-"""The one LMDB environment that a process may have for a directory, and its memory map."""
+"""The one LMDB environment that a process may have for a directory, shared by its stores."""
 
 from __future__ import annotations
 
 import threading
-import time
-from contextlib import ExitStack
+from collections.abc import Callable
 from typing import Any
 
-import lmdb
-
-from lmstore.engines.base import TABLES
 from lmstore.engines.disk import directory
+from lmstore.engines.disk.connection import Connection
+from lmstore.engines.disk.failures import translate
 from lmstore.engines.disk.gate import Gate
-from lmstore.errors import ClosedError, CorruptError
+from lmstore.errors import ClosedError, EngineError
 from lmstore.forking import ForkAware
-
-# A map only reserves addresses; the file grows as pages are written.
-INITIAL_MAP_SIZE = 2**28
-# Shared by all processes. A slot is held for one read, and takes 64 bytes of the lock file.
-_READER_SLOTS = 254
-_OPEN_ATTEMPTS = 5
+from lmstore.reentry import is_held_here, reentered
 
 
 class Environment:
-    """`lmdb` and `databases` may be used only inside the gate; `lmdb` is None until opened."""
+    """`connection` may be used inside the gate, and changed only while it is shut."""
 
-    def __init__(self, path: str, identity: tuple[int, int]) -> None:
+    def __init__(self, path: str, identity: object) -> None:
         self.path = path
         self.identity = identity
-        self.users = 0
-        self.lmdb: Any = None
-        self.databases: dict[str, Any] = {}
-        self.map_size = INITIAL_MAP_SIZE
-        self.make_locks()
+        self.users: set[object] = set()
+        self.connection = Connection(path)
+        self._is_at_rest = True  # Whether a child would inherit no transaction.
+        self._is_abandoned = False
+        self._make_locks()
 
-    def make_locks(self) -> None:
+    def _make_locks(self) -> None:
         self.gate = Gate()
         # py-lmdb's own record of the writing thread is racy. Take this before the gate.
-        self.write_lock = threading.Lock()
+        self.write_lock = threading.RLock()
 
-    def ensure_open(self) -> None:
-        with self.gate.shut():
+    def open_gate(self, change: Callable[[Connection], None] | None = None) -> None:
+        """Connect if need be, and make a change for which no transaction may be running."""
+        gate = self.gate
+        if is_held_here(gate.keeper) or is_held_here(gate.passes.lock):
+            raise reentered()
+        with gate.keeper:
             if not self.users:
                 raise ClosedError("the store is closed")
-            if self.lmdb is None:
-                self._open()
-
-    def _open(self) -> None:
-        directory.check_before_locking(self.path)
-        env = self._connect()
-        try:
-            env.reader_check()
-            directory.check_is_ours(env, self.path)
-            # Handles outlive only a committed write transaction. This one changes nothing.
-            txn = env.begin(write=True)
+            if self._is_abandoned:
+                raise EngineError("this process was forked in the middle of a call to the store")
+            self._is_at_rest = False
             try:
-                self.databases = {
-                    name: env.open_db(name.encode(), txn, create=False) for name in TABLES
-                }
-                txn.commit()
-            except lmdb.NotFoundError:
-                raise CorruptError(f"a table is missing from {self.path!r}") from None
-            finally:
-                txn.abort()
-        except BaseException:
-            env.close()
-            raise
-        self.lmdb = env
+                if change:
+                    gate.shut()
+                    self._ensure_connected()
+                    change(self.connection)
+                self._ensure_connected()
+            except OSError as error:
+                raise translate(error, self.path) from None
+            gate.is_open = True
 
-    def _connect(self) -> Any:
-        attempt = 0
-        while True:
-            try:
-                return lmdb.open(
-                    self.path,
-                    map_size=self.map_size,
-                    max_readers=_READER_SLOTS,
-                    create=False,
-                    **directory.LMDB_OPTIONS,
-                )
-            except (lmdb.LockError, lmdb.InvalidParameterError):
-                # Another process was opening or closing the directory.
-                attempt += 1
-                if attempt == _OPEN_ATTEMPTS:
-                    raise
-                time.sleep(0.01 * attempt)
-
-    def used_bytes(self) -> int:
-        used: int = (self.lmdb.info()["last_pgno"] + 1) * self.lmdb.stat()["psize"]
-        return used
+    def _ensure_connected(self) -> None:
+        if self.connection.lmdb is None:
+            if directory.identify(self.path) != self.identity:
+                raise EngineError(f"{self.path!r} was replaced while the store was open")
+            self.connection.connect()
 
     def resize(self, map_size: int | None) -> None:
-        """Set the map's size, or with None make it twice what the data takes."""
-        with self.gate.shut():
-            if self.lmdb is None:
-                return
-            if map_size is None:
-                map_size = max(2 * self.used_bytes(), INITIAL_MAP_SIZE)
-            try:
-                self.lmdb.set_mapsize(map_size)
-            except lmdb.Error:
-                self.disconnect()  # A failed resize leaves the environment unusable.
-                raise
-            self.map_size = map_size
+        self.open_gate(lambda connection: connection.resize(map_size))
 
-    def disconnect(self) -> None:
-        env, self.lmdb, self.databases = self.lmdb, None, {}
-        if env is not None:
-            env.close()
+    def reconnect(self, broken: Any) -> None:
+        """Replace an LMDB handle that has panicked, unless another thread has."""
+        self.open_gate(lambda now: now.disconnect() if now.lmdb is broken else None)
+
+    def close(self) -> None:
+        with self.gate.keeper:
+            self.gate.shut()
+            if not self._is_abandoned:
+                self.connection.disconnect()
+
+    def pause_for_fork(self) -> None:
+        is_in_a_call = is_held_here(self.gate.keeper) or is_held_here(self.gate.passes.lock)
+        self.gate.keeper.acquire()
+        self.gate.shut()
+        self._is_at_rest = not is_in_a_call
+
+    def restart_in_child(self) -> None:
+        """Closing a handle that has a transaction would hang, or free the parent's reader slot."""
+        self._make_locks()
+        if self._is_at_rest and not self._is_abandoned:
+            self.connection.disconnect()
+        else:
+            self._is_abandoned = True
 
 
 class _Registry(ForkAware):
-    """Counts the users of each environment: a second open would drop the first one's locks."""
+    """Knows the users of each environment: a second open would drop the first one's locks."""
 
     def __init__(self) -> None:
-        self._environments: dict[tuple[int, int], Environment] = {}
+        self._environments: dict[object, Environment] = {}
         self._lock = threading.RLock()
-        self._paused = ExitStack()
         self.watch_forks()
 
-    def acquire(self, path: str, *, create: bool) -> Environment:
+    def prepare(self, path: str, *, create: bool) -> None:
+        with self._lock:  # A child must not inherit a store that is half made.
+            directory.prepare(path, create=create)
+
+    def acquire(self, path: str, user: object) -> Environment:
         with self._lock:
-            status = directory.prepare(path, create=create)
-            identity = status.st_dev, status.st_ino
+            identity = directory.identify(path)
             environment = self._environments.setdefault(identity, Environment(path, identity))
-            environment.users += 1
-        try:
-            if environment.lmdb is None:
-                environment.ensure_open()
-        except BaseException:
-            self.release(environment)
-            raise
+            environment.users.add(user)
+        if not environment.gate.is_open:
+            environment.open_gate()
         return environment
 
-    def release(self, environment: Environment) -> None:
+    def release(self, user: object) -> None:
+        """May be repeated, and finishes what an interrupted call left."""
         with self._lock:
-            environment.users -= 1
-            if not environment.users:
-                del self._environments[environment.identity]
-                with environment.gate.shut():
-                    environment.disconnect()
+            for environment in list(self._environments.values()):
+                environment.users.discard(user)
+                if not environment.users:
+                    environment.close()
+                    self._environments.pop(environment.identity, None)
 
     def before_fork(self) -> None:
-        # A child that inherits a transaction would free its parent's reader slot.
-        self._paused.enter_context(self._lock)
+        self._lock.acquire()
         for environment in self._environments.values():
-            self._paused.enter_context(environment.gate.shut())
+            environment.pause_for_fork()
 
     def after_fork_in_parent(self) -> None:
-        self._paused.pop_all().close()
+        if is_held_here(self._lock):
+            keepers = [environment.gate.keeper for environment in self._environments.values()]
+            for lock in filter(is_held_here, [*keepers, self._lock]):
+                lock.release()
 
     def after_fork_in_child(self) -> None:
-        self._paused.pop_all().close()
         self._lock = threading.RLock()
         for environment in self._environments.values():
-            environment.make_locks()
-            environment.disconnect()
+            environment.restart_in_child()
 
 
 registry = _Registry()

@@ -3,33 +3,31 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from weakref import WeakSet
+
+from lmstore.forking import WeakBag
 
 
 class _Passes(threading.local):
-    def __init__(self, issued: WeakSet[threading.RLock], issuing: threading.RLock) -> None:
-        self.lock = threading.RLock()
-        with issuing:
-            issued.add(self.lock)
+    def __init__(self, issued: WeakBag[threading.RLock]) -> None:
+        self.lock = issued.add(threading.RLock())
 
 
 class Gate:
-    """A thread is inside while it holds `passes.lock`, which is its own.
+    """A thread is inside while it holds `passes.lock`, its own, having then seen `is_open`.
 
-    Entering is then one uncontended `with`, which no KeyboardInterrupt can leave half done.
+    Entering is one uncontended `with`, and shutting holds no lock of another thread's for
+    longer than one, so no KeyboardInterrupt can leave either half done.
     """
 
     def __init__(self) -> None:
-        self._issued: WeakSet[threading.RLock] = WeakSet()
-        self._issuing = threading.RLock()
-        self.passes = _Passes(self._issued, self._issuing)
+        self._issued: WeakBag[threading.RLock] = WeakBag()
+        self.passes = _Passes(self._issued)
+        self.keeper = threading.RLock()  # Held to open or shut, and for as long as it stays shut.
+        self.is_open = False
 
-    @contextmanager
-    def shut(self) -> Iterator[None]:
-        """Wait for every other thread to leave. The caller must not be inside."""
-        with self._issuing, ExitStack() as held:
-            for lock in list(self._issued):
-                held.enter_context(lock)
-            yield
+    def shut(self) -> None:
+        """Wait for every other thread to leave."""
+        self.is_open = False
+        for lock in self._issued.members():
+            with lock:
+                pass
