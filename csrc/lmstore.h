@@ -59,7 +59,8 @@ int lms_check_record(const uint8_t *key, size_t key_size, const uint8_t *record,
 int64_t lms_diff(const uint8_t *base, size_t base_size, const uint8_t *target,
                  size_t target_size, uint64_t distance, uint8_t *out, size_t room);
 
-/* Rebuilds the revision at `start`, which must be exactly out_size long. Returns 0. */
+/* Rebuilds the revision at `start`, which must be exactly out_size long. Returns 0.
+ * `out` may be the chain itself. */
 int lms_patch(const uint8_t *chain, size_t chain_size, size_t start, uint8_t *out,
               size_t out_size);
 

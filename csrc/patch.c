@@ -99,10 +99,38 @@ static int compose(Span chain, const Pieces *older, const Pieces *newer, Pieces 
     return 0;
 }
 
+/* Reads a revision that copies the start of its base, then inserts. Returns false for any other. */
+static bool parse_append(Span chain, size_t start, size_t limit, uint64_t *kept, Span *added) {
+    Reader in = {chain.data + start, limit - start, false};
+    bool is_append = read_array(&in) == 4 && read_uint(&in) && !read_uint(&in);
+    *kept = read_uint(&in);
+    *added = read_bin(&in);
+    return is_append && !in.failed;
+}
+
+/* Most runs only append, and make one list with no composing. Returns false if this one does not. */
+static bool join_appends(Span chain, const size_t *starts, size_t count, Pieces *out) {
+    uint64_t kept;
+    Span added;
+    bool joined = reserve(out, count + 1);
+    for (size_t i = count; joined && i; i--) {
+        joined = parse_append(chain, starts[i], starts[i - 1], &kept, &added) &&
+                 (i == count ? add(out, chain, 0, kept, true) : kept == total_size(out)) &&
+                 add(out, chain, (size_t)(added.data - chain.data), added.size, false);
+    }
+    if (!joined) {
+        free(out->items);
+        *out = (Pieces){0};
+    }
+    return joined;
+}
+
 /* Composes the `count` revisions at starts[1...], newest first. Each ends by the entry before it. */
 static int fold(Span chain, const size_t *starts, size_t count, Pieces *out) {
     if (count == 1)
         return parse(chain, starts[1], starts[0], out);
+    if (join_appends(chain, starts, count, out))
+        return 0;
     Pieces newer = {0}, older = {0};
     int problem = fold(chain, starts, count / 2, &newer);
     if (!problem)
@@ -130,6 +158,25 @@ static size_t trace(Span chain, size_t start, size_t *starts) {
     }
 }
 
+/* In place, a piece must not lie where an earlier one has already been put. */
+static int gather(const Pieces *pieces, const uint8_t *chain, uint8_t *out) {
+    bool is_direct = true;
+    for (size_t i = 0; out == chain && i < pieces->count; i++)
+        is_direct &= pieces->items[i].source >= start_of(pieces, i);
+    uint8_t *target = is_direct ? out : malloc(total_size(pieces));
+    if (!target)
+        return LMS_NO_MEMORY;
+    for (size_t i = 0; i < pieces->count; i++) {
+        size_t at = start_of(pieces, i);
+        memmove(target + at, chain + pieces->items[i].source, pieces->items[i].end - at);
+    }
+    if (!is_direct) {
+        memcpy(out, target, total_size(pieces));
+        free(target);
+    }
+    return 0;
+}
+
 int lms_patch(const uint8_t *data, size_t chain_size, size_t start, uint8_t *out,
               size_t out_size) {
     Span chain = {data, chain_size};
@@ -147,10 +194,8 @@ int lms_patch(const uint8_t *data, size_t chain_size, size_t start, uint8_t *out
     int problem = fold(chain, starts, count, &pieces);
     if (!problem && total_size(&pieces) != out_size)
         problem = LMS_MALFORMED;
-    for (size_t i = 0; !problem && i < pieces.count; i++) {
-        size_t at = start_of(&pieces, i);
-        memcpy(out + at, data + pieces.items[i].source, pieces.items[i].end - at);
-    }
+    if (!problem)
+        problem = gather(&pieces, data, out);
     free(pieces.items);
     free(starts);
     return problem;

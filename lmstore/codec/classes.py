@@ -65,8 +65,8 @@ def _mentioned_by(hint: Any, known: Mapping[str, type]) -> Iterator[Any]:
         yield getattr(hint, "__value__", None)  # A `type` statement
 
 
-def _reachable_classes(roots: list[type]) -> Iterator[type]:
-    known = {cls.__name__: cls for cls in roots}
+def _reachable_classes(roots: list[Any]) -> Iterator[type]:
+    known = {root.__name__: get_origin(root) or root for root in roots}
     seen: dict[int, Any] = {}
     pending: list[Any] = list(roots)
     while pending:
@@ -105,7 +105,7 @@ class Classes:
         listed = [*_listed(own), *_listed(types)]
         for name, shape in listed:
             self._add(name or qualified_name(shape.cls), shape)
-        for cls in _reachable_classes([shape.cls for _, shape in listed]):
+        for cls in _reachable_classes([shape.listed_as for _, shape in listed]):
             if cls not in self.encoders and (found := shape_of(cls)):
                 self._add(qualified_name(cls), found)
         for _, shape in listed:

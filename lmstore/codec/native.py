@@ -39,6 +39,11 @@ def _written(out: object, size: int) -> memoryview:
     return memoryview(ffi.buffer(out, size))
 
 
+def new_buffer(size: int) -> memoryview:
+    """Return memory that has not been cleared."""
+    return _written(_allocate(_BYTES, size), size)
+
+
 def frame_rows(rows: bytes, count: int) -> memoryview:
     room = len(rows) + (count + 1) * lib.LMS_ROW_SLACK
     out = _allocate(_BYTES, room)
@@ -68,12 +73,17 @@ def diff(base: Buffer, target: Buffer, distance: int) -> memoryview:
 
 def patch(chain: Buffer, start: int, size: int, lead: bytes = b"") -> memoryview:
     """Return `lead` followed by the `size` bytes of the revision at `start`."""
+    return patch_in_place(memoryview(bytearray().join((lead, chain))), len(lead), start, size)
+
+
+def patch_in_place(whole: memoryview, lead_size: int, start: int, size: int) -> memoryview:
+    """Like `patch`, for a lead and a chain in one buffer, which becomes the result."""
+    chain = _view(_BYTES, whole[lead_size:])
     if not 0 <= size <= len(chain) > start >= 0:
         raise CorruptError("a revision lies outside its chain")
-    out = _allocate(_BYTES, len(lead) + size)
-    ffi.memmove(out, lead, len(lead))
-    status = lib.lms_patch(_view(chain), len(chain), start, out + len(lead), size)
-    return _written(out, status or len(lead) + size)
+    if status := lib.lms_patch(chain, len(chain), start, chain, size):
+        raise _failure(status)
+    return whole[: lead_size + size]
 
 
 def survey(packed: Buffer) -> tuple[int, int]:

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 from enum import Enum
 from functools import cached_property
-from typing import Any
+from typing import Any, get_origin
 
 from lmstore.codec.tags import Misfit, Refused, qualified_name
 from lmstore.errors import InvalidArgumentError
@@ -23,7 +23,7 @@ class Shape:
     kind: str
 
     def __init__(self, cls: Any) -> None:
-        self.cls = cls
+        self.cls = self.listed_as = cls
 
     def take_apart(self, value: Any) -> list[Any]:
         """Return the fields, then anything else that `rebuild` takes."""
@@ -187,6 +187,10 @@ def shape_of(cls: type) -> Shape | None:
 
 def shape_of_entry(entry: object) -> Shape:
     """Return the shape for one entry of `types=`."""
+    if isinstance(origin := get_origin(entry), type):  # Such as Page[Point].
+        generic = shape_of_entry(origin)
+        generic.listed_as = entry
+        return generic
     match entry:
         case (type() as cls, to_value, from_value) if callable(to_value) and callable(from_value):
             return Converted(cls, to_value, from_value)

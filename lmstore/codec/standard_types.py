@@ -9,9 +9,17 @@ from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from itertools import chain
 from typing import Any
 
-from lmstore.codec.tags import Encoder, Misfit, Refused, Tag, qualified_name
+from lmstore.codec.tags import Encoder, Misfit, Refused, Tag
 
 _PATH_CLASSES = ("PurePosixPath", "PureWindowsPath", "PosixPath", "WindowsPath")
+# Other libraries' classes for a fixed offset, which come back as `datetime.timezone`.
+_FOREIGN_FIXED_ZONES = (
+    ("pydantic_core", "TzInfo"),
+    ("dateutil", "tzutc"),
+    ("dateutil", "tzoffset"),
+    ("pytz", "UTC"),
+    ("pytz", "_FixedOffset"),
+)
 
 
 def _encode_big_int(number: int) -> list[Any]:
@@ -26,17 +34,6 @@ def _encode_fixed_zone(zone: timezone) -> list[Any]:
     offset, name = zone.utcoffset(None), zone.tzname(None)
     is_named = name != timezone(offset).tzname(None)
     return [Tag.FIXED_ZONE, offset, name] if is_named else [Tag.FIXED_ZONE, offset]
-
-
-def _encode_foreign_zone(zone: tzinfo) -> list[Any]:
-    """Pydantic, dateutil and pytz have their own classes for a fixed offset."""
-    offset = zone.utcoffset(None)
-    if offset is None:
-        raise Refused(
-            f"its time zone is a {qualified_name(type(zone))}; use zoneinfo, or list that "
-            "class in types= with a pair of conversion functions"
-        )
-    return [Tag.FIXED_ZONE, offset]
 
 
 def _encode_named_zone(zone: Any) -> list[Any]:
@@ -64,6 +61,7 @@ _ENCODERS_BY_NAME: dict[tuple[str, str], Encoder] = {
     ("uuid", "UUID"): lambda uuid: [Tag.UUID, uuid.bytes],
     ("decimal", "Decimal"): lambda number: [Tag.DECIMAL, str(number)],
     ("zoneinfo", "ZoneInfo"): _encode_named_zone,
+    **dict.fromkeys(_FOREIGN_FIXED_ZONES, lambda zone: [Tag.FIXED_ZONE, zone.utcoffset(None)]),
     **{
         ("pathlib", name): lambda path: [
             Tag.PATH,
@@ -77,8 +75,7 @@ _ENCODERS_BY_NAME: dict[tuple[str, str], Encoder] = {
 
 def find_encoder(cls: type) -> Encoder | None:
     """Return the encoder of a class that ENCODERS leaves out to spare its import."""
-    encoder = _ENCODERS_BY_NAME.get((cls.__module__.partition(".")[0], cls.__qualname__))
-    return encoder or (_encode_foreign_zone if issubclass(cls, tzinfo) else None)
+    return _ENCODERS_BY_NAME.get((cls.__module__.partition(".")[0], cls.__qualname__))
 
 
 def _decode_moment(cls: Callable[..., Any], parts: list[Any]) -> Any:

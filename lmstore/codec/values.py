@@ -31,6 +31,7 @@ EMPTY_MAP = b"\x80"
 # A packer keeps its largest buffer, so one that has grown past this is not reused.
 _MAX_IDLE_BUFFER = 16 * 2**20
 _MAX_IDLE_PACKERS = 2
+_WORTH_A_SURVEY = 8192  # From this size, looking for tags costs less than a hook on each list.
 _TAGS = {tag.value: tag for tag in Tag}
 
 
@@ -246,10 +247,11 @@ class Codec:
         if packed is NIL:
             return None
         try:
+            is_plain = len(packed) > _WORTH_A_SURVEY and not native.survey(packed)[0]
             return unpackb(
                 packed,
                 ext_hook=_read_tag,
-                list_hook=self._decode,
+                list_hook=None if is_plain else self._decode,
                 strict_map_key=False,
                 unicode_errors="surrogatepass",
             )

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 from lmstore.codec.compression import MAX_BLOCK_SIZE, compress_block, expand_block
 from lmstore.codec.keys import decode_number, encode_number
-from lmstore.codec.native import MAX_RAW_ROW, SEAL_BYTES, SEAL_ROWS, Buffer
+from lmstore.codec.native import MAX_RAW_ROW, SEAL_BYTES, SEAL_ROWS, Buffer, new_buffer
 from lmstore.engines.base import Table
 from lmstore.errors import CorruptError
 from lmstore.transaction import Snapshot, Transaction
@@ -21,26 +21,31 @@ _BLOCKS_HELD = 32
 ChainState = tuple[int, int, int, int]
 
 
-def _read_rows(snapshot: Snapshot, prefix: bytes, start: int, end: int) -> dict[bytes, bytes]:
-    """Return the contents of the rows from the one at `start` to the one that reaches `end`."""
-    contents = {}
-    offset = start
-    while offset < end:
-        first, last = prefix + encode_number(offset), prefix + encode_number(end)
-        rows = snapshot.items(Table.PAYLOADS, first, last, 256)
+def _read_rows(snapshot: Snapshot, prefix: bytes, start: int, content: memoryview) -> list[bytes]:
+    """Fill `content` from the row at `start` on, and return the rows' keys."""
+    keys: list[bytes] = []
+    filled, size = 0, len(content)
+    stop = prefix + encode_number(start + size)
+    while filled < size:
+        rows = snapshot.items(Table.PAYLOADS, prefix + encode_number(start + filled), stop, 256)
+        at = filled
         for key, body in rows:
-            if decode_number(key[len(prefix) :]) != offset:
-                raise CorruptError(f"a payload record is missing at offset {offset}")
-            contents[key] = content = expand_block(body)
-            offset += len(content)
-        if not rows or offset == start:
-            raise CorruptError(f"a payload ends early, at offset {offset} of {end}")
-    return contents
+            block = expand_block(body)[: size - filled]
+            at, filled = filled, filled + len(block)
+            content[at:filled] = block
+            keys.append(key)
+        # A row that is missing would leave the last one short of its offset.
+        if at == filled or decode_number(keys[-1][len(prefix) :]) != start + at:
+            raise CorruptError(f"a payload record is missing, by offset {start + filled}")
+    return keys
 
 
-def read_chain(snapshot: Snapshot, prefix: bytes, end: int) -> bytes:
-    """Return at least the first `end` bytes."""
-    return b"".join(_read_rows(snapshot, prefix, 0, end).values())
+def read_chain(snapshot: Snapshot, prefix: bytes, end: int, lead: bytes = b"") -> memoryview:
+    """Return `lead`, then the first `end` bytes, in a buffer of their own."""
+    content = new_buffer(len(lead) + end)
+    content[: len(lead)] = lead
+    _read_rows(snapshot, prefix, 0, content[len(lead) :])
+    return content
 
 
 class Chain:
@@ -64,9 +69,10 @@ class Chain:
             self._seal(pieces)
 
     def _seal(self, addition: Iterable[Buffer] = ()) -> None:
-        loose = _read_rows(self._txn, self.prefix, self._sealed, self._stored)
-        self._txn.delete(Table.PAYLOADS, *loose)
-        content = memoryview(b"".join([*loose.values(), *self._unstored, *addition]))
+        loose = new_buffer(self._stored - self._sealed)
+        keys = _read_rows(self._txn, self.prefix, self._sealed, loose)
+        self._txn.delete(Table.PAYLOADS, *keys)
+        content = memoryview(b"".join([loose, *self._unstored, *addition]))
         for index, offset in enumerate(range(0, len(content), MAX_BLOCK_SIZE), 1):
             block = compress_block(content[offset : offset + MAX_BLOCK_SIZE])
             self._put_row(self._sealed + offset, block)

@@ -37,7 +37,8 @@ def read_revision(snapshot: Snapshot, owner: bytes, ref: Ref, lead: bytes = b"")
     if isinstance(ref, bytes):
         return lead + ref
     number, start, end, size = ref
-    return native.patch(read_chain(snapshot, owner + encode_number(number), end), start, size, lead)
+    chain = read_chain(snapshot, owner + encode_number(number), end, lead)
+    return native.patch_in_place(chain, len(lead), start, size)
 
 
 class Revisions:

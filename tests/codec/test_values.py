@@ -99,6 +99,7 @@ UNSUPPORTED = {
     "unlisted enum": Colour.RED,
     "unlisted named tuple": collections.namedtuple("Pair", "a b")(1, 2),
     "defaultdict": collections.defaultdict(list),
+    "scattered memoryview": memoryview(b"a-b")[::2],
     "unknown zone": dt.datetime(2024, 1, 1, tzinfo=HomeMadeZone()),
     "object array": np.array([{}], dtype=object),
     "masked array": np.ma.masked_array([1, 2], mask=[True, False]),
@@ -129,7 +130,7 @@ def test_a_summary_may_hold_lone_surrogates(store):
     assert store.checkpoints.list("run")[0].summary == "cut off at \ud83d"
 
 
-@pytest.mark.parametrize("buffer", [bytearray(b"ab"), memoryview(b"ab"), memoryview(b"a-b")[::2]])
+@pytest.mark.parametrize("buffer", [bytearray(b"ab"), memoryview(b"ab")])
 def test_a_buffer_comes_back_as_bytes(store, buffer):
     store.entries.put("id", [buffer, (buffer,)])
 

@@ -207,6 +207,7 @@ def test_the_loop_runs_while_a_call_waits_for_the_lock(open_store, directory, du
             await asyncio.sleep(0.05)
             assert not task.done()
         await task
+        await store.aio.close()
 
     asyncio.run(main())
     assert open_store(directory).entries.load("id") == 1
