@@ -93,6 +93,7 @@ class Backend:
         return self.engine.now() - int(min(days, 10**6) * _MICROSECONDS_A_DAY)
 
     def close(self) -> None:
-        if self.writer.close():
+        self.writer.close()
+        if self.writer.is_closed:  # Also when an earlier call was interrupted.
             self.memos.clear()
             self.engine.close()

@@ -7,7 +7,7 @@ from lmstore.codec.native import Buffer
 from lmstore.codec.records import pack_fields, unpack_fields
 from lmstore.engines.base import Table
 from lmstore.errors import CorruptError
-from lmstore.revisions.revisions import NO_REVISIONS, Revisions, read_revision
+from lmstore.revisions.revisions import NO_REVISIONS, Revisions, Span, read_revision, size_of
 from lmstore.transaction import Snapshot, Transaction
 
 INLINE_SIZE = 16 * 1024
@@ -19,17 +19,19 @@ def written_at(body: bytes) -> int:
     return int.from_bytes(body[:_TIME_SIZE], "big")
 
 
+def pointer_of(body: bytes) -> tuple[bytes, Span] | None:
+    """Return the owner and ref of a large value."""
+    return unpack_fields(body[_TIME_SIZE + 1 :]) if body[_TIME_SIZE] == _POINTER else None
+
+
 def value_of(snapshot: Snapshot, body: bytes) -> Buffer:
-    if body[_TIME_SIZE] != _POINTER:
-        return body[_TIME_SIZE:]
-    return read_revision(snapshot, *unpack_fields(body[_TIME_SIZE + 1 :]))
+    pointer = pointer_of(body)
+    return read_revision(snapshot, *pointer) if pointer else body[_TIME_SIZE:]
 
 
 def packed_size(body: bytes) -> int:
-    if body[_TIME_SIZE] != _POINTER:
-        return len(body) - _TIME_SIZE
-    size: int = unpack_fields(body[_TIME_SIZE + 1 :])[1][3]
-    return size
+    pointer = pointer_of(body)
+    return size_of(pointer[1]) if pointer else len(body) - _TIME_SIZE
 
 
 def _pointer_to(txn: Transaction, key: bytes, value: bytes) -> bytes:
@@ -60,8 +62,8 @@ def delete_entry(txn: Transaction, key: bytes) -> bool:
         body = txn.get(Table.ENTRIES, key)
         if body is None:
             return False
-        if body[_TIME_SIZE] == _POINTER:
-            txn.discard(Table.PAYLOADS, unpack_fields(body[_TIME_SIZE + 1 :])[0])
+        if pointer := pointer_of(body):
+            txn.discard(Table.PAYLOADS, pointer[0])
     except CorruptError:
         pass
     txn.delete(Table.ENTRIES, key)

@@ -75,11 +75,12 @@ class EntryRules(Rules):
     def _append(self, prefix: str, values: builtins.list[bytes], is_single: bool) -> Write[Any]:
         claim = b"p" + self.space + encode_id(prefix, "prefix", 0, MAX_ID_BYTES - SUFFIX_SIZE)
         space, count = self.space, len(values)
-        ids = make_ids(prefix, *self._suffixes.take(count), count) if self._suffixes else None
+        promised_number, serial = self._suffixes.take(count) if self._suffixes else (0, 0)
+        ids = make_ids(prefix, promised_number, serial, count) if self._suffixes else None
         known_keys = [space + id.encode() for id in ids or ()]
 
         def apply(txn: Transaction) -> Any:
-            number = txn.take_number()
+            number = txn.take_number(promised_number)
             new_ids = make_ids(prefix, number, 0, count) if ids is None else ids
             if values:
                 records.add_entries(

@@ -6,11 +6,12 @@ compressed blocks, which take less disk and are faster to read.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from lmstore.codec.compression import MAX_BLOCK_SIZE, compress_block, expand_block
 from lmstore.codec.keys import decode_number, encode_number
 from lmstore.codec.native import MAX_RAW_ROW, SEAL_BYTES, SEAL_ROWS, Buffer, new_buffer
+from lmstore.codec.records import Row
 from lmstore.engines.base import Table
 from lmstore.errors import CorruptError
 from lmstore.transaction import Snapshot, Transaction
@@ -21,30 +22,36 @@ _BLOCKS_HELD = 32
 ChainState = tuple[int, int, int, int]
 
 
-def _read_rows(snapshot: Snapshot, prefix: bytes, start: int, content: memoryview) -> list[bytes]:
-    """Fill `content` from the row at `start` on, and return the rows' keys."""
-    keys: list[bytes] = []
-    filled, size = 0, len(content)
-    stop = prefix + encode_number(start + size)
-    while filled < size:
-        rows = snapshot.items(Table.PAYLOADS, prefix + encode_number(start + filled), stop, 256)
-        at = filled
+def read_rows(snapshot: Snapshot, prefix: bytes, start: int, end: int) -> Iterator[Row]:
+    """Yield keys and contents, from the row at `start` to the one that reaches `end`.
+
+    A missing row is noticed late, so trust none until the last has been taken.
+    """
+    offset, stop = start, prefix + encode_number(end)
+    while offset < end:
+        rows = snapshot.items(Table.PAYLOADS, prefix + encode_number(offset), stop, 256)
+        last = offset
         for key, body in rows:
-            block = expand_block(body)[: size - filled]
-            at, filled = filled, filled + len(block)
-            content[at:filled] = block
-            keys.append(key)
-        # A row that is missing would leave the last one short of its offset.
-        if at == filled or decode_number(keys[-1][len(prefix) :]) != start + at:
-            raise CorruptError(f"a payload record is missing, by offset {start + filled}")
-    return keys
+            block = expand_block(body)
+            last, offset = offset, offset + len(block)
+            yield key, block
+        if last == offset or decode_number(rows[-1][0][len(prefix) :]) != last:
+            raise CorruptError(f"a payload record is missing, by offset {offset} of {end}")
+
+
+def _read_rows(snapshot: Snapshot, prefix: bytes, start: int, end: int) -> dict[bytes, bytes]:
+    return dict(read_rows(snapshot, prefix, start, end))
 
 
 def read_chain(snapshot: Snapshot, prefix: bytes, end: int, lead: bytes = b"") -> memoryview:
     """Return `lead`, then the first `end` bytes, in a buffer of their own."""
-    content = new_buffer(len(lead) + end)
-    content[: len(lead)] = lead
-    _read_rows(snapshot, prefix, 0, content[len(lead) :])
+    filled, size = len(lead), len(lead) + end
+    content = new_buffer(size)
+    content[:filled] = lead
+    for _, block in read_rows(snapshot, prefix, 0, end):
+        wanted = block[: size - filled]
+        content[filled : filled + len(wanted)] = wanted
+        filled += len(wanted)
     return content
 
 
@@ -69,10 +76,9 @@ class Chain:
             self._seal(pieces)
 
     def _seal(self, addition: Iterable[Buffer] = ()) -> None:
-        loose = new_buffer(self._stored - self._sealed)
-        keys = _read_rows(self._txn, self.prefix, self._sealed, loose)
-        self._txn.delete(Table.PAYLOADS, *keys)
-        content = memoryview(b"".join([loose, *self._unstored, *addition]))
+        loose = dict(read_rows(self._txn, self.prefix, self._sealed, self._stored))
+        self._txn.delete(Table.PAYLOADS, *loose)
+        content = memoryview(b"".join([*loose.values(), *self._unstored, *addition]))
         for index, offset in enumerate(range(0, len(content), MAX_BLOCK_SIZE), 1):
             block = compress_block(content[offset : offset + MAX_BLOCK_SIZE])
             self._put_row(self._sealed + offset, block)

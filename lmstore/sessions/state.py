@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import ItemsView, Iterator, Mapping, MutableMapping, ValuesView
 from itertools import count
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 from lmstore.codec.classes import Types
 from lmstore.codec.values import Codec, as_dict
 from lmstore.errors import InvalidArgumentError, UnsupportedValueError
+from lmstore.forking import fork_safe_lock
 from lmstore.sessions.conversion import convert
 from lmstore.sessions.delta import StateDelta
 
@@ -56,7 +56,7 @@ class SessionState(MutableMapping[str, Any]):
         self._revision = revision
         self._pending: dict[str, int] = {}  # Each changed key, with a stamp of its last change.
         self._lent: dict[str, bytes] = {}  # What each handed-out mutable value last packed to.
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
         self._lineage = (0, "")
 
     @classmethod

@@ -248,6 +248,9 @@ class Collections(StoreMachine):
                 revision = self.store.sessions.state(session).revision
                 self.oracle.save(revision, session, kept | held.updates())
                 held.updated, held.removed = set(), set()
+                if not was_current:
+                    assert held.state.revision != revision
+                    held.revision = held.state.revision
             if was_current:
                 held.revision = revision
         held.check(held.state.delta)
