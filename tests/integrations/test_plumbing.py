@@ -8,10 +8,9 @@ from hypothesis import strategies as st
 import lmstore
 from lmstore.codec.keys import Space, encode_id
 from lmstore.integrations import _lease
-from lmstore.integrations._extras import needs_extra
 from lmstore.integrations._lease import Lease
 from lmstore.integrations._names import id_part, is_hashed
-from tests.support.processes import wait_until
+from tests.support.processes import run_python, wait_until
 
 SPACE = Space.OPENAI_AGENTS
 
@@ -81,6 +80,21 @@ def test_a_name_that_looks_hashed_is_not_taken_for_the_hashed_one():
     assert id_part(part[:-1]) != part
 
 
-def test_a_missing_framework_names_its_extra():
-    with pytest.raises(ModuleNotFoundError, match=r"lmstore\[adk\]"), needs_extra("adk"):
-        import a_framework_that_is_missing  # noqa: F401
+@pytest.mark.parametrize(
+    ("package", "statement", "extra"),
+    [
+        ("agents", "import lmstore.integrations.openai_agents", "openai-agents"),
+        ("google", "import lmstore.integrations.adk", "adk"),
+        ("langgraph", "import lmstore.integrations.langgraph._store", "langgraph"),
+    ],
+)
+def test_each_adapter_names_its_extra_if_that_is_missing(package, statement, extra):
+    program = f"""
+        import sys
+        sys.modules[{package!r}] = None
+        try:
+            {statement}
+        except ImportError as error:
+            print(error)
+    """
+    assert f"pip install 'lmstore[{extra}]'" in run_python(program)

@@ -1,0 +1,1 @@
+"""How the adapters lay out their data. Nothing here imports a framework, which takes seconds."""

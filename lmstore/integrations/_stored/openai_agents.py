@@ -1,0 +1,141 @@
+"""The sessions of the OpenAI Agents SDK: one log each, of JSON values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import groupby, takewhile
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from lmstore.codec.native import Buffer
+from lmstore.integrations._names import id_part
+from lmstore.integrations._stored.log import MAX_LOG_ID_BYTES, Head, Logs
+from lmstore.integrations._stored.rows import through_json
+from lmstore.transaction import Snapshot, Transaction
+from lmstore.writer.write import Write
+
+_ITEMS_PER_PAGE = 256
+
+
+class StoredSession(NamedTuple):
+    head: Head
+    items: list[Any]
+    positions: list[int]
+
+
+class AgentSessions(Logs):
+    def key_of(self, session_id: str) -> bytes:
+        return self.space + id_part(session_id, MAX_LOG_ID_BYTES, "session_id").encode()
+
+    def _pack(self, items: Iterable[Any]) -> list[bytes]:
+        # The SDK's backends never return a None item, which `pop_item` uses for "empty".
+        plain = through_json([item for item in items if item is not None], "items")
+        return self.backend.codec.pack_each(plain, "items")
+
+    def sessions(self) -> Iterator[Head]:
+        """Yield every session's head, whose one name is the session's id."""
+        return self.each_head(self.space)
+
+    def load(self, session_id: str, limit: int | None = None) -> StoredSession | None:
+        """Return a session with its last `limit` items, oldest first."""
+        key = self.key_of(session_id)
+
+        def fetch(snapshot: Snapshot) -> tuple[Head, dict[int, Buffer]] | None:
+            head = self.head(snapshot, key)
+            return head and (head, self.tail(snapshot, key, head, limit))
+
+        found = self.backend.read(fetch, session_id)
+        return found and StoredSession(found[0], self.unpack(*found), list(found[1]))
+
+    def append(self, session_id: str, items: Iterable[Any]) -> Write[None]:
+        key, packed = self.key_of(session_id), self._pack(items)
+
+        def apply(txn: Transaction) -> None:
+            head = self.head(txn, key) or Head([session_id], txn.now)
+            self.save(txn, key, self.add(txn, key, head, packed))
+
+        return self.write(apply, session_id, [key], promised=None, size=sum(map(len, packed)))
+
+    def pop(self, session_id: str) -> Write[Any]:
+        """Remove and return the newest item, or None."""
+        key = self.key_of(session_id)
+
+        def apply(txn: Transaction) -> Any:
+            head = self.head(txn, key)
+            if not head or not (newest := self.tail(txn, key, head, 1)):
+                return None
+            (position,), (item,) = newest, self.unpack(head, newest)
+            self.save(txn, key, self.cut(txn, key, head, head.first, position))
+            return item
+
+        return self.write(apply, session_id, [key], is_delete=True)
+
+    def delete(self, session_id: str) -> Write[bool]:
+        """Delete a session, and return whether there was one."""
+        key = self.key_of(session_id)
+        return self.write(partial(self.remove, key=key), session_id, [key], is_delete=True)
+
+    def skip_while(self, head: Head, end: int, is_skipped: Callable[[Any], bool]) -> int:
+        """Return the position of the oldest item that is not skipped, or `end` at the latest."""
+        (session_id,), position = head.names, head.first
+        key = self.key_of(session_id)
+
+        def fetch(snapshot: Snapshot) -> dict[int, Buffer]:
+            current = self.head(snapshot, key)
+            is_unchanged = current and current.revision == head.revision
+            stop = min(end, position + _ITEMS_PER_PAGE)
+            return self.read(snapshot, key, position, stop) if is_unchanged else {}
+
+        while True:
+            page = self.unpack(head, self.backend.read(fetch, session_id))
+            skipped = len(list(takewhile(is_skipped, page)))
+            position += skipped
+            if skipped < _ITEMS_PER_PAGE:
+                return position
+
+    def splice(self, head: Head, first: int, end: int, items: Iterable[Any]) -> Write[bool]:
+        """Keep the positions from `first` up to `end` and add items, if `head` is still current."""
+        (session_id,) = head.names
+        key, packed = self.key_of(session_id), self._pack(items)
+
+        def apply(txn: Transaction) -> bool:
+            current = self.head(txn, key)
+            if not current or current.revision != head.revision:
+                return False
+            self.save(txn, key, self.add(txn, key, self.cut(txn, key, current, first, end), packed))
+            return True
+
+        return self.write(apply, session_id, [key], size=sum(map(len, packed)))
+
+    def restore(
+        self,
+        session_id: str,
+        items: Iterable[tuple[int, Any]],
+        *,
+        created: int,
+        written: int,
+        replacing: str | None = None,
+    ) -> Write[None]:
+        """Store a whole session from elsewhere, with its times and each item's.
+
+        It must be new, unless `replacing` is the revision of the one that is there.
+        """
+        key = self.key_of(session_id)
+        runs = [
+            (time, self._pack(item for _, item in run))
+            for time, run in groupby(items, itemgetter(0))
+        ]
+
+        def apply(txn: Transaction) -> None:
+            self.make_room(txn, key, session_id, replacing)
+            head = Head([session_id], created)
+            for time, packed in runs:
+                head = self.add(txn, key, head, packed, time)
+            self.save(txn, key, head, written)
+
+        size = sum(len(item) for _, packed in runs for item in packed)
+        return self.write(apply, session_id, [key], size=size)
+
+    def cleanup_old(self, days: float, *, dry_run: bool = False) -> int:
+        return self.remove_idle(self.space, days, dry_run)

@@ -1,0 +1,164 @@
+"""LangGraph's long-term memory."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+import weakref
+from collections.abc import Iterable
+from importlib import import_module
+from typing import Any
+
+from lmstore.codec.keys import Space
+from lmstore.errors import ClosedError, InvalidArgumentError
+from lmstore.faces import in_thread, write_async
+from lmstore.integrations._extras import needs_extra
+from lmstore.integrations._lease import Lease, Location
+from lmstore.integrations._stored.langgraph_store import Memories
+from lmstore.log import logger
+from lmstore.store import Store
+
+with needs_extra("langgraph"):
+    from langgraph.store.base import (
+        BaseStore,
+        IndexConfig,
+        Op,
+        Result,
+        TTLConfig,
+        ensure_embeddings,
+    )
+
+    from lmstore.integrations.langgraph._store_batch import StoreBatch
+
+_DEFAULT_SWEEP_MINUTES = 5
+
+
+def _sweep_until(stop: threading.Event, seconds: float, sweep: weakref.WeakMethod[Any]) -> None:
+    """The reference is weak, so that a sweeper does not keep a dropped store open."""
+    while not stop.wait(seconds) and (sweep_ttl := sweep()):
+        try:
+            sweep_ttl()
+        except ClosedError:
+            return
+        except Exception as error:
+            logger().warning("expired items are left for the next sweep: %s", error)
+        del sweep_ttl
+
+
+class LMStoreStore(BaseStore):
+    """Memories that threads share, in place of `InMemoryStore` or `SqliteStore`. Sync and async.
+
+    `store` is an open `Store` or a location. `index` and `ttl` are LangGraph's own settings.
+
+        graph = builder.compile(store=LMStoreStore("agent.lmstore"))
+    """
+
+    supports_ttl = True
+
+    def __init__(
+        self,
+        store: Store | Location,
+        *,
+        index: IndexConfig | None = None,
+        ttl: TTLConfig | None = None,
+    ) -> None:
+        self.index_config = index.copy() if index else None
+        self.embeddings = ensure_embeddings(index.get("embed")) if index else None
+        self.ttl_config = ttl
+        self._fields = list(index.get("fields") or ["$"]) if index else None
+        if index:
+            import_module(f"{__package__}._store_vectors")  # Now, rather than on an event loop.
+        self._sweeper: tuple[threading.Thread, threading.Event] | None = None
+        self._lease = Lease(store, Space.LANGGRAPH_STORE)
+        if ttl and ttl.get("sweep_interval_minutes") and not self._memories.backend.is_readonly:
+            self.start_ttl_sweeper()
+
+    @property
+    def _memories(self) -> Memories:
+        return Memories(self._lease.collections)
+
+    @property
+    def _omits_expired(self) -> bool:
+        return bool(self.ttl_config and self.ttl_config.get("omit_expired"))
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        """Run the reads, and then all the puts and deletes in one transaction."""
+        batch, embed = StoreBatch(self._memories, ops, self._fields), self.embeddings
+        if embed is not None:
+            batch.take_embeddings(
+                embed.embed_documents(batch.texts) if batch.texts else [],
+                [embed.embed_query(query) for query in batch.queries],
+            )
+        results = batch.read(self._omits_expired)
+        if write := batch.write():
+            batch.memories.backend.write(write)
+        return results
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        batch, embed = StoreBatch(self._memories, ops, self._fields), self.embeddings
+        if embed is not None:
+            batch.take_embeddings(
+                await embed.aembed_documents(batch.texts) if batch.texts else [],
+                await asyncio.gather(*map(embed.aembed_query, batch.queries)),
+            )
+        omits = self._omits_expired
+        results = await in_thread(batch.read, omits) if batch.has_reads else batch.read(omits)
+        if write := batch.write():
+            await write_async(batch.memories.backend, write)
+        return results
+
+    def sweep_ttl(self) -> int:
+        """Delete the items that have expired, and return how many."""
+        return self._memories.sweep()
+
+    async def asweep_ttl(self) -> int:
+        return await in_thread(self.sweep_ttl)
+
+    def start_ttl_sweeper(self, sweep_interval_minutes: float | None = None) -> None:
+        """Sweep on a thread from now on. An interval in the `ttl` settings has started one."""
+        configured = (self.ttl_config or {}).get("sweep_interval_minutes")
+        minutes = sweep_interval_minutes or configured or _DEFAULT_SWEEP_MINUTES
+        if not (isinstance(minutes, int | float) and minutes > 0):
+            raise InvalidArgumentError(f"sweep_interval_minutes must be over 0, not {minutes!r}")
+        self.stop_ttl_sweeper(timeout=0)
+        stop, seconds = threading.Event(), min(60 * minutes, threading.TIMEOUT_MAX)
+        arguments = stop, seconds, weakref.WeakMethod(self.sweep_ttl)
+        thread = threading.Thread(None, _sweep_until, "lmstore-ttl", arguments, daemon=True)
+        self._sweeper = thread, stop
+        thread.start()
+
+    def stop_ttl_sweeper(self, timeout: float | None = None) -> bool:
+        """Stop sweeping, and return whether the thread ended within `timeout` seconds."""
+        if self._sweeper is None:
+            return True
+        thread, stop = self._sweeper
+        stop.set()
+        thread.join(timeout)
+        return not thread.is_alive()
+
+    def cleanup_old(self, days: float, *, dry_run: bool = False) -> int:
+        """Delete the items last put over `days` ago, and return how many went, or would."""
+        return self._memories.cleanup_old(days, dry_run=dry_run)
+
+    async def acleanup_old(self, days: float, *, dry_run: bool = False) -> int:
+        return await in_thread(self.cleanup_old, days, dry_run=dry_run)
+
+    def setup(self) -> None:
+        """There is nothing to set up. Programs written for `SqliteStore` call this."""
+
+    def close(self) -> None:
+        """Stop using the store. One that was handed in stays open. Calling this is optional."""
+        self.stop_ttl_sweeper()
+        self._lease.close()
+
+    def __enter__(self) -> LMStoreStore:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> LMStoreStore:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await in_thread(self.close)

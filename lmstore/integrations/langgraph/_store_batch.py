@@ -1,0 +1,174 @@
+"""One call of `batch` or `abatch`, in the steps that the two share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta, timezone
+from heapq import heappush, heapreplace
+from itertools import count, takewhile
+from math import inf, isfinite
+from operator import itemgetter
+from typing import Any
+
+import orjson
+from langgraph.store.base import (
+    GetOp,
+    Item,
+    ListNamespacesOp,
+    Op,
+    PutOp,
+    Result,
+    SearchItem,
+    SearchOp,
+    get_text_at_path,
+    validate_op_namespace,
+)
+
+from lmstore.codec.keys import check_count
+from lmstore.codec.values import as_dict
+from lmstore.errors import InvalidArgumentError, UnsupportedValueError
+from lmstore.integrations._stored.langgraph_store import Memories, Memory, Namespace, Vectors
+from lmstore.integrations.langgraph._store_filters import fields_test, namespace_test
+from lmstore.writer.write import Write
+
+Embedded = Sequence[Sequence[float]]
+
+_EPOCH = datetime.fromtimestamp(0, timezone.utc)
+
+
+def _plain(mapping: Any, what: str) -> dict[str, Any]:
+    """LangGraph's SQLite and PostgreSQL stores keep what orjson makes of a value."""
+    try:
+        plain: dict[str, Any] = orjson.loads(orjson.dumps(as_dict(mapping, what)))
+    except orjson.JSONEncodeError as error:
+        raise UnsupportedValueError(f"{what} is not JSON: {error}") from None
+    return plain
+
+
+def _minutes(ttl: Any) -> float | None:
+    if ttl is not None and not (isinstance(ttl, int | float) and isfinite(ttl)):
+        raise InvalidArgumentError(f"ttl must be a number of minutes or None, not {ttl!r}")
+    return None if ttl is None else float(ttl)
+
+
+def _item_fields(memory: Memory) -> dict[str, Any]:
+    time = _EPOCH + timedelta(microseconds=memory.written)
+    return {
+        "namespace": memory.namespace,
+        "key": memory.key,
+        "value": memory.value,
+        "created_at": time,
+        "updated_at": time,
+    }
+
+
+class StoreBatch:
+    """Captures the values at once. Then the caller embeds `texts` and `queries`, and reads.
+
+    `fields` are the paths that are indexed by default, or None if there is no index.
+    """
+
+    def __init__(self, memories: Memories, ops: Iterable[Op], fields: Sequence[str] | None) -> None:
+        self.memories = memories
+        self._ops = list(ops)
+        self._puts: dict[tuple[Namespace, str], tuple[Memory, list[str]] | None] = {}
+        self._refreshed: list[tuple[Namespace, str]] = []
+        self._vectors: dict[tuple[Namespace, str], Vectors] = {}
+        self._query_vectors: dict[str, Vectors] = {}
+        for op in self._ops:
+            if not isinstance(op, Op):
+                raise InvalidArgumentError(f"Unknown operation type: {type(op)}")
+            validate_op_namespace(op)
+            if isinstance(op, PutOp):
+                self._puts[tuple(op.namespace), op.key] = self._capture(op, fields)
+            elif not isinstance(op, GetOp):
+                check_count("limit", op.limit)
+                check_count("offset", op.offset)
+        self.has_reads = not all(isinstance(op, PutOp) for op in self._ops)
+        self.texts = list({text: None for put in self._puts.values() if put for text in put[1]})
+        queries = {op.query: None for op in self._ops if isinstance(op, SearchOp) and op.query}
+        self.queries = [] if fields is None else list(queries)
+
+    @staticmethod
+    def _capture(op: PutOp, fields: Sequence[str] | None) -> tuple[Memory, list[str]] | None:
+        if op.value is None:
+            return None
+        memory = Memory(tuple(op.namespace), op.key, _plain(op.value, "value"), _minutes(op.ttl))
+        if fields is None or op.index is False:
+            return memory, []
+        paths = fields if op.index is None else op.index
+        return memory, [text for path in paths for text in get_text_at_path(memory.value, path)]
+
+    def take_embeddings(self, of_texts: Embedded, of_queries: Embedded) -> None:
+        from lmstore.integrations.langgraph._store_vectors import unit_vectors
+
+        if len(of_texts) != len(self.texts):
+            raise InvalidArgumentError(
+                f"embed returned {len(of_texts)} embeddings for {len(self.texts)} texts"
+            )
+        embeddings = dict(zip(self.texts, of_texts, strict=True))
+        for name, put in self._puts.items():
+            if put and put[1]:
+                self._vectors[name] = unit_vectors([embeddings[text] for text in put[1]])
+        for query, embedding in zip(self.queries, of_queries, strict=True):
+            self._query_vectors[query] = unit_vectors([embedding])
+
+    def read(self, omits_expired: bool) -> list[Result]:
+        """Return a result for each op. Reads see none of this batch's puts."""
+        now = self.memories.backend.cutoff(0) if omits_expired and self.has_reads else None
+        return [self._result(op, now) for op in self._ops]
+
+    def write(self) -> Write[None] | None:
+        """Return the puts, the deletes, and the TTLs that the reads restart, if there are any."""
+        if not self._puts and not self._refreshed:
+            return None
+        stored = [(put[0], self._vectors.get(name)) for name, put in self._puts.items() if put]
+        deleted = [name for name, put in self._puts.items() if not put]
+        return self.memories.change(stored, deleted, self._refreshed)
+
+    def _result(self, op: Op, now: int | None) -> Result:
+        if isinstance(op, GetOp):
+            memory = self.memories.get(tuple(op.namespace), op.key, now)
+            return memory and Item(**self._hand_out(memory, op))
+        if isinstance(op, SearchOp):
+            return [
+                SearchItem(**self._hand_out(memory, op), score=None if score == -inf else score)
+                for score, memory in self._search(op, now)
+            ]
+        return self._namespaces(op, now) if isinstance(op, ListNamespacesOp) else None
+
+    def _hand_out(self, memory: Memory, op: GetOp | SearchOp) -> dict[str, Any]:
+        if op.refresh_ttl and memory.ttl is not None and not self.memories.backend.is_readonly:
+            self._refreshed.append((memory.namespace, memory.key))
+        return _item_fields(memory)
+
+    def _search(self, op: SearchOp, now: int | None) -> list[tuple[float, Memory]]:
+        """Rank by score, then newest first. Only an item that could make the page is decoded."""
+        memories, prefix, wanted = self.memories, tuple(op.namespace_prefix), op.offset + op.limit
+        matches = fields_test(_plain(op.filter or {}, "filter"))
+        query = self._query_vectors.get(op.query or "")
+        best: list[tuple[tuple[float, int, int], Memory]] = []  # A heap, with the worst first.
+        tie_breaks = count(0, -1)
+        for page in memories.pages(prefix, now, with_vectors=bool(query)) if op.limit else ():
+            scores = [-inf] * len(page)
+            if query:
+                from lmstore.integrations.langgraph._store_vectors import best_scores
+
+                scores = best_scores(query, list(map(memories.vectors_of, page)))
+            ranks = zip(scores, (found.written for found in page), tie_breaks, strict=False)
+            for rank, found in sorted(zip(ranks, page, strict=True), reverse=True):
+                if len(best) == wanted and rank < best[0][0]:
+                    break
+                memory = memories.decode(found)
+                if memory.namespace[: len(prefix)] == prefix and matches(memory.value):
+                    (heapreplace if len(best) == wanted else heappush)(best, (rank, memory))
+        best.sort(key=itemgetter(0), reverse=True)
+        return [(rank[0], memory) for rank, memory in best[op.offset :]]
+
+    def _namespaces(self, op: ListNamespacesOp, now: int | None) -> list[Namespace]:
+        conditions = op.match_conditions or ()
+        tests = [namespace_test(*condition) for condition in conditions]
+        prefix = next((path for kind, path in conditions if kind == "prefix"), ())
+        found = self.memories.namespaces(tuple(takewhile("*".__ne__, prefix)), now)
+        kept = {each[: op.max_depth] for each in found if all(test(each) for test in tests)}
+        return sorted(kept)[op.offset : op.offset + op.limit]

@@ -1,0 +1,82 @@
+"""Which items a search's filter takes, and which namespaces a listing's conditions."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from lmstore.errors import InvalidArgumentError
+
+Test = Callable[[Any], bool]
+
+
+def _ordering(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
+    def is_in_order(value: Any, bound: Any) -> bool:
+        try:
+            if isinstance(value, str) == isinstance(bound, str):
+                return isinstance(value, str | int | float) and compare(value, bound)
+            return compare(float(value), float(bound))
+        except (TypeError, ValueError):
+            return False  # One odd item must not fail a search.
+
+    return is_in_order
+
+
+_OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
+    "$eq": operator.eq,
+    "$ne": operator.ne,
+    "$gt": _ordering(operator.gt),
+    "$gte": _ordering(operator.ge),
+    "$lt": _ordering(operator.lt),
+    "$lte": _ordering(operator.le),
+}
+
+
+def _field(value: Any, name: str) -> Any:
+    """A name that is not a key is a dotted path. What is missing counts as None."""
+    if name in value:
+        return value[name]
+    for step in name.split("."):
+        value = value.get(step) if isinstance(value, dict) else None
+    return value
+
+
+def fields_test(wanted: dict[str, Any]) -> Test:
+    """Return the test of a filter, or raise if it has an unknown operator."""
+    tests = [(name, _value_test(value)) for name, value in wanted.items()]
+    return lambda value: (
+        isinstance(value, dict) and all(test(_field(value, name)) for name, test in tests)
+    )
+
+
+def _value_test(wanted: Any) -> Test:
+    if isinstance(wanted, list):
+        tests = list(map(_value_test, wanted))
+        return lambda value: (
+            isinstance(value, list)
+            and len(value) == len(tests)
+            and all(test(item) for test, item in zip(tests, value, strict=True))
+        )
+    if not isinstance(wanted, dict):
+        return lambda value: bool(value == wanted)
+    if not any(name.startswith("$") for name in wanted):
+        return fields_test(wanted)
+    if unknown := wanted.keys() - _OPERATORS.keys():
+        raise InvalidArgumentError(
+            f"Unsupported operator: {min(unknown)}. A filter may use {', '.join(_OPERATORS)}"
+        )
+    return lambda value: all(_OPERATORS[name](value, bound) for name, bound in wanted.items())
+
+
+def namespace_test(match_type: str, path: Sequence[str]) -> Test:
+    if match_type not in ("prefix", "suffix"):
+        raise InvalidArgumentError(f"Unsupported match type: {match_type}")
+    step = 1 if match_type == "prefix" else -1
+    return lambda namespace: (
+        len(namespace) >= len(path)
+        and all(
+            wanted in ("*", label)
+            for wanted, label in zip(path[::step], namespace[::step], strict=False)
+        )
+    )

@@ -1,0 +1,126 @@
+"""A session backend for the OpenAI Agents SDK."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from lmstore.codec.keys import Space
+from lmstore.faces import in_thread, write_async
+from lmstore.integrations._extras import needs_extra
+from lmstore.integrations._lease import Lease, Location
+from lmstore.integrations._stored.openai_agents import AgentSessions
+from lmstore.store import Store
+from lmstore.writer.write import Write
+
+with needs_extra("openai-agents"):
+    from agents.items import TResponseInputItem
+    from agents.memory import (
+        SessionABC,
+        SessionSettings,
+        await_session_mutation,
+        coerce_session_settings,
+        resolve_session_limit,
+    )
+
+if TYPE_CHECKING:
+    from agents.memory.session import _CompactionSnapshot
+
+__all__ = ["LMStoreSession"]
+
+T = TypeVar("T")
+
+
+class LMStoreSession(SessionABC):
+    """One conversation's history, in place of `SQLiteSession`.
+
+    `store` is an open `Store` or a location. Sessions on one location share one open store,
+    so making one for each request is cheap.
+
+        session = LMStoreSession("user-7", "agent.lmstore")
+        result = await Runner.run(agent, "Hello", session=session)
+    """
+
+    def __init__(
+        self,
+        session_id: str,
+        store: Store | Location,
+        *,
+        session_settings: SessionSettings | dict[str, Any] | None = None,
+    ) -> None:
+        self.session_id = session_id
+        self.session_settings = coerce_session_settings(session_settings or SessionSettings())
+        self._lease = Lease(store, Space.OPENAI_AGENTS)
+
+    @property
+    def _sessions(self) -> AgentSessions:
+        return AgentSessions(self._lease.collections)
+
+    @property
+    def _id(self) -> str:
+        # SQLite takes a number for its digits, and programs pass a chat's or a user's number.
+        return str(self.session_id) if isinstance(self.session_id, int) else self.session_id
+
+    async def _commit(self, write: Write[T]) -> T:
+        return await await_session_mutation(write_async(self._lease.collections.backend, write))
+
+    async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
+        """Return the last `limit` items, oldest first. None defers to `session_settings`."""
+        limit = resolve_session_limit(limit, self.session_settings)
+        # This tells the runner, through any wrapper, that the history may start mid-turn.
+        if hasattr(self, "_take_history_window") and (window := self._take_history_window()):
+            window.limit = limit
+        stored = await in_thread(self._sessions.load, self._id, limit)
+        return stored.items if stored else []
+
+    _windowed_get_items = get_items
+
+    async def add_items(self, items: list[TResponseInputItem]) -> None:
+        """Append the items, all or none."""
+        sessions = self._sessions
+        if items:
+            await self._commit(sessions.append(self._id, items))
+
+    async def pop_item(self) -> TResponseInputItem | None:
+        """Remove and return the newest item. No two callers get the same one."""
+        item: TResponseInputItem | None = await self._commit(self._sessions.pop(self._id))
+        return item
+
+    async def clear_session(self) -> None:
+        """Delete the session and all its items."""
+        await self._commit(self._sessions.delete(self._id))
+
+    async def cleanup_old(self, days: float, *, dry_run: bool = False) -> int:
+        """Delete every Agents session in the store that was last written over `days` ago.
+
+        Returns how many sessions went, or would.
+        """
+        return await in_thread(self._sessions.cleanup_old, days, dry_run=dry_run)
+
+    def close(self) -> None:
+        """Stop using the store. One that was handed in stays open. Calling this is optional."""
+        self._lease.close()
+
+    async def _get_compaction_snapshot(
+        self, limit: int, *, prune_prefix: Callable[[TResponseInputItem], bool] | None = None
+    ) -> _CompactionSnapshot | None:
+        """The SDK's hook for replacing a history's end by its summary in one transaction."""
+        from agents.memory.session import _CompactionSnapshot
+
+        if type(self) is not LMStoreSession:
+            return None  # A subclass may transform items, which this would bypass.
+        sessions = self._sessions
+        if not (stored := await in_thread(sessions.load, self._id, limit)):
+            return None
+        head, items, positions = stored
+
+        async def replace_suffix(start: int, output: list[TResponseInputItem]) -> bool:
+            if not positions[start:]:
+                return False
+            first, end = head.first, positions[start]
+            if prune_prefix:
+                first = await in_thread(sessions.skip_while, head, end, prune_prefix)
+            return await self._commit(sessions.splice(head, first, end, output))
+
+        is_complete = len(items) < limit or head.length == len(items)
+        return _CompactionSnapshot(items, is_complete, replace_suffix)

@@ -1,0 +1,339 @@
+import asyncio
+import enum
+import json
+import random
+from collections import OrderedDict
+from contextlib import ExitStack, closing
+from types import SimpleNamespace
+
+import pytest
+from agents import Agent, Runner, SQLiteSession, function_tool, set_tracing_disabled
+from agents.extensions.memory.encrypt_session import EncryptedSession
+from agents.memory import OpenAIResponsesCompactionSession, Session
+from agents.testing import ScriptedModel, assistant_message, function_call
+
+import lmstore
+from lmstore.codec.keys import Space
+from lmstore.engines.base import Table
+from lmstore.integrations._stored import log
+from lmstore.integrations.openai_agents import LMStoreSession
+from lmstore.transaction import Snapshot
+from lmstore.writer.write import Write
+from tests.support.adapters import (
+    AWKWARD_NAMES,
+    assert_space_is_empty,
+    commits_held_up,
+    in_a_loop,
+    keys_in,
+    run_example,
+)
+from tests.support.processes import python_process
+
+set_tracing_disabled(True)
+
+SPACE = Space.OPENAI_AGENTS
+
+
+class Role(str, enum.Enum):
+    USER = "user"
+
+
+def said(text):
+    return {"role": "user", "content": str(text)}
+
+
+ITEMS = [
+    said("hello"),
+    said("long " * 5000),
+    {"role": Role.USER, "content": ("a", "tuple"), 1: "a number as a key"},
+    OrderedDict(z=1, a=[2**80, 0.1, float("inf"), True, None]),
+    said("\ud800 \0 😀"),
+    {},
+    None,
+]
+
+
+@in_a_loop
+async def test_random_operations_give_what_sqlite_gives(open_store, location, durability):
+    store, rng = open_store(location, durability=durability), random.Random(durability)
+    pairs = [
+        (
+            LMStoreSession(name, store, session_settings=settings),
+            SQLiteSession(name, session_settings=settings),
+        )
+        for name, settings in [("a", None), ("ab", {"limit": 3}), ("", None)]
+    ]
+    for _ in range(200):
+        method, *arguments = rng.choice(
+            [("add_items", rng.choices(ITEMS, k=rng.randrange(5)))] * 6
+            + [("get_items", rng.choice([None, None, 0, 1, 2, 7, 1000]))] * 6
+            + [("pop_item",)] * 5
+            + [("clear_session",)]
+        )
+        ours, theirs = [await getattr(each, method)(*arguments) for each in rng.choice(pairs)]
+        assert repr(ours) == repr(theirs), (method, arguments)
+    for ours, theirs in pairs:
+        await ours.clear_session()
+        theirs.close()
+    assert_space_is_empty(store, SPACE)
+
+
+@in_a_loop
+async def test_any_text_names_a_session_of_its_own(store):
+    store.entries.put("a", "the user's own")
+    for name in AWKWARD_NAMES:
+        await LMStoreSession(name, store).add_items([said(name)])
+    await LMStoreSession("a", store).clear_session()
+    found = [await LMStoreSession(name, store).get_items() for name in AWKWARD_NAMES]
+    assert found == [[], *([said(name)] for name in AWKWARD_NAMES[1:])]
+    assert (store.entries.load_all(), store.sessions.ids()) == ([("a", "the user's own")], [])
+
+
+@in_a_loop
+async def test_a_number_stands_for_its_digits_and_other_ids_are_refused(store):
+    await LMStoreSession(7, store).add_items([said("hello")])
+    assert await LMStoreSession("7", store).get_items() == [said("hello")]
+    with pytest.raises(lmstore.InvalidIdError, match="session_id must be a str, not NoneType"):
+        await LMStoreSession(None, store).get_items()
+
+
+@in_a_loop
+async def test_a_negative_limit_gives_nothing(store):
+    session = LMStoreSession("s", store)
+    await session.add_items([said(1)])
+    assert await session.get_items(-1) == []
+
+
+@in_a_loop
+async def test_one_item_that_is_not_json_stores_none_of_them(store):
+    session = LMStoreSession("s", store)
+    with pytest.raises(lmstore.UnsupportedValueError, match="bytes is not JSON serializable"):
+        await session.add_items([said(1), {"content": b"raw"}])
+    assert await session.get_items() == []
+
+
+@in_a_loop
+async def test_no_call_reads_more_rows_of_a_long_history_than_of_a_short_one(store, monkeypatch):
+    rows_read, counts = [], []
+
+    def counted(read):
+        def counting(*args, **kwargs):
+            rows_read.extend(rows := read(*args, **kwargs))
+            return rows
+
+        return counting
+
+    monkeypatch.setattr(Snapshot, "items", counted(Snapshot.items))
+    monkeypatch.setattr(Snapshot, "keys", counted(Snapshot.keys))
+    for length in 10, 2000:
+        session = LMStoreSession(f"s{length}", store)
+        await session.add_items([said(number) for number in range(length)])
+        rows_read.clear()
+        await session.add_items([said("new")])
+        assert await session.pop_item() == said("new")
+        assert await session.get_items(2) == [said(length - 2), said(length - 1)]
+        counts.append(len(rows_read))
+    assert 0 < counts[0] == counts[1]
+
+
+@in_a_loop
+async def test_a_session_for_each_request_shares_commits(shared_location):
+    sessions = [LMStoreSession("s", shared_location) for _ in range(64)]
+    store = sessions[0]._lease.store
+    async with commits_held_up(store):
+        commits = store._backend.writer.commits
+        adding = asyncio.gather(*(s.add_items([said(n)] * 2) for n, s in enumerate(sessions)))
+        await asyncio.sleep(0.05)
+    await adding
+    assert store._backend.writer.commits - commits <= 2
+    popped = await asyncio.gather(*(s.pop_item() for s in sessions * 2))
+    assert popped == [said(number) for number in range(63, -1, -1) for _ in range(2)]
+    for session in sessions:
+        session.close()
+    with pytest.raises(lmstore.ClosedError):
+        await sessions[0].add_items([])
+    assert store._backend.writer.is_closed
+
+
+WORKER = """
+    import json, sys
+    from lmstore.codec.keys import Space
+    from lmstore.integrations._lease import Lease
+    from lmstore.integrations._stored.openai_agents import AgentSessions
+
+    lease = Lease(sys.argv[1], Space.OPENAI_AGENTS)
+    sessions, popped = AgentSessions(lease.collections), []
+    print("ready", flush=True)
+    input()
+    for number in range(40):
+        sessions.backend.write(sessions.append("s", [f"{sys.argv[2]} {number} {x}" for x in "ab"]))
+        popped.append(sessions.backend.write(sessions.pop("s")))
+    assert "agents" not in sys.modules
+    print(json.dumps(popped))
+"""
+
+
+@in_a_loop
+async def test_processes_that_add_and_pop_at_once_lose_and_repeat_nothing(shared_location):
+    with ExitStack() as stack:
+        session = stack.enter_context(closing(LMStoreSession("s", shared_location)))
+        workers = [stack.enter_context(python_process(WORKER, shared_location, n)) for n in "012"]
+        assert [worker.stdout.readline() for worker in workers] == ["ready\n"] * 3
+        for worker in workers:
+            print(file=worker.stdin, flush=True)
+        popped = [item for worker in workers for item in json.loads(worker.stdout.read())]
+        every = [f"{who} {number} {x}" for who in "012" for number in range(40) for x in "ab"]
+        assert sorted(popped + await session.get_items()) == sorted(every)
+
+
+@in_a_loop
+async def test_a_cancelled_write_is_waited_for_and_never_blocks_the_loop(store):
+    session = LMStoreSession("s", store)
+    async with commits_held_up(store):
+        adding = asyncio.create_task(session.add_items([said(1)]))
+        await asyncio.sleep(0.01)
+        adding.cancel()
+        await asyncio.sleep(0.01)
+        assert not adding.done()
+    with pytest.raises(asyncio.CancelledError):
+        await adding
+    assert await session.get_items() == [said(1)]
+
+
+@in_a_loop
+async def test_cleanup_takes_whole_sessions_by_their_last_write(open_store, directory, shift_clock):
+    store = open_store(directory)
+    idle, active = LMStoreSession("idle", store), LMStoreSession("active", store)
+    for session in idle, active:
+        await session.add_items(ITEMS[:2] * 300)
+    shift_clock(days=10)
+    await active.add_items([said("recent")])
+    assert await active.cleanup_old(11) == 0
+    assert await active.cleanup_old(5, dry_run=True) == await active.cleanup_old(5) == 1
+    assert (await idle.get_items(), len(await active.get_items())) == ([], 601)
+    assert await idle.cleanup_old(0) == 1
+    assert_space_is_empty(store, SPACE)
+
+
+@in_a_loop
+async def test_a_damaged_item_is_reported_and_its_session_can_be_cleared(store):
+    session = LMStoreSession("s", store)
+    await session.add_items([said(1), said(2)])
+    key = keys_in(store, Table.ENTRIES, SPACE)[0]
+    store._backend.engine.write(lambda rows: rows.put(Table.ENTRIES, [(key, b"damaged bytes")]), [])
+    with pytest.raises(lmstore.CorruptError):
+        await session.get_items()
+    assert await session.get_items(1) == [said(2)]
+    await session.clear_session()
+    assert_space_is_empty(store, SPACE)
+
+
+@in_a_loop
+async def test_the_gaps_that_salvage_leaves_are_passed_over(store):
+    session = LMStoreSession("s", store)
+    await session.add_items([said(number) for number in range(5)])
+    lost = keys_in(store, Table.ENTRIES, SPACE)[2::2]
+    store._backend.write(Write(lambda txn: txn.delete(Table.ENTRIES, *lost), lost))
+    assert await session.get_items(2) == [said(1), said(3)]
+    assert await session.pop_item() == said(3)
+    await session.add_items([said(5)])
+    assert await session.get_items() == [said(0), said(1), said(5)]
+
+
+@in_a_loop
+async def test_a_later_layout_is_refused(store, monkeypatch):
+    session = LMStoreSession("s", store)
+    monkeypatch.setattr(log, "VERSION", 2)
+    await session.add_items([said(1)])
+    with pytest.raises(lmstore.IncompatibleFormatError, match="layout version 2"):
+        await session.get_items()
+
+
+@function_tool
+def double(number: int) -> int:
+    return 2 * number
+
+
+async def converse(session, turns=3):
+    """Return what the model was sent at each call, over turns that each use a tool."""
+    model = ScriptedModel(
+        step
+        for turn in range(turns)
+        for step in (
+            [function_call("double", {"number": turn}, call_id=f"call-{turn}")],
+            [assistant_message(f"It is {2 * turn}", item_id=f"reply-{turn}")],
+        )
+    )
+    agent = Agent(name="doubler", model=model, tools=[double])
+    for turn in range(turns):
+        result = await Runner.run(agent, f"Double {turn}", session=session)
+        assert result.final_output == f"It is {2 * turn}"
+    return [call.input for call in model.calls]
+
+
+def compacting(session, should_compact):
+    async def compact(**request):
+        return SimpleNamespace(output=[{"type": "compaction", "encrypted_content": "a summary"}])
+
+    return OpenAIResponsesCompactionSession(
+        "s",
+        session,
+        client=SimpleNamespace(responses=SimpleNamespace(compact=compact)),
+        compaction_mode="input",
+        should_trigger_compaction=lambda context: should_compact,
+    )
+
+
+WRAPPERS = {
+    "plain": lambda session: session,
+    "encrypted": lambda session: EncryptedSession("s", session, "a key for a test"),
+    "never compacted": lambda session: compacting(session, False),
+    "compacted": lambda session: compacting(session, True),
+}
+
+
+@pytest.mark.parametrize("limit", [None, 2])
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+@in_a_loop
+async def test_a_runner_cannot_tell_it_from_sqlite(open_store, directory, wrapper, limit):
+    ours = LMStoreSession("s", open_store(directory), session_settings={"limit": limit})
+    assert isinstance(ours, Session)
+    with closing(SQLiteSession("s", session_settings={"limit": limit})) as theirs:
+        ours, theirs = map(WRAPPERS[wrapper], (ours, theirs))
+        assert await converse(ours) == await converse(theirs)
+        history = await ours.get_items(100)
+        assert history == await theirs.get_items(100)
+    assert len(history) < 12 if wrapper == "compacted" else len(history) == 12
+
+
+@in_a_loop
+async def test_compaction_replaces_the_end_and_prunes_the_start_at_once(store):
+    session = LMStoreSession("s", store)
+    await session.add_items([said(number) for number in range(600)])
+    snapshot = await session._get_compaction_snapshot(
+        3, prune_prefix=lambda item: int(item["content"]) < 596
+    )
+    assert (snapshot.items, snapshot.complete) == ([said(597), said(598), said(599)], False)
+    assert await snapshot.replace_suffix(1, [said("summary")])
+    assert await session.get_items() == [said(596), said(597), said("summary")]
+    assert len(keys_in(store, Table.ENTRIES, SPACE)) == 3
+
+
+@in_a_loop
+async def test_compaction_gives_way_to_a_write_that_came_between(store):
+    session = LMStoreSession("s", store)
+    await session.add_items([said(1)])
+    snapshot = await session._get_compaction_snapshot(5, prune_prefix=lambda item: True)
+    await session.add_items([said(2)])
+    assert snapshot.complete
+    assert not await snapshot.replace_suffix(0, [said("summary")])
+    assert await session.get_items() == [said(1), said(2)]
+
+
+def test_the_example_keeps_two_turns(capsys):
+    assert run_example("openai_agents_session.py", capsys) == [
+        "What is the weather in Bergen? Rain is coming.",
+        "Do I need an umbrella? Yes, take one.",
+        "Stored: ['user', 'function_call', 'function_call_output', 'assistant', 'user', "
+        "'assistant']",
+    ]

@@ -1,0 +1,56 @@
+"""What the tests of the framework adapters share."""
+
+import asyncio
+import functools
+import runpy
+import threading
+from contextlib import asynccontextmanager
+
+from lmstore.codec.keys import END
+from lmstore.engines.base import Table
+from lmstore.writer.write import Write
+from tests.support.processes import PATIENCE_SECONDS, PROJECT_ROOT, wait_until
+
+# Names that are no valid ids, or that a careless join or hash would confuse.
+AWKWARD_NAMES = ["a", "ab", "a\0", "a\0b", "\x1a", "é😀/..", "x" * 500, "x" * 501, "\ud800"]
+
+
+def in_a_loop(test):
+    @functools.wraps(test)
+    def run(*args, **kwargs):
+        asyncio.run(test(*args, **kwargs))
+
+    return run
+
+
+def run_example(name, capsys):
+    """Return an example's lines. It runs in this process, where its framework is loaded already."""
+    runpy.run_path(str(PROJECT_ROOT / "examples" / name), run_name="__main__")
+    return capsys.readouterr().out.splitlines()
+
+
+def keys_in(store, table, space):
+    return store._backend.read(lambda snapshot: snapshot.keys(table, space, space + END))
+
+
+def assert_space_is_empty(store, space):
+    tables = Table.SESSIONS, Table.ENTRIES, Table.PAYLOADS
+    wait_until(lambda: not any(keys_in(store, table, space) for table in tables))
+
+
+@asynccontextmanager
+async def commits_held_up(store):
+    """Keep the store's writer inside a transaction until the block ends."""
+    entered, released = threading.Event(), threading.Event()
+
+    def apply(txn):
+        entered.set()
+        assert released.wait(PATIENCE_SECONDS)
+
+    holding = asyncio.create_task(store._backend.writer.write_async(Write(apply, [b"held"])))
+    await asyncio.to_thread(entered.wait)
+    try:
+        yield
+    finally:
+        released.set()
+        await holding
