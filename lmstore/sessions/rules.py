@@ -22,8 +22,8 @@ from lmstore.writer.write import UNSET, Expect, Write, check_expected
 _SESSIONS_PER_STEP = 64
 
 
-def _new_revision(start: str = "") -> str:
-    return start + os.urandom(16 - len(start) // 2).hex()
+def _new_revision() -> str:
+    return os.urandom(16).hex()
 
 
 def _checked_head(
@@ -91,27 +91,28 @@ class SessionRules(Rules):
         if not isinstance(state, SessionState):
             raise InvalidArgumentError(f"state must be a SessionState, not {type(state).__name__}")
         loaded, changes = state.revision, state._changes()
-        delta, lineage = state._delta_of(changes), state._own_revisions()
+        delta = state._delta_of(changes)
         patch = join_map({codec.pack(key, "key"): value for key, value in changes.updated.items()})
         patch += join_map({codec.pack(key, "key"): NIL for key in changes.removed})
-        revision = _new_revision(lineage)
         # A promised commit cannot know yet. If it is wrong, its revision is never stored.
         is_current = bool(delta)
 
         def apply(txn: Transaction) -> StateDelta:
             nonlocal is_current
             head = _checked_head(txn, name, session_id, expect)
-            if delta:
-                found = head.revision if head else None
-                is_current = found == loaded or (found is not None and found.startswith(lineage))
-                stored = revision if is_current else _new_revision()
+            found = head.revision if head else None
+            if delta and not changes.are_part_of(found):
+                is_current = found == loaded or changes.is_of_lineage(found)
+                stored = changes.revision if is_current else _new_revision()
                 records.patch_state(txn, memos, name, head, patch, stored)
+            else:
+                is_current = False
             return delta
 
         promised = delta if expect is UNSET else UNSET
         reads = ((Table.SESSIONS, name),)
         write = _Commit(apply, (records.claim(name),), session_id, promised, 2 * len(patch), reads)
-        write.settle = lambda: state._settle(changes, revision if is_current else None)
+        write.settle = lambda: state._settle(changes, is_current)
         return write
 
     def delete(self, session_id: str) -> Write[None]:

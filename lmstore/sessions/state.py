@@ -16,6 +16,7 @@ from lmstore.sessions.delta import StateDelta
 
 _IMMUTABLE = frozenset({str, bytes, int, float, bool, type(None)})
 _MISSING: Any = object()
+_LINEAGE_SIZE = 16
 _stamps = count(1)
 
 
@@ -28,11 +29,22 @@ def check_keys(mapping: Mapping[Any, Any]) -> None:
 
 
 class Changes(NamedTuple):
-    """The pending changes at one moment: packed values, removed keys, and each key's stamp."""
+    """The pending changes at one moment: packed values, removed keys, and each key's stamp.
+
+    `revision` is the state's lineage and then a stamp, so it sorts after that of earlier changes.
+    """
 
     updated: dict[str, bytes]
     removed: list[str]
     stamps: dict[str, int]
+    revision: str
+
+    def is_of_lineage(self, revision: str | None) -> bool:
+        return revision is not None and revision[:_LINEAGE_SIZE] == self.revision[:_LINEAGE_SIZE]
+
+    def are_part_of(self, revision: str | None) -> bool:
+        """Whether that revision stored later changes, which take in all that was still pending."""
+        return self.is_of_lineage(revision) and str(revision) > self.revision
 
 
 class SessionState(MutableMapping[str, Any]):
@@ -57,7 +69,7 @@ class SessionState(MutableMapping[str, Any]):
         self._pending: dict[str, int] = {}  # Each changed key, with a stamp of its last change.
         self._lent: dict[str, bytes] = {}  # What each handed-out mutable value last packed to.
         self._lock = fork_safe_lock()
-        self._lineage = (0, "")
+        self._lineage = (0, "")  # A process, and what this object's revisions start with there.
 
     @classmethod
     def _adopt(cls, codec: Codec, values: dict[str, Any], revision: str | None) -> SessionState:
@@ -227,22 +239,26 @@ class SessionState(MutableMapping[str, Any]):
                 if key in self._values
             }
             removed = [key for key in self._pending if key not in updated]
-            return Changes(updated, removed, dict(self._pending))
+            if self._lineage[0] != os.getpid():
+                self._lineage = os.getpid(), os.urandom(_LINEAGE_SIZE // 2).hex()
+            revision = f"{self._lineage[1]}{next(_stamps):016x}"
+            return Changes(updated, removed, dict(self._pending), revision)
 
     def _delta_of(self, changes: Changes) -> StateDelta:
         updated = {key: self._codec.unpack(packed) for key, packed in changes.updated.items()}
         return StateDelta(updated, frozenset(changes.removed))
 
-    def _settle(self, changes: Changes, revision: str | None) -> None:
-        """Take committed changes off the delta, and move to their revision if one is given."""
+    def _settle(self, changes: Changes, is_current: bool) -> None:
+        """Take committed changes off the delta, and move to their revision if it is current."""
         with self._lock:
             for key, stamp in changes.stamps.items():
                 if self._pending.get(key) == stamp:
                     del self._pending[key]
                 elif key not in self._pending and not self._still_holds(key, changes):
-                    # A later capture was committed first, and this one has overwritten it.
+                    # A later capture was committed first, and this one may have overwritten it.
                     self._pending[key] = next(_stamps)
-            self._revision = revision or self._revision
+            if is_current and not changes.are_part_of(self._revision):
+                self._revision = changes.revision
 
     def _still_holds(self, key: str, changes: Changes) -> bool:
         if key not in self._values:
@@ -250,13 +266,6 @@ class SessionState(MutableMapping[str, Any]):
         return changes.updated.get(key) == (
             self._lent.get(key) or self._pack(key, self._values[key])
         )
-
-    def _own_revisions(self) -> str:
-        """Return what the revisions made by this object, in this process, start with."""
-        with self._lock:
-            if self._lineage[0] != os.getpid():
-                self._lineage = os.getpid(), os.urandom(8).hex()
-            return self._lineage[1]
 
     @property
     def delta(self) -> StateDelta:
@@ -268,6 +277,7 @@ class SessionState(MutableMapping[str, Any]):
         with self._lock:
             delta = self.delta
             self._pending.clear()
+            self._lineage = (0, "")  # Later changes no longer take in those of a commit in flight.
             return delta
 
     def apply(self, delta: StateDelta) -> None:

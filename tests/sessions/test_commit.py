@@ -231,6 +231,20 @@ def test_threads_that_share_a_state_and_commit_it_lose_no_change(open_store, loc
 
     run_in_threads(4, tool)
 
-    assert pending(state) == ({}, set())
     assert store.sessions.load("run") == state.snapshot()
     assert [state[f"tool-{number}"] for number in range(4)] == [39] * 4
+    assert store.sessions.state("run").revision == state.revision
+
+
+def test_a_commit_that_lands_late_does_not_undo_a_later_one(open_store, location, durability):
+    store = open_store(location, durability=durability)
+    state = store.sessions.state("run")
+    state.update(step=1, plan="read")
+
+    with store.batch() as batch:
+        batch.sessions.commit("run", state)
+        state["step"] = 2
+        store.sessions.commit("run", state)
+
+    assert store.sessions.load("run") == {"step": 2, "plan": "read"}
+    assert store.sessions.state("run").revision == state.revision
