@@ -16,6 +16,7 @@ _ALPHABETS = {
     "a": _ALPHANUMERIC,
     "b": _ALPHANUMERIC + "+/",
     "u": _ALPHANUMERIC + "-_",
+    "t": _ALPHANUMERIC + "-_~.",
     "l": string.ascii_letters,
     "U": string.ascii_uppercase + "234567",
     "d": string.digits,
@@ -26,58 +27,89 @@ _ALPHABETS = {
 # `<a36>` is 36 characters of alphabet `a`. The secret is the part between « and », or the whole.
 VENDORS = {
     "1Password": "ops_eyJ<a250>",
+    "1Password secret key": "A3-<U6>-<U6>-<U5>-<U5>-<U5>-<U5>",
     "age": "AGE-SECRET-KEY-1<U58>",
+    "Airtable": "pat<a14>.<h64>",
+    "Alibaba key id": "LTAI<a20>",
     "Anthropic": "sk-ant-api03-<u93>AA",
+    "Artifactory": "AKCp<a69>",
     "Atlassian": "ATATT3<u177>=<U8>",
-    "AWS key id": "AKIA<U16>",
-    "AWS temporary key id": "ASIA<U16>",
-    "AWS secret key": "aws_secret_access_key = «<b40>»",
     "AWS Bedrock": "ABSK<b127>=",
+    "AWS Bedrock, short-lived": "bedrock-api-key-YmVkcm9jay5hbWF6b25hd3MuY29t<b400>=",
+    "AWS key id": "AKIA<U16>",
+    "AWS secret key": "aws_secret_access_key = «<b40>»",
+    "AWS temporary key id": "ASIA<U16>",
+    "Azure client secret": "<a3>8Q~<t34>",
     "Azure storage": "AccountName=logs;AccountKey=«<b86>==»;EndpointSuffix=core.windows.net",
+    "Brevo": "xkeysib-<h64>-<a16>",
+    "Cloudflare origin CA": "v1.0-<h24>-<h146>",
     "Databricks": "dapi<h32>",
     "DeepSeek": "sk-<h32>",
     "DigitalOcean": "dop_v1_<h64>",
+    "Discord bot": "<snowflake>.<u6>.<u38>",
     "Discord webhook": "https://discord.com/api/webhooks/«<d18>/<u68>»",
     "Docker": "dckr_pat_<u27>",
     "Doppler": "dp.pt.<a43>",
+    "Dynatrace": "dt0c01.<U24>.<U64>",
+    "Fly.io": "fm2_<b160>=",
     "GitHub": "ghp_<a36>",
     "GitHub app": "ghs_<a36>",
+    "GitHub app, stateless": "ghs_<d7>_<jwt>",
     "GitHub fine-grained": "github_pat_<a22>_<a59>",
     "GitLab": "glpat-<u20>",
-    "Google API key": "AIza<u35>",
+    "GitLab feed": "glft-<u20>",
+    "GitLab routable": "glpat-<u34>.<h9>",
+    "GitLab runner registration": "GR1348941<u20>",
     "Google access token": "ya29.<u120>",
+    "Google API key": "AIza<u35>",
     "Google client secret": "GOCSPX-<u28>",
     "Google refresh token": "1//0<u99>",
     "Grafana": "glsa_<a32>_<h8>",
     "Groq": "gsk_<a52>",
     "HashiCorp Vault": "hvs.<u90>",
+    "Heroku": "HRKU-AA<u58>",
     "Hugging Face": "hf_<l34>",
+    "Hugging Face organization": "api_org_<l34>",
     "LangSmith": "lsv2_pt_<h32>_<h10>",
     "Linear": "lin_api_<a40>",
     "Mailchimp": "<h32>-us<d2>",
+    "Mailgun": "key-<h32>",
+    "New Relic": "NRAK-<U27>",
     "Notion": "ntn_<d11><a35>",
     "npm": "npm_<a36>",
     "OpenAI": "sk-<a20>T3BlbkFJ<a20>",
     "OpenAI project": "sk-proj-<u74>T3BlbkFJ<u74>",
     "OpenRouter": "sk-or-v1-<h64>",
+    "OpenShift": "sha256~<u43>",
     "Perplexity": "pplx-<a48>",
     "Pinecone": "pcsk_<a6>_<a63>",
+    "PlanetScale": "pscale_pw_<u43>",
     "Postman": "PMAK-<h24>-<h34>",
+    "Pulumi": "pul-<h40>",
     "PyPI": "pypi-AgEIcHlwaS5vcmc<u140>",
-    "Replicate": "r8_<a37>",
+    "Replicate": "r8_<u37>",
+    "RubyGems": "rubygems_<h48>",
     "SendGrid": "SG.<u22>.<u43>",
     "Sentry": "sntryu_<h64>",
+    "Sentry organization": "sntrys_eyJpYXQiO<b100>=_<b43>",
     "Shopify": "shpat_<h32>",
-    "Slack bot": "xoxb-<d12>-<d13>-<a24>",
     "Slack app": "xapp-1-<U11>-<d13>-<h64>",
+    "Slack bot": "xoxb-<d12>-<d13>-<a24>",
+    "Slack user": "xoxp-<d12>-<d12>-<d13>-<h32>",
     "Slack webhook": "https://hooks.slack.com/services/«T<U8>/B<U10>/<a24>»",
+    "Slack workflow": "https://hooks.slack.com/triggers/«T<U8>/<d13>/<h32>»",
+    "SonarQube": "squ_<h40>",
+    "Sourcegraph": "sgp_<h16>_<h40>",
     "Square": "sq0csp-<u43>",
+    "Square access token": "EAAA<u60>",
     "Stripe": "sk_live_<a24>",
     "Stripe restricted": "rk_live_<a99>",
     "Stripe webhook": "whsec_<a32>",
     "Supabase": "sbp_<h40>",
     "Tavily": "tvly-dev-<a32>",
+    "Teams webhook": "https://acme.webhook.office.com/webhookb2/team/IncomingWebhook/«<h32>»/id",
     "Telegram": "<d10>:«AA<u33>»",
+    "Terraform Cloud": "<a14>.atlasv1.<a67>",
     "Twilio": "SK<h32>",
     "xAI": "xai-<a80>",
 }
@@ -111,7 +143,9 @@ def make_secret(kind: str, rng: random.Random) -> Secret:
     def draw(field: re.Match[str]) -> str:
         if field[2]:
             return "".join(rng.choices(_ALPHABETS[field[1]], k=int(field[2])))
-        return {"jwt": _jwt, "pem": private_key, "login": _login}[field[1]](rng)
+        return {"jwt": _jwt, "pem": private_key, "login": _login, "snowflake": _snowflake}[
+            field[1]
+        ](rng)
 
     text = re.sub(r"<([A-Za-z]+)(\d*)>", draw, (VENDORS | OTHERS)[kind])
     value = text.rpartition("«")[2].partition("»")[0]
@@ -137,6 +171,10 @@ def _jwt(rng: random.Random) -> str:
 
 def _login(rng: random.Random) -> str:
     return base64.b64encode(f"app:{rng.getrandbits(48):x}".encode()).decode()
+
+
+def _snowflake(rng: random.Random) -> str:
+    return base64.b64encode(b"%d" % rng.randrange(10**17, 2 * 10**18)).decode().rstrip("=")
 
 
 def _escaped(text: str) -> str:

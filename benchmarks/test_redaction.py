@@ -30,6 +30,8 @@ NEAR_MISSES = {
     "JWT headers": "eyJhbGciOi-",
     "key headers": "-----BEGIN " + "PRIVATE KEY----- ",
     "empty passwords": "password=",
+    "bare names": "secret: ",
+    "short flags": "mysql -pa -p$A",
     "URLs": "a://b:c/",
 }
 

@@ -13,12 +13,15 @@ _BLANK = r"(?:[ \t]|\\+t){0,40}"
 _SEPARATOR = (
     rf"(?P<separator>"
     rf'\\*", ?\\*"value\\*": ?(?=\\*")'  # {"name": "DB_PASSWORD", "value": ...}
+    rf"|{_QUOTE}(?:, ?| value=)(?={_QUOTE})"  # getenv("DB_PASSWORD", ...), key="Password" value=...
+    rf"|(?:\r?\n|\\+n) {{1,40}}value: "  # The same pair in YAML.
     rf"|(?:{_QUOTE}\]?|\*\*|`)?{_BLANK}(?:: ?&?(?:str|string) ?=|===?|=>|:=|=|:(?!:)\*?\*?){_BLANK}"
     rf"| is:? |>| (?=[^\s-]))"
 )
+_NOT_A_CHAIN = r"(?!(?:[a-z_]{1,20}=){4})"  # Of names, in which only the last has a value.
 # One search for each word, as `re` is fast only at a pattern that starts with a literal.
 _NAME_ENDINGS = [
-    re.compile(f"(?P<word>{word}){_SUFFIX}{_SEPARATOR}".encode())
+    re.compile(f"(?P<word>{word}){_SUFFIX}{_SEPARATOR}{_NOT_A_CHAIN}".encode())
     for word in ("pass(?:word|wd|phrase|code)?", "pwd", "secret", "token", "key", "credentials?")
 ]
 _NAME_REACH = 48
@@ -29,6 +32,7 @@ _SECRET_KEY = re.compile(
 )
 _POSITION_TOKEN = re.compile(r"(?:page|next|continuation|pagination|sync|cursor|resume)[_-]?$")
 
+_BEFORE_A_SPACED_NAME = re.compile(r"(?:ENV|login [\w.@-]+) \Z")  # A Dockerfile, or .netrc.
 _OPENING = re.compile(r"""(?:[bru]|br|rb)?(\\{0,15})(?:(")(?:\1"\1"(?=\w))?|(['`]))""")
 _SINGLE_QUOTED_STOP = re.compile(r"""['`"\r\n]|(?<!\\)\\n""")
 _IN_BARE_VALUE = (
@@ -38,6 +42,8 @@ _IN_BARE_VALUE = (
 # Only so much is judged, or `password=password=...` would take quadratic time.
 _BARE_VALUE_START = re.compile(rf"{_IN_BARE_VALUE}{{1,100}}")
 _BARE_VALUE_REST = re.compile(rf"{_IN_BARE_VALUE}+")
+# How ODBC quotes a password that holds a semicolon.
+_BRACED = re.compile(r"""\{([^\s"\\{};]{0,100};[^\s"\\{}]{0,100})\}""")
 _CLOSING_PUNCTUATION = ".,;:)]}"
 
 
@@ -60,6 +66,14 @@ def _assigned_secret(text: str, match: re.Match[bytes]) -> Span | None:
         lead = before[: len(lead) + 1]
     qualifier = before[len(lead) :]
     if separator == " " and not qualifier.startswith("--"):
+        if not _BEFORE_A_SPACED_NAME.search(lead):
+            return None
+        separator = "="
+    elif separator.endswith("value: "):
+        if not lead.endswith("name: "):
+            return None
+        separator = ": "
+    elif separator.rstrip().endswith(",") and not _is_variable_in_a_call(lead, text, match):
         return None
     secrecy = _secrecy(qualifier, text[word_start : match.end("word")])
     if secrecy is None:
@@ -70,6 +84,8 @@ def _assigned_secret(text: str, match: re.Match[bytes]) -> Span | None:
         end, closed = _quoted_end(text, opening)
     elif '"' in separator and ":" in separator:
         return None  # A JSON number or constant: a bare marker in its place would not parse.
+    elif braced := _BRACED.match(text, match.end()):
+        return braced.span(1) if secrecy is Secrecy.PASSWORD and separator == "=" else None
     elif bare := _BARE_VALUE_START.match(text, match.end()):
         start, end, closed = bare.start(), bare.end(), False
     else:
@@ -89,6 +105,11 @@ def _assigned_secret(text: str, match: re.Match[bytes]) -> Span | None:
     if not opening and (rest := _BARE_VALUE_REST.match(text, end)):
         value = text[start : rest.end()].rstrip(_CLOSING_PUNCTUATION)
     return start, start + len(value)
+
+
+def _is_variable_in_a_call(lead: str, text: str, match: re.Match[bytes]) -> bool:
+    is_first_argument = lead.rstrip("\\\"'").endswith("(")
+    return is_first_argument and text[match.start() : match.end("word")].isupper()
 
 
 def _secrecy(qualifier: str, word: str) -> Secrecy | None:

@@ -1,4 +1,4 @@
-"""Finds credentials in URLs, authorization headers and `curl -u`."""
+"""Finds credentials in URLs, other addresses, authorization headers and `curl -u`."""
 
 import binascii
 import re
@@ -20,9 +20,14 @@ _CURL_USER = re.compile(
     rf""" -(?:u|-user)[ =]?(?:\\*["'])?[\w.@$-]{{1,64}}:((?:(?!')(?:{_IN_PASSWORD}|/)){{3,}})"""
 )
 _CURL_REACH = 500
+_GO_ADDRESS = re.compile(r"@(?:tcp|unix)\(")  # user:password@tcp(host:3306)/database
+_GO_LOGIN = re.compile(r"""(?<![\w.-])[\w.-]+:([^\s"'`\\/]{3,})\Z""")
+_GO_REACH = 100
+_SIGNED_URL = re.compile(rb"sig=(?<=[?&;]sig=)([\w%+/]{40,}=?)")  # Azure's shared access.
 
 _BEARER = re.compile(rb"bearer(?: |%20|\t|\\+t)+([\w.~+/-]{6,}=*)")
 _BASIC = re.compile(rb"basic +([a-z0-9+/]{6,}={0,2})")
+_REGISTRY_LOGIN = re.compile(rb"""auth\\*"? ?[:=] ?\\*"?([a-z0-9+/]{8,}={0,2})""")  # Docker, npm.
 _OTHER_SCHEME = re.compile(
     rb"""authorization\\*["']?\]? ?[:=,] ?(?:\\*["'](?:[a-z-]+ )?|[a-z-]+ )([\w.~+/-]{12,}=*)"""
 )
@@ -40,11 +45,17 @@ def find_connection_secrets(text: str, lowered: bytes) -> Iterator[Span]:
         command = text[max(user.start() - _CURL_REACH, 0) : user.start()].rpartition("\n")[2]
         if "curl" in command and not is_placeholder(user[1]):
             yield user.span(1)
+    for address in _GO_ADDRESS.finditer(text):
+        login = _GO_LOGIN.search(text, max(address.start() - _GO_REACH, 0), address.start())
+        if login and not is_placeholder(login[1]):
+            yield login.span(1)
+    for url in _SIGNED_URL.finditer(lowered):
+        yield url.span(1)
     for header in (*_BEARER.finditer(lowered), *_OTHER_SCHEME.finditer(lowered)):
         token = text[header.start(1) : header.end(1)].rstrip(".")
         if (_GENERATED.search(token) or looks_random(token)) and not is_placeholder(token):
             yield header.start(1), header.start(1) + len(token)
-    for header in _BASIC.finditer(lowered):
+    for header in (*_BASIC.finditer(lowered), *_REGISTRY_LOGIN.finditer(lowered)):
         if _encodes_a_login(text[header.start(1) : header.end(1)]):
             yield header.span(1)
 

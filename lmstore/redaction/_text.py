@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 
 from lmstore.redaction._assignments import find_assigned_secrets
+from lmstore.redaction._commands import find_command_passwords
 from lmstore.redaction._connections import find_connection_secrets
 from lmstore.redaction._escapes import normalized
 from lmstore.redaction._exempt_fields import find_exempt_values
@@ -73,6 +74,7 @@ def _built_in_secrets(text: str) -> Iterator[Span]:
     yield from find_tokens(text, ascii_text)
     yield from find_private_keys(text)
     yield from find_connection_secrets(text, lowered)
+    yield from find_command_passwords(text, lowered)
     yield from find_assigned_secrets(text, lowered)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from lmstore.redaction._escapes import backslashes_before, own_backslashes
 from lmstore.redaction._randomness import looks_random
 from lmstore.redaction._spans import Span
-from lmstore.redaction._vendors import SHORTEST_TOKEN, TOKEN
+from lmstore.redaction._vendors import SHORTEST_TOKEN, TILDE_TOKEN, TOKEN
 
 _SHORTEST_RANDOM = 32
 # In a longer blob, the prefix of a vendor may turn up by chance.
@@ -19,6 +19,9 @@ _WRAPPED_WIDTHS = (64, 76)
 _RUN_CHARACTERS = (string.ascii_letters + string.digits + "_-+/.").encode()
 _TO_MASK = bytes(ord("x" if byte in _RUN_CHARACTERS else " ") for byte in range(256))
 _MASKED_RUN = re.compile(b"x" * SHORTEST_TOKEN + b"x*")
+# Most runs are paths and names. Fewer than one token in a million reads like this.
+_WORD = r"[A-Z]?[a-z]{0,15}(?![a-z])[0-9]{0,4}"
+_ONLY_WORDS = re.compile(rf"{_WORD}(?:[_./-]{_WORD}){{0,64}}")
 _NOT_HEX = r"(?![0-9a-f-]+(?![\w+/-]))"
 _CANDIDATE = re.compile(rf"(?<![\w+/-]){_NOT_HEX}[\w+/-]{{{_SHORTEST_RANDOM},}}", re.ASCII)
 _PADDING = re.compile(r"={1,2}(?![\w=])|")
@@ -53,9 +56,13 @@ _FILE_EXTENSION = re.compile(r"\.[a-z][a-z0-9]{1,4}(?![\w-])")
 
 
 def find_tokens(text: str, ascii_text: bytes) -> Iterator[Span]:
+    for token in TILDE_TOKEN.finditer(text):
+        yield token.start(1 if token[1] else 2), token.end()
     wrapped_end = -1  # The end of the last full line of a harmless blob.
     for run in _MASKED_RUN.finditer(ascii_text.translate(_TO_MASK)):
         start, end = run.span()
+        if _ONLY_WORDS.fullmatch(text, start, end):
+            continue
         random_strings = []
         candidates = (
             _CANDIDATE.finditer(text, start, end) if end - start >= _SHORTEST_RANDOM else ()

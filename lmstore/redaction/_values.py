@@ -12,11 +12,11 @@ from collections import deque
 from pathlib import PurePath
 from typing import Any
 
+from lmstore.codec.diagnosis import MAX_DEPTH
 from lmstore.errors import TooLargeError, UnsupportedValueError
 from lmstore.redaction._options import Options
 from lmstore.redaction._text import redact_bytes, redact_text
 
-_MAX_DEPTH = 256
 _WITHOUT_TEXT = (
     type(None),
     numbers.Number,
@@ -49,9 +49,9 @@ class _Copier:
             return type(value)(self._bytes(bytes(value), field))
         if isinstance(value, PurePath):
             return type(value)(self._text(str(value), None))
-        if len(self._path) >= _MAX_DEPTH:
+        if len(self._path) >= MAX_DEPTH:
             raise TooLargeError(
-                f"cannot redact a value that nests more than {_MAX_DEPTH} deep or contains itself"
+                f"cannot redact a value that nests more than {MAX_DEPTH} deep or contains itself"
             )
         if isinstance(value, dict):
             return self._dict(value)

@@ -14,6 +14,15 @@ SECRETS = [secret.text for secret in make_secrets(VENDORS | OTHERS, 1)]
 PIECES = [
     *"\"\"''`\\\\\n\t\b :=,;@/{}[]é😀",
     *("password", "password=", "password='", 'password: "', "API_KEY=", "token: ", "--password "),
+    *(
+        "mysql -p",
+        "sshpass -p ",
+        "CREATE USER a PASSWORD '",
+        "@tcp(",
+        "('A_PASSWORD',",
+        "Pwd={",
+        "abc1Q~",
+    ),
     *("db://u:", "@host", "Bearer ", "curl -u a:", "hunter2", "n", "u0041", "\\u0022", "REDACTED"),
     *("-----BEGIN " + "PRIVATE KEY-----", "-----END " + "PRIVATE KEY-----", "pm_" + "a1" * 18),
 ]
