@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from functools import cache
@@ -21,6 +22,7 @@ from lmstore.bundles.requests import (
     WriteTranscript,
 )
 from lmstore.bundles.totals import summarized
+from lmstore.bundles.transcripts import redact_transcript
 from lmstore.codec.keys import encode_id
 from lmstore.errors import InvalidArgumentError, NotFoundError
 from lmstore.redaction import redact
@@ -50,6 +52,8 @@ def capture(request: WriteRequest) -> Change:
             f"not {type(request).__name__}"
         )
     change = Change(check_id(request.bundle_id))
+    if isinstance(request, Redacting):
+        _check_rules(request)
     if isinstance(request, WriteAttribution):
         attribution = _optional(Attribution, request.attribution, "attribution")
         if attribution and not attribution.calculated_at:
@@ -75,6 +79,16 @@ def capture(request: WriteRequest) -> Change:
     return change
 
 
+def _check_rules(rules: Redacting) -> None:
+    """A slip here must not turn redaction off, as None or a spent iterator would."""
+    for name in ("redact", "redact_transcript"):
+        if not isinstance(flag := getattr(rules, name, True), bool):
+            raise InvalidArgumentError(f"{name} must be a bool, not {type(flag).__name__}")
+    for name in ("patterns", "exempt_fields"):
+        if isinstance(listed := getattr(rules, name), str) or not isinstance(listed, Collection):
+            raise InvalidArgumentError(f"{name} must be a list, not {type(listed).__name__}")
+
+
 def _session_id(text: Any) -> str:
     return encode_id(text, "session_id").decode()
 
@@ -88,8 +102,8 @@ def redacted(change: Change, request: WriteRequest) -> Change:
     if not isinstance(request, Redacting) or not request.redact:
         return change
     transcript = change.transcript
-    if transcript and isinstance(request, WriteSession | WriteTranscript):
-        transcript = _clean(transcript, request) if request.redact_transcript else transcript
+    if isinstance(request, WriteSession | WriteTranscript) and request.redact_transcript:
+        transcript = transcript and _clean_transcript(transcript, request)
     summary = change.summary
     return replace(
         change,
@@ -106,7 +120,7 @@ def redacted_bundle(bundle: Bundle) -> Bundle:
     sessions = [
         SessionContent(
             metadata=_clean_metadata(session.metadata, rules),
-            transcript=_clean(session.transcript, rules),
+            transcript=redact_transcript(session.transcript),
             prompts=_clean(session.prompts, rules),
             extra=session.extra,
         )
@@ -117,6 +131,12 @@ def redacted_bundle(bundle: Bundle) -> Bundle:
 
 def _clean(value: Any, rules: Redacting) -> Any:
     return redact(value, patterns=rules.patterns, exempt_fields=rules.exempt_fields)
+
+
+def _clean_transcript(transcript: bytes, rules: Redacting) -> bytes:
+    if rules.patterns or rules.exempt_fields:
+        return bytes(_clean(transcript, rules))
+    return redact_transcript(transcript)
 
 
 def _clean_summary(summary: Summary, rules: Redacting) -> Summary:
