@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from lmstore.aio import AsyncStore
 from lmstore.backend import Backend
@@ -15,38 +18,49 @@ from lmstore.durability import Durability
 from lmstore.engines import MEMORY, open_engine
 from lmstore.entries.faces import Entries
 from lmstore.errors import InvalidArgumentError
+from lmstore.faces import Face, calls
+from lmstore.maintenance.upkeep import Upkeep
 from lmstore.sessions.faces import Sessions
+
+if TYPE_CHECKING:
+    from lmstore.bundles.faces import Bundles
+    from lmstore.bundles.mirrors import Mirrors
+    from lmstore.maintenance.retention import Retention
 
 _LEAST_MAX_SIZE = 256 * 1024
 
 
-class Store:
+class Store(Face[Upkeep]):
     """An open store, made by `lmstore.open`. One serves all threads, loops and forked children."""
 
-    def __init__(self, backend: Backend, durability: Durability) -> None:
-        self._backend = backend
+    def __init__(self, upkeep: Upkeep, durability: Durability) -> None:
+        super().__init__(upkeep)
         self._durability = durability
-        self._collections = collections = Collections.of(backend, Space.USER)
+        self._collections = collections = Collections.of(upkeep.backend, Space.USER)
         self.checkpoints = Checkpoints(collections.checkpoints)
         self.sessions = Sessions(collections.sessions)
         self.entries = Entries(collections.entries)
-        self.aio = AsyncStore(collections)
+        self.aio = AsyncStore(upkeep, collections)
 
     @property
     def durability(self) -> Durability:
         return self._durability
 
+    @cached_property
+    def bundles(self) -> Bundles:
+        from lmstore.bundles.faces import Bundles
+
+        return Bundles(self._backend, self._rules.mirrors)
+
     def batch(self) -> Batch:
         """Return a batch for `with`: its writes land together or not at all."""
         return Batch(self._collections)
 
-    def flush(self) -> None:
-        """Wait until every earlier write is on stable storage."""
-        self._backend.writer.flush()
-
-    def close(self) -> None:
-        """Flush and close. If the flush fails the store stays open, with its writes queued."""
-        self._backend.close()
+    stats = calls(Upkeep.stats)
+    verify = calls(Upkeep.verify)
+    backup = calls(Upkeep.backup)
+    flush = calls(Upkeep.flush)
+    close = calls(Upkeep.close)
 
     def __enter__(self) -> Store:
         self._backend.check_open()
@@ -76,6 +90,26 @@ def _durability_of(location: object, requested: Durability | str) -> Durability:
     return durability
 
 
+def _check_retention(retention: object) -> None:
+    if retention is not None:
+        from lmstore.maintenance.retention import Retention
+
+        if not isinstance(retention, Retention):
+            raise InvalidArgumentError(
+                f"retention must be an lmstore.Retention, not {type(retention).__name__}"
+            )
+
+
+def _mirrors_at(
+    locations: Iterable[str | os.PathLike[str]], primary: str | os.PathLike[str]
+) -> Mirrors | None:
+    if not locations:
+        return None
+    from lmstore.bundles.mirrors import Mirrors
+
+    return Mirrors(locations, primary)
+
+
 def open(
     location: str | os.PathLike[str],
     *,
@@ -83,12 +117,15 @@ def open(
     create: bool = True,
     readonly: bool = False,
     types: Types = (),
+    retention: Retention | None = None,
+    bundle_mirrors: Iterable[str | os.PathLike[str]] = (),
     max_size: int | None = None,
 ) -> Store:
-    """Open the store in a directory, or a new one in ":memory:".
+    """Open the store in a directory or at a postgresql:// URL, or a new one in ":memory:".
 
     A missing store is made, owner-only, unless `create` is false or `readonly` true. `types`
     lists the classes that values may hold. The store grows as needed, up to `max_size` bytes.
+    `retention` trims checkpoints in the background, and `bundle_mirrors` get a copy of each bundle.
 
         with lmstore.open("agent.lmstore") as store:
             store.checkpoints.append("run-7", [{"role": "user", "content": "Hello"}])
@@ -96,11 +133,13 @@ def open(
     mode = _durability_of(location, durability)
     if max_size is not None:
         check_count("max_size", max_size, _LEAST_MAX_SIZE)
-    codec = Codec(types)
+    _check_retention(retention)
+    codec, mirrors = Codec(types), _mirrors_at(bundle_mirrors, location)
     engine = open_engine(location, create=create and not readonly, max_size=max_size)
     try:
         is_buffered = mode is Durability.BUFFERED
-        return Store(Backend(engine, codec, is_buffered=is_buffered, is_readonly=readonly), mode)
+        backend = Backend(engine, codec, is_buffered=is_buffered, is_readonly=readonly)
+        return Store(Upkeep(backend, retention, mirrors), mode)
     except BaseException:
         engine.close()
         raise

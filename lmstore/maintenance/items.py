@@ -6,9 +6,15 @@ microseconds since the Unix epoch.
 
 from __future__ import annotations
 
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
 from lmstore.checkpoints.ids import StoredId
+from lmstore.maintenance.reports import Counts
+
+_ITEMS_PER_STEP = 512
+_BYTES_PER_STEP = 4 * 2**20
 
 
 class CounterItem(NamedTuple):
@@ -62,3 +68,44 @@ class EntryItem(NamedTuple):
 Item: TypeAlias = (
     CounterItem | SessionItem | CheckpointItem | AttachmentItem | StateItem | EntryItem
 )
+
+
+def in_steps(items: Iterable[Item]) -> Iterator[tuple[list[Item], int]]:
+    """Yield as many as one short transaction should take, with the size of their values."""
+    step: list[Item] = []
+    size = 0
+    for item in items:
+        step.append(item)
+        if isinstance(item, EntryItem | StateItem):
+            size += len(item.packed)
+        elif isinstance(item, CheckpointItem):
+            size += sum(len(part.packed) for part in item.parts)
+        elif isinstance(item, AttachmentItem):
+            size += len(item.body)
+        if len(step) == _ITEMS_PER_STEP or size >= _BYTES_PER_STEP:
+            yield step, size
+            step, size = [], 0
+    if step:
+        yield step, size
+
+
+class Tally:
+    def __init__(self) -> None:
+        self._seen: Counter[type] = Counter()
+
+    def passing(self, items: Iterable[Item]) -> Iterator[Item]:
+        name = None
+        for item in items:
+            if isinstance(item, CheckpointItem | AttachmentItem) and item.name != name:
+                name = item.name  # A session of which nothing is left does not count.
+                self._seen[SessionItem] += 1
+            if not isinstance(item, SessionItem):
+                self._seen[type(item)] += 1
+            yield item
+
+    def add_all(self, items: Iterable[Item]) -> None:
+        deque(self.passing(items), 0)
+
+    def counts(self) -> Counts:
+        seen = self._seen
+        return Counts(seen[SessionItem], seen[CheckpointItem], seen[StateItem], seen[EntryItem])

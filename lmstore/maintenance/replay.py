@@ -15,7 +15,7 @@ from lmstore.codec.keys import encode_number
 from lmstore.codec.records import unpack_fields
 from lmstore.errors import CorruptError
 from lmstore.maintenance.items import Part
-from lmstore.revisions.chain import _read_rows
+from lmstore.revisions.chain import read_rows
 from lmstore.revisions.revisions import Ref, size_of
 from lmstore.transaction import Snapshot
 
@@ -75,6 +75,6 @@ class Replay:
         chain = self._chains.setdefault(number, bytearray())
         if len(chain) < end:
             prefix = self._owner + encode_number(number)
-            for content in _read_rows(self._snapshot, prefix, len(chain), end).values():
+            for _, content in read_rows(self._snapshot, prefix, len(chain), end):
                 chain += content
         return chain

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from lmstore.codec.keys import Space, decode_id
+
+if TYPE_CHECKING:
+    from lmstore.bundles.mirrors import MirrorStatus
 
 Kind: TypeAlias = Literal["checkpoints", "sessions", "entries", "store"]
 
@@ -131,4 +134,4 @@ class Stats:
     commit_latency: Latency | None
     readers: int
     reader_lag: int
-    mirrors: dict[str, int]
+    mirrors: list[MirrorStatus]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from lmstore.codec.keys import decode_id
 from lmstore.engines.base import Table
 from lmstore.entries import records as entries
 from lmstore.errors import AlreadyExistsError
+from lmstore.maintenance.comparing import is_same, may_follow
 from lmstore.maintenance.items import (
     AttachmentItem,
     CheckpointItem,
@@ -25,16 +26,14 @@ from lmstore.maintenance.items import (
     Part,
     SessionItem,
     StateItem,
+    in_steps,
 )
 from lmstore.maintenance.walking import packed_state
 from lmstore.revisions.memo import Memos
-from lmstore.revisions.revisions import Ref, size_of
+from lmstore.revisions.revisions import Ref
 from lmstore.sessions import records as states
 from lmstore.transaction import Transaction
 from lmstore.writer.write import Write
-
-_ITEMS_PER_STEP = 512
-_BYTES_PER_STEP = 4 * 2**20
 
 
 class Restored(NamedTuple):
@@ -62,31 +61,13 @@ def restore(backend: Backend, items: Iterable[Item], *, overwrite: bool = False)
         restorer = Restorer(txn, backend.memos, overwrite, last)
         return [restorer.add(item) for item in step]
 
-    for step, size in _steps(items):
+    for step, size in in_steps(items):
         claims = {claim_of(item) for item in step}
         outcomes = backend.write(_Step(partial(apply, step, previous), claims, size=size))
         written += outcomes.count(True)
         skipped += outcomes.count(False)
         previous = next((i for i in reversed(step) if isinstance(i, CheckpointItem)), previous)
     return Restored(written, skipped)
-
-
-def _steps(items: Iterable[Item]) -> Iterator[tuple[list[Item], int]]:
-    step: list[Item] = []
-    size = 0
-    for item in items:
-        step.append(item)
-        if isinstance(item, EntryItem | StateItem):
-            size += len(item.packed)
-        elif isinstance(item, CheckpointItem):
-            size += sum(len(part.packed) for part in item.parts)
-        elif isinstance(item, AttachmentItem):
-            size += len(item.body)
-        if len(step) == _ITEMS_PER_STEP or size >= _BYTES_PER_STEP:
-            yield step, size
-            step, size = [], 0
-    if step:
-        yield step, size
 
 
 def claim_of(item: Item) -> bytes:
@@ -171,11 +152,10 @@ class Restorer:
         session, previous = self._session(item.name), self._previous
         self._previous = item
         if session.newest and (found := session.locate(item.id)):
-            if _is_same(session, found.header, item):
+            if is_same(item, found.header, session.locate, session.revisions.read):
                 return False
             raise _diverged(item)
-        follows = [item.parent, previous.id if previous and previous.name == item.name else None]
-        if session.newest and session.newest.id not in follows:
+        if not may_follow(item, previous, session.newest):
             raise _diverged(item)
         parent = None if item.parent is None else session.locate(item.parent)
         refs = tuple(
@@ -201,18 +181,3 @@ def _store(session: Session, stream: int, part: Part, parent: Header | None) -> 
     if part.base is None:
         return session.store(stream, part.packed, parent)
     return session.revisions.extend(_locate(session, part.base).header.refs[stream], part.packed)
-
-
-def _is_same(session: Session, header: Header, item: CheckpointItem) -> bool:
-    """An addition is compared by its size alone, since reading each would be quadratic."""
-
-    def matches(stream: int, part: Part) -> bool:
-        ref = header.refs[stream]
-        if part.base is None:
-            return size_of(ref) == len(part.packed) and session.revisions.read(ref) == part.packed
-        base = _locate(session, part.base).header.refs[stream]
-        return size_of(ref) == size_of(base) + len(part.packed)
-
-    return (header.parent_id, header.message_count) == (item.parent, item.message_count) and all(
-        matches(stream, part) for stream, part in enumerate(item.parts)
-    )

@@ -49,15 +49,10 @@ def walk(
     Checkpoint sessions come least recently written first, so restoring them keeps `recent`.
     What cannot be read is passed to `on_damage`, and left out.
     """
-    try:
-        yield CounterItem(snapshot.last_number())
-    except CorruptError as error:
-        on_damage(problem_in("store", None, f"the store's counter is lost: {error}"))
-    if spaces is None:
-        named = Table.CHECKPOINT_SESSIONS, Table.CHECKPOINT_INDEX, Table.SESSIONS, Table.ENTRIES
-        spaces = spaces_in(snapshot, *named)
     walker = Walker(snapshot, on_damage)
-    for space in spaces:
+    if (number := walker.counter()) is not None:
+        yield CounterItem(number)
+    for space in walker.spaces() if spaces is None else spaces:
         bounds = id_range(space, prefix) if prefix else under(space)
         for name, owner in walker.sessions(bounds):
             yield from walker.session(name, owner)
@@ -72,6 +67,17 @@ class Walker:
 
     def _report(self, kind: Kind, name: bytes, cause: Exception | str) -> None:
         self._on_damage(problem_in(kind, name, cause))
+
+    def counter(self) -> int | None:
+        try:
+            return self._snapshot.last_number()
+        except CorruptError as error:
+            self._on_damage(problem_in("store", None, f"the store's counter is lost: {error}"))
+            return None
+
+    def spaces(self) -> list[bytes]:
+        named = Table.CHECKPOINT_SESSIONS, Table.CHECKPOINT_INDEX, Table.SESSIONS, Table.ENTRIES
+        return spaces_in(self._snapshot, *named)
 
     def sessions(self, bounds: tuple[bytes, bytes]) -> Iterator[tuple[bytes, bytes]]:
         """Yield names and owners. A session is found if its name or its recency row is sound."""

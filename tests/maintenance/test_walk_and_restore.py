@@ -1,7 +1,8 @@
 import pytest
 
 import lmstore
-from lmstore.maintenance import restoring
+from lmstore.maintenance import items as steps
+from lmstore.maintenance.comparing import differences
 from lmstore.maintenance.items import CheckpointItem, CounterItem
 from lmstore.maintenance.restoring import restore
 from lmstore.maintenance.walking import walk
@@ -26,9 +27,10 @@ def test_a_restored_store_reads_the_same(source, store):
 
 
 def test_an_interrupted_restore_is_finished_by_another(source, store, monkeypatch):
-    monkeypatch.setattr(restoring, "_ITEMS_PER_STEP", 16)
+    monkeypatch.setattr(steps, "_ITEMS_PER_STEP", 16)
     items = items_of(source)
     first = restore(store._backend, items[:40])
+    assert not list(differences(store._backend, items))
     second = restore(store._backend, items)
     assert second.skipped == first.written > 0
     assert restore(store._backend, items) == (0, first.written + second.written)
@@ -47,6 +49,7 @@ def test_different_data_is_replaced_only_when_asked(source, open_store, write):
     store = open_store(":memory:")
     write(store)
     before = contents(store)
+    assert len(list(differences(store._backend, items_of(source)))) == 1
     with pytest.raises(lmstore.AlreadyExistsError, match=r"'(edited|saved|large)' exists"):
         restore(store._backend, items_of(source))
     assert contents(store) == before

@@ -5,10 +5,13 @@ import random
 from lmstore.batch import Collections
 from lmstore.checkpoints import lookup, records
 from lmstore.checkpoints.session import create_session, open_session
+from lmstore.codec.compression import expand_block
 from lmstore.codec.keys import Space
 from lmstore.codec.values import EMPTY_MAP, NIL
 from lmstore.engines.base import Table
-from lmstore.maintenance.scanning import under
+from lmstore.engines.disk.pages.reader import open_pages
+from lmstore.maintenance.scanning import EVERYTHING, under
+from lmstore.transaction import Snapshot
 from lmstore.writer.write import Write
 
 SPACES = [space for name, space in vars(Space).items() if name.isupper()]
@@ -101,3 +104,32 @@ def _history(backend, checkpoints, space, session_id):
     else:
         loaded = [checkpoint for page in checkpoints.history(session_id) for checkpoint in page]
     return loaded, needs, backend.read(attachments)
+
+
+SECRET = "a secret that must not outlive its deletion"
+
+
+def forget_secrets(store):
+    """Write the secret in each place where it outlasts its removal, and remove it."""
+    kept = [message(step) for step in range(3)]
+    store.checkpoints.put("pruned", [*kept, SECRET], data=[SECRET, kept], summary=[SECRET, kept])
+    store.checkpoints.put("pruned", kept, data=kept, summary=kept)
+    store.checkpoints.prune("pruned", keep_last=1)
+    store.checkpoints.put("deleted", [SECRET])
+    store.checkpoints.delete_session("deleted")
+    store.sessions.save("replaced", {"kept": kept, "key": SECRET})
+    store.sessions.save("replaced", {"kept": kept})
+    state = store.sessions.state("patched")
+    for value in (SECRET * 5, "harmless"):
+        state["key"] = value
+        store.sessions.commit("patched", state)
+    store.entries.put("replaced", SECRET)
+    store.entries.put("replaced", "harmless")
+
+
+def holds_a_secret(directory):
+    """Look in the file, free pages and all, and in every payload once it is expanded."""
+    with open_pages(directory) as pages:
+        rows = Snapshot(pages).items(Table.PAYLOADS, *EVERYTHING)
+    places = [(directory / "data.mdb").read_bytes(), *(expand_block(body) for _, body in rows)]
+    return any(SECRET.encode() in place for place in places)

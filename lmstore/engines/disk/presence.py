@@ -8,33 +8,51 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
+from lmstore.engines.disk.directory import LOCK_FILE
 from lmstore.errors import ConflictError
+
+# Windows needs no lock, since it refuses to replace a file that is open.
+if sys.platform != "win32":
+    import fcntl
 
 
 class Presence:
-    """A forked child shares the lock, so it lasts until both have released it.
+    """A forked child shares the lock, so it lasts until both have released it."""
 
-    Windows needs none, since it refuses to replace a file that is open.
-    """
-
-    def __init__(self, path: str, *, is_alone: bool = False) -> None:
+    def __init__(self, path: str) -> None:
         self._descriptors: list[int] = []
-        if sys.platform == "win32":
-            return
-        import fcntl
-
-        self._descriptors.append(descriptor := os.open(path, os.O_RDONLY))
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if is_alone else fcntl.LOCK_SH)
-        except BaseException as error:
-            self.release()
-            if isinstance(error, BlockingIOError):
-                raise ConflictError(
-                    f"{path!r} is open, in this process or another: close it everywhere first"
-                ) from None
-            raise
+        if sys.platform != "win32":
+            self._descriptors.append(os.open(path, os.O_RDONLY))
+            try:
+                fcntl.flock(self._descriptors[0], fcntl.LOCK_SH)
+            except BaseException:
+                self.release()
+                raise
 
     def release(self) -> None:
         while self._descriptors:
             os.close(self._descriptors.pop())
+
+
+@contextmanager
+def alone_with(path: str) -> Iterator[None]:
+    """Refuse a store that is open anywhere, and make whoever opens it meanwhile wait."""
+    with ExitStack() as held:
+        if sys.platform != "win32":
+            descriptor = os.open(path, os.O_RDONLY)
+            held.callback(os.close, descriptor)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                held.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # Also for a forked child.
+                # LMDB's own tools know only this file. No Store here has locks on it to lose.
+                if os.path.exists(lock_file := os.path.join(path, LOCK_FILE)):
+                    with open(lock_file, "r+b") as file:
+                        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1)
+            except BlockingIOError:
+                raise ConflictError(
+                    f"{path!r} is open, in this process or another: close it everywhere first"
+                ) from None
+        yield

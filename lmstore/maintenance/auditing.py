@@ -1,0 +1,188 @@
+"""Checks one snapshot: every checksum, chain and index, on any engine."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from lmstore.checkpoints import ids, lookup, records
+from lmstore.checkpoints.lookup import Located
+from lmstore.checkpoints.records import Head
+from lmstore.codec.keys import END, decode_number, encode_number, split_owner
+from lmstore.codec.records import unpack_fields
+from lmstore.engines.base import Table
+from lmstore.entries import records as entries
+from lmstore.errors import CorruptError
+from lmstore.maintenance.items import Tally
+from lmstore.maintenance.reports import Kind, Problem, VerifyReport, problem_in
+from lmstore.maintenance.scanning import EVERYTHING, pass_over, scan, under
+from lmstore.maintenance.walking import Walker
+from lmstore.revisions.revisions import Ref, RevisionsState
+from lmstore.sessions import records as states
+from lmstore.transaction import Snapshot
+
+_OWNED_TABLES = (
+    Table.CHECKPOINT_HEADERS,
+    Table.CHECKPOINT_INDEX,
+    Table.CHECKPOINT_ATTACHMENTS,
+    Table.PAYLOADS,
+)
+
+
+class _Holder(NamedTuple):
+    kind: Kind
+    name: bytes
+
+
+def audit(snapshot: Snapshot, known: Iterable[Problem] = ()) -> VerifyReport:
+    return _Audit(snapshot, known).run()
+
+
+def _require(is_true: object, otherwise: str) -> None:
+    if not is_true:
+        raise CorruptError(otherwise)
+
+
+class _Audit:
+    """The walk reads all that a user can. The rest checks what writes and lookups rely on."""
+
+    def __init__(self, snapshot: Snapshot, known: Iterable[Problem]) -> None:
+        self._snapshot = snapshot
+        self._problems = dict.fromkeys(known)
+        self._damaged: set[tuple[Kind, str | None, str | None]] = set()
+        self._holders: dict[bytes, _Holder] = {}  # By owner, by chain, and by shared index row.
+        self._walker = Walker(snapshot, self._note)
+        self._counter = self._walker.counter()
+
+    def _note(self, problem: Problem) -> None:
+        self._problems[problem] = None
+        self._damaged.add((problem.kind, problem.space, problem.id))
+
+    def _blame(self, holder: _Holder, cause: CorruptError) -> None:
+        """Say nothing more of an object that is already named."""
+        problem = problem_in(*holder, cause)
+        if (problem.kind, problem.space, problem.id) not in self._damaged:
+            self._note(problem)
+
+    def run(self) -> VerifyReport:
+        tally, walker = Tally(), self._walker
+        for space in walker.spaces():
+            for name, owner in walker.sessions(under(space)):
+                tally.add_all(walker.session(name, owner))
+                self._holders[owner] = holder = _Holder("checkpoints", name)
+                try:
+                    self._check_session(holder, owner)
+                except CorruptError as error:
+                    self._blame(holder, error)
+            tally.add_all(walker.states(under(space)))
+            tally.add_all(walker.entries(under(space)))
+        self._check_states_and_entries()
+        unreachable = self._check_remaining_rows()
+        return VerifyReport(tuple(self._problems), tally.counts(), unreachable)
+
+    def _check_session(self, holder: _Holder, owner: bytes) -> None:
+        snapshot, name = self._snapshot, holder.name
+        head = lookup.read_head(snapshot, owner)
+        hint = records.hint_prefix(name[:1], ids.session_hint(name)) + owner
+        for key, body in (records.recent_key(name[:1], head.rank), owner + name), (hint, b""):
+            self._holders[key] = holder
+            _require(snapshot.get(Table.CHECKPOINT_INDEX, key) == body, "an index row is missing")
+        _require(snapshot.get(Table.CHECKPOINT_SESSIONS, name) == owner, "its name is missing")
+        _require(head.name == name, "its head belongs to another session")
+        self._check_number(head.rank)
+        refs = (ref for _, header in self._indexed_headers(owner, head) for ref in header.refs)
+        self._check_chains(holder, owner, head.revisions, refs)
+
+    def _indexed_headers(self, owner: bytes, head: Head) -> Iterator[Located]:
+        """Yield a session's headers, and check them against its index, its head and each other."""
+        snapshot = self._snapshot
+        rows = scan(snapshot, Table.CHECKPOINT_INDEX, under(owner), pass_over)
+        index = {key: decode_number(body) for key, body in rows}
+        needed_by: Counter[int] = Counter()
+        last: Located | None = None
+        bounds = owner, records.head_key(owner)
+        for key, body in scan(snapshot, Table.CHECKPOINT_HEADERS, bounds, pass_over):
+            position, header = decode_number(key[len(owner) :]), records.decode_header(body)
+            in_run = last and (ids.distance(last.header.id, header.id), position - last[0]) == (
+                1,
+                1,
+            )
+            listed = index.pop(records.id_key(owner, header.id), position if in_run else None)
+            _require(listed == position, f"the index does not lead to {ids.show(header.id)!r}")
+            if header.needed_by:
+                needed_by[position] = header.needed_by
+            for needed in header.needs:
+                if needed in needed_by or lookup.header_at(snapshot, owner, needed):
+                    needed_by[needed] -= 1
+            yield (last := Located(position, header))
+        _require(not index, "its index lists a checkpoint that is gone")
+        _require(not any(needed_by.values()), "its counts of needed checkpoints are wrong")
+        is_newest = last == (head.newest_position, head.newest) if last else not head.newest
+        _require(is_newest, "its head does not describe its newest checkpoint")
+        _require(not last or last.position < head.next_position, "its head is behind its headers")
+
+    def _check_number(self, number: int) -> None:
+        is_taken = self._counter is None or number <= self._counter
+        _require(is_taken, "the store's counter is behind it, and would reuse a number")
+
+    def _check_chains(
+        self, holder: _Holder, owner: bytes, revisions: RevisionsState, refs: Iterable[Ref]
+    ) -> None:
+        """A chain with too few users counted would be deleted while it is still needed."""
+        self._check_number(decode_number(owner[1:]))
+        users: Counter[int] = Counter()
+        ends: Counter[int] = Counter()
+        for ref in refs:
+            if not isinstance(ref, bytes):
+                users[ref[0]] += 1
+                ends[ref[0]] = max(ends[ref[0]], ref[2])
+        current = dict(revisions[1])
+        for number, count in users.items():
+            prefix = owner + encode_number(number)
+            self._holders[prefix] = holder
+            body = None if number in current else self._snapshot.get(Table.PAYLOADS, prefix + END)
+            if not (state := unpack_fields(body) if body else current.get(number)):
+                raise CorruptError("the record of a payload's state is missing")
+            is_right = state[3] == count and state[0] >= ends[number] and number < revisions[0]
+            _require(is_right, "the record of a payload's state does not match its use")
+
+    def _check_states_and_entries(self) -> None:
+        for name, body in scan(self._snapshot, Table.SESSIONS, EVERYTHING, pass_over):
+            head, holder = states.Head._make(unpack_fields(body)), _Holder("sessions", name)
+            try:
+                self._check_chains(holder, head.owner, head.revisions, (head.saved, head.patches))
+            except CorruptError as error:
+                self._blame(holder, error)
+        for key, body in scan(self._snapshot, Table.ENTRIES, EVERYTHING, pass_over):
+            if pointer := entries.pointer_of(body):
+                owner, ref = pointer
+                self._holders[owner + encode_number(ref[0])] = _Holder("entries", key)
+
+    def _holder_of(self, table: str, key: bytes) -> _Holder | None:
+        if key in self._holders or len(key) < 3:
+            return self._holders.get(key)
+        owner, rest = split_owner(key)
+        return self._holders.get(
+            owner + rest[: 1 + rest[0]] if table == Table.PAYLOADS and rest else owner
+        )
+
+    def _check_remaining_rows(self) -> int:
+        """Check the rows that no read has met, and return how many nothing refers to."""
+        table = Table.TRASH
+
+        def on_bad_row(key: bytes, error: CorruptError) -> None:
+            if table != Table.TRASH and (holder := self._holder_of(table, key)):
+                self._blame(holder, error)
+            else:
+                self._note(problem_in("store", None, f"table {table!r}, key {key.hex()}: {error}"))
+
+        rows = scan(self._snapshot, table, EVERYTHING, on_bad_row)
+        trash = {unpack_fields(body) for _, body in rows}
+        lengths = {len(prefix) for _, prefix in trash}
+        unreachable = 0
+        for table in _OWNED_TABLES:
+            for key, _ in scan(self._snapshot, table, EVERYTHING, on_bad_row):
+                if not self._holder_of(table, key):
+                    unreachable += all((table, key[:size]) not in trash for size in lengths)
+        return unreachable

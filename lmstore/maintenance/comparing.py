@@ -1,0 +1,116 @@
+"""Whether items agree with what a store holds under the same ids."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+from lmstore.backend import Backend
+from lmstore.checkpoints import lookup
+from lmstore.checkpoints.ids import StoredId
+from lmstore.checkpoints.lookup import Located
+from lmstore.checkpoints.records import Header
+from lmstore.codec.native import Buffer
+from lmstore.engines.base import Table
+from lmstore.entries import records as entries
+from lmstore.maintenance.items import (
+    AttachmentItem,
+    CheckpointItem,
+    EntryItem,
+    Item,
+    Part,
+    SessionItem,
+    StateItem,
+    in_steps,
+)
+from lmstore.maintenance.walking import packed_state
+from lmstore.revisions.revisions import Ref, read_revision, size_of
+from lmstore.sessions import records as states
+from lmstore.transaction import Snapshot
+
+
+def is_same(
+    item: CheckpointItem,
+    header: Header,
+    locate: Callable[[StoredId], Located | None],
+    read: Callable[[Ref], Buffer],
+) -> bool:
+    """An addition is compared by its size alone, since reading each would be quadratic."""
+
+    def matches(stream: int, part: Part) -> bool:
+        ref = header.refs[stream]
+        if part.base is None:
+            return size_of(ref) == len(part.packed) and bytes(read(ref)) == part.packed
+        if not (base := locate(part.base)):
+            return False
+        return size_of(ref) == size_of(base.header.refs[stream]) + len(part.packed)
+
+    return (header.parent_id, header.message_count) == (item.parent, item.message_count) and all(
+        matches(stream, part) for stream, part in enumerate(item.parts)
+    )
+
+
+def may_follow(
+    item: CheckpointItem, previous: CheckpointItem | None, newest: Header | None
+) -> bool:
+    """Return whether adding a checkpoint carries on the session, and does not bury its newest."""
+    if newest is None or newest.id == item.parent:
+        return True
+    return previous is not None and (previous.name, previous.id) == (item.name, newest.id)
+
+
+class _Progress(NamedTuple):
+    previous: CheckpointItem | None = None
+    growing: bytes = b""  # The session whose remaining checkpoints are all new.
+    refused: bytes = b""
+
+
+def differences(backend: Backend, items: Iterable[Item]) -> Iterator[Item]:
+    """Yield each session, state and entry that `restore` would refuse. Nothing is written."""
+    progress = _Progress()
+    for step, _ in in_steps(items):
+        found, progress = backend.read(partial(_compare, step, progress))
+        yield from found
+
+
+def _compare(
+    step: list[Item], progress: _Progress, snapshot: Snapshot
+) -> tuple[list[Item], _Progress]:
+    found: list[Item] = []
+    previous, growing, refused = progress
+    for item in step:
+        if isinstance(item, EntryItem):
+            body = snapshot.get(Table.ENTRIES, item.key)
+            if body is not None and entries.value_of(snapshot, body) != item.packed:
+                found.append(item)
+        elif isinstance(item, StateItem):
+            head = states.read_head(snapshot, item.name)
+            if head and packed_state(snapshot, head) != item.packed:
+                found.append(item)
+        elif isinstance(item, AttachmentItem) and item.name != refused:
+            owner = snapshot.get(Table.CHECKPOINT_SESSIONS, item.name)
+            body = owner and snapshot.get(Table.CHECKPOINT_ATTACHMENTS, owner + item.suffix)
+            if body not in (None, item.body):
+                found.append(SessionItem(refused := item.name))
+        elif isinstance(item, CheckpointItem) and item.name not in (growing, refused):
+            is_there = _is_there(snapshot, item, previous)
+            if is_there is None:
+                found.append(SessionItem(refused := item.name))
+            elif not is_there:
+                growing = item.name
+            previous = item
+    return found, _Progress(previous, growing, refused)
+
+
+def _is_there(
+    snapshot: Snapshot, item: CheckpointItem, previous: CheckpointItem | None
+) -> bool | None:
+    """Return None if the checkpoint is neither there nor may be added."""
+    if not (session := lookup.find_session(snapshot, item.name)):
+        return False
+    owner, head = session
+    locate = partial(lookup.locate, snapshot, owner)
+    if found := locate(item.id):
+        return is_same(item, found.header, locate, partial(read_revision, snapshot, owner)) or None
+    return False if may_follow(item, previous, head.newest) else None

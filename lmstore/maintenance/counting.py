@@ -1,0 +1,117 @@
+"""`store.stats`. It reads a page at a time, so it holds nothing up and is not one snapshot."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from heapq import nlargest
+from typing import TYPE_CHECKING
+
+from lmstore.backend import Backend
+from lmstore.checkpoints import lookup
+from lmstore.checkpoints.records import Head
+from lmstore.codec.keys import END, Space, decode_id, split_owner
+from lmstore.codec.records import pack_fields, unpack_fields
+from lmstore.engines.base import Table
+from lmstore.errors import CorruptError
+from lmstore.maintenance.reports import Counts, Latency, SessionSize, Stats, space_name
+from lmstore.maintenance.scanning import EVERYTHING, scan_keys, spaces_in, under
+from lmstore.transaction import Snapshot
+
+if TYPE_CHECKING:
+    from lmstore.bundles.mirrors import Mirrors, MirrorStatus
+
+_LARGEST = 10
+_SESSIONS_PER_PAGE = 256
+_KEYS_PER_PAGE = 16_384
+
+
+def stats(backend: Backend, mirrors: Mirrors | None) -> Stats:
+    writer = backend.writer
+    backend.check_open()
+    queue_depth, queued_bytes = len(writer.queue), writer.queued_bytes  # Reading drains it.
+    sessions: Counter[str] = Counter()
+    checkpoints: Counter[str] = Counter()
+
+    def sized_sessions() -> Iterator[SessionSize]:
+        for names in backend.key_pages(Table.CHECKPOINT_SESSIONS, *EVERYTHING, _SESSIONS_PER_PAGE):
+            for session in backend.read(partial(_sizes, names)):
+                sessions[session.space] += 1
+                checkpoints[session.space] += session.checkpoints
+                yield session
+
+    largest = nlargest(_LARGEST, sized_sessions(), key=lambda session: session.size)
+    states, entries = _count(backend, Table.SESSIONS), _count(backend, Table.ENTRIES)
+    columns = sessions, checkpoints, states, entries
+    spaces = sorted({*sessions, *states, *entries})
+    usage = backend.engine.usage()
+    return Stats(
+        engine=usage.engine,
+        counts=Counts(*(column.total() for column in columns)),
+        spaces={space: Counts(*(column[space] for column in columns)) for space in spaces},
+        live_bytes=usage.live_bytes,
+        file_bytes=usage.file_bytes,
+        largest_sessions=tuple(largest),
+        queue_depth=queue_depth,
+        queued_bytes=queued_bytes,
+        commits=writer.commits,
+        commit_latency=_latency(sorted(writer.commit_seconds.copy())),
+        readers=usage.readers,
+        reader_lag=usage.reader_lag,
+        mirrors=_mirror_statuses(backend, mirrors, spaces),
+    )
+
+
+def _mirror_statuses(
+    backend: Backend, mirrors: Mirrors | None, spaces: list[str]
+) -> list[MirrorStatus]:
+    if not mirrors and space_name(Space.BUNDLES) not in spaces:
+        return []
+    from lmstore.bundles.mirrors import mirror_statuses
+
+    return mirror_statuses(backend, mirrors)
+
+
+def _latency(seconds: list[float]) -> Latency | None:
+    if not seconds:
+        return None
+    return Latency(seconds[len(seconds) // 2], seconds[len(seconds) * 99 // 100], seconds[-1])
+
+
+def _count(backend: Backend, table: str) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for space in backend.read(lambda snapshot: spaces_in(snapshot, table)):
+        pages = backend.key_pages(table, *under(space), _KEYS_PER_PAGE)
+        counts[space_name(space)] = sum(map(len, pages))
+    return counts
+
+
+def _sizes(names: list[bytes], snapshot: Snapshot) -> list[SessionSize]:
+    snapshot.prefetch(Table.CHECKPOINT_SESSIONS, names)
+    sizes = []
+    for name in names:
+        try:
+            if not (session := lookup.find_session(snapshot, name)):
+                continue
+            total, size = session[1].total, _size(snapshot, *session)
+        except CorruptError:
+            total = size = 0  # It is for verify to tell.
+        sizes.append(SessionSize(space_name(name), decode_id(name), total, size))
+    return sizes
+
+
+def _size(snapshot: Snapshot, owner: bytes, head: Head) -> int:
+    """Add up the chains' lengths and the headers, taking each to be the size of the newest."""
+    chain_count, current = head.revisions
+    chains = [state for _, state in current]
+    if len(chains) < chain_count:
+        keys = [key for key in scan_keys(snapshot, Table.PAYLOADS, under(owner)) if _is_state(key)]
+        snapshot.prefetch(Table.PAYLOADS, keys)
+        chains += [unpack_fields(snapshot.get(Table.PAYLOADS, key) or b"") for key in keys]
+    return sum(state[0] for state in chains) + head.total * len(pack_fields(head.newest))
+
+
+def _is_state(key: bytes) -> bool:
+    _, rest = split_owner(key)
+    return rest[1 + rest[0] :] == END

@@ -1,0 +1,74 @@
+"""Builds a new store out of sight, so that it appears whole and flushed, or not at all."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+
+from lmstore.backend import Backend
+from lmstore.codec.values import Codec
+from lmstore.engines import open_engine
+from lmstore.engines.disk.directory import DATA_FILE, LOCK_FILE, make_directory, sync_directory
+from lmstore.errors import AlreadyExistsError
+from lmstore.maintenance.files import own_errors
+from lmstore.maintenance.items import Item, Tally
+from lmstore.maintenance.reports import Counts
+from lmstore.maintenance.restoring import restore
+
+DRAFT_PREFIX = ".lmstore-draft-"
+
+
+def build(draft: str, items: Iterable[Item]) -> Counts:
+    """Make a store of the items in an empty directory. Every commit is flushed."""
+    tally = Tally()
+    engine = open_engine(draft, create=True, max_size=None)
+    with closing(Backend(engine, Codec(), is_buffered=False, is_readonly=False)) as backend:
+        restore(backend, tally.passing(items))
+    os.unlink(os.path.join(draft, LOCK_FILE))
+    return tally.counts()
+
+
+@contextmanager
+def draft_in(parent: str) -> Iterator[str]:
+    draft = tempfile.mkdtemp(prefix=DRAFT_PREFIX, dir=parent)  # Owner-only.
+    try:
+        yield draft
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def drafts_in(parent: str) -> list[str]:
+    return [name for name in os.listdir(parent) if name.startswith(DRAFT_PREFIX)]
+
+
+@contextmanager
+def new_store(path: str) -> Iterator[str]:
+    """Yield a directory to build in, which becomes `path` if the block ends well."""
+    taken = AlreadyExistsError(f"{path!r} exists, and is not an empty directory")
+    with own_errors(path):
+        # A directory that is there already may be a mount point, which cannot be replaced.
+        is_there = os.path.lexists(path)
+        if is_there and not (os.path.isdir(path) and len(os.listdir(path)) == len(drafts_in(path))):
+            raise taken
+        parent = path if is_there else os.path.dirname(path)
+        make_directory(parent)
+        with draft_in(parent) as draft:
+            yield draft
+            sync_directory(draft)
+            try:
+                if is_there:
+                    os.link(os.path.join(draft, DATA_FILE), os.path.join(path, DATA_FILE))
+                else:
+                    os.rename(draft, path)
+            except OSError:
+                if os.path.exists(os.path.join(path, DATA_FILE)):
+                    raise taken from None
+                raise
+        sync_directory(parent)
+
+
+def data_bytes(path: str) -> int:
+    return os.path.getsize(os.path.join(path, DATA_FILE))

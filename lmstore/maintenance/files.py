@@ -1,0 +1,61 @@
+"""What verify, salvage and compact share: reading a directory that may be damaged."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from lmstore.codec.keys import decode_id
+from lmstore.engines import MEMORY, is_url, shown
+from lmstore.engines.base import Table
+from lmstore.engines.disk.directory import DATA_FILE
+from lmstore.engines.disk.failures import translate
+from lmstore.engines.disk.pages.survey import Damage
+from lmstore.errors import InvalidArgumentError, LMStoreError, NotFoundError
+from lmstore.maintenance.reports import Kind, Problem
+
+_KEYED_BY_ID: dict[str, Kind] = {
+    Table.CHECKPOINT_SESSIONS: "checkpoints",
+    Table.SESSIONS: "sessions",
+    Table.ENTRIES: "entries",
+}
+
+
+def as_directory(location: str | os.PathLike[str], what: str) -> str:
+    if not isinstance(location, str | os.PathLike):
+        raise InvalidArgumentError(f"{what} must be a str or path, not {type(location).__name__}")
+    path = os.fsdecode(location)
+    if not path or "\0" in path or location == MEMORY or is_url(path):
+        raise InvalidArgumentError(f"{what} must name a directory, not {shown(path)!r}")
+    return os.path.realpath(path)
+
+
+def existing_store(location: str | os.PathLike[str], what: str) -> str:
+    path = as_directory(location, what)
+    with own_errors(path):
+        try:
+            os.stat(os.path.join(path, DATA_FILE))
+        except (FileNotFoundError, NotADirectoryError):
+            raise NotFoundError(f"there is no store at {path!r}") from None
+    return path
+
+
+@contextmanager
+def own_errors(path: str) -> Iterator[None]:
+    try:
+        yield
+    except LMStoreError:
+        raise
+    except OSError as error:
+        raise translate(error, path) from None
+
+
+def page_problem(damage: Damage) -> Problem:
+    """The ids on a lost page are lost with it, but the pages around it bound them."""
+    detail = f"LMDB's table {damage.table!r}: {damage.detail}"
+    if damage.table in _KEYED_BY_ID and damage.is_loss:
+        low = repr(decode_id(damage.low)) if damage.low else "the first"
+        high = "the last" if damage.high is None else repr(decode_id(damage.high))
+        detail += f"; ids from {low} to {high} may be lost"
+    return Problem(_KEYED_BY_ID.get(damage.table, "store"), None, None, detail)

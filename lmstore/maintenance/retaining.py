@@ -1,0 +1,123 @@
+"""Decides when retention runs: on one thread for each store, and once more as the store closes."""
+
+from __future__ import annotations
+
+import atexit
+import threading
+from time import monotonic
+from weakref import WeakSet, ref
+
+from lmstore.backend import Backend
+from lmstore.errors import ClosedError, LMStoreError
+from lmstore.forking import ForkAware
+from lmstore.log import logger
+from lmstore.maintenance.retention import Retention
+from lmstore.maintenance.trimming import Bounds, Trimmer, everything, ranked
+
+_POLL_SECONDS = 0.25
+_RETRY_SECONDS = 5.0
+_CLOSING_SECONDS = 1.0
+_LONGEST_REST = 3600.0
+_TOURS_PER_MAX_AGE = 10
+_REST_PER_FRUITLESS_WORK = 9
+
+
+class Retainer(ForkAware):
+    """It holds its backend weakly, so that the thread ends with a store that is never closed."""
+
+    fork_floor = 3
+
+    def __init__(self, backend: Backend, retention: Retention) -> None:
+        self._backend = ref(backend)
+        self._trimmer = Trimmer(retention)
+        age = retention.max_age
+        between_tours = _LONGEST_REST if age is None else age.total_seconds() / _TOURS_PER_MAX_AGE
+        self._between_tours = min(between_tours, _LONGEST_REST)
+        # The counter at the last two polls. A server may commit a number after a later one.
+        self._marks = (backend.engine.read(lambda rows: rows.last_number()),) * 2
+        self._tour: list[Bounds] = []
+        self._next_tour = self._next_poll = 0.0
+        self._is_stopped = False
+        self._commits_at_fork = -1
+        self._start()
+        self.watch_forks()
+        _retainers.add(self)
+
+    def _start(self) -> None:
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="lmstore-retention", daemon=True)
+        self._thread.start()
+
+    def after_fork_in_child(self) -> None:
+        if (backend := self._backend()) and not self._is_stopped:
+            self._commits_at_fork = backend.writer.commits
+            self._start()
+
+    def _run(self) -> None:
+        pause: float | None = 0.0
+        while pause is not None and not self._stopping.wait(pause):
+            try:
+                pause = self._work()
+            except ClosedError:
+                return
+            except Exception as error:
+                logger().warning("retention failed, and will try again: %s", error)
+                pause = _RETRY_SECONDS
+
+    def _work(self) -> float | None:
+        """Do what is due, and return how long to rest, or None once the store is gone."""
+        backend = self._backend()
+        if backend is None:
+            return None
+        if backend.writer.commits == self._commits_at_fork:
+            return _POLL_SECONDS  # A child that never writes leaves the store to its parent.
+        if monotonic() >= self._next_poll:
+            number = backend.engine.read(lambda rows: rows.last_number())
+            ranges = ranked(self._marks[0], number)
+            while ranges and not self._stopping.is_set():
+                self._trimmer.trim_slice(backend, ranges, by_age=False)
+            if ranges:
+                return None
+            self._marks = self._marks[1], number
+            self._next_poll = monotonic() + _POLL_SECONDS
+        if not self._tour and monotonic() >= self._next_tour:
+            self._tour = everything(self._marks[1])
+            self._next_tour = monotonic() + max(self._between_tours, _POLL_SECONDS)
+        if not self._tour:
+            return _POLL_SECONDS
+        started = monotonic()
+        removed = self._trimmer.trim_slice(backend, self._tour, by_age=True)
+        return 0.0 if removed else (monotonic() - started) * _REST_PER_FRUITLESS_WORK
+
+    def catch_up(self) -> None:
+        """Trim what was written lately, or a short-lived process would never trim at all."""
+        backend, deadline = self._backend(), monotonic() + _CLOSING_SECONDS
+        if backend is None or self._is_stopped:
+            return
+        try:
+            backend.writer.catch_up()
+            if backend.writer.commits > max(self._commits_at_fork, 0):
+                number = backend.engine.read(lambda rows: rows.last_number())
+                ranges = ranked(self._marks[0], number)
+                while ranges and monotonic() < deadline:
+                    self._trimmer.trim_slice(backend, ranges, by_age=True)
+        except ClosedError:
+            pass
+        except LMStoreError as error:
+            logger().warning("retention is left for the next opening: %s", error)
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        self._stopping.set()
+        if self._thread is not threading.current_thread():
+            self._thread.join(_CLOSING_SECONDS)
+
+
+_retainers: WeakSet[Retainer] = WeakSet()
+
+
+@atexit.register
+def _finish_all() -> None:
+    for retainer in list(_retainers):
+        retainer.catch_up()
+        retainer.stop()

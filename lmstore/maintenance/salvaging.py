@@ -1,0 +1,71 @@
+"""`lmstore.salvage`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from lmstore.engines import is_url, open_engine
+from lmstore.engines.base import RowReader, Table, local_now
+from lmstore.engines.disk.directory import DATA_FILE
+from lmstore.engines.disk.pages.reader import PageReader
+from lmstore.engines.disk.pages.steady import read_steadily
+from lmstore.engines.disk.pages.survey import FREE, MAIN
+from lmstore.errors import InvalidArgumentError
+from lmstore.maintenance.child import in_child
+from lmstore.maintenance.drafts import build, new_store
+from lmstore.maintenance.files import as_directory, existing_store, own_errors, page_problem
+from lmstore.maintenance.items import CounterItem, Item
+from lmstore.maintenance.reports import Problem, SalvageReport
+from lmstore.maintenance.walking import walk
+from lmstore.transaction import Snapshot
+
+_REBUILT = (FREE, Table.CHECKPOINT_INDEX, Table.TRASH)
+
+
+def salvage(source: str | os.PathLike[str], destination: str | os.PathLike[str]) -> SalvageReport:
+    """Copy all that is readable into a new store, and report what was lost.
+
+    The source is never changed. It may be in use, or too damaged to open.
+
+        for problem in lmstore.salvage("agent.lmstore", "rescued.lmstore").lost:
+            print(problem)
+    """
+    target = as_directory(destination, "destination")
+    if is_url(source):
+        engine = open_engine(source, create=False, max_size=None)
+        with closing(engine), new_store(target) as draft:
+            return engine.read_long(lambda rows: _salvage_rows(rows, draft, []))
+    path = existing_store(source, "source")
+    if Path(target).is_relative_to(path):
+        raise InvalidArgumentError(f"destination must be outside the source, {path!r}")
+    with new_store(target) as draft:
+        return in_child(_salvage_files, path, draft)
+
+
+def _salvage_files(path: str, draft: str) -> SalvageReport:
+    def reading(pages: PageReader) -> SalvageReport:
+        Path(draft, DATA_FILE).unlink(missing_ok=True)  # From an attempt that a writer overtook.
+        losses = [each for each in pages.damage if each.is_loss and each.table not in _REBUILT]
+        has_lost_commits = any(each.table == MAIN for each in losses)
+        return _salvage_rows(pages, draft, list(map(page_problem, losses)), has_lost_commits)
+
+    with own_errors(path):
+        return read_steadily(path, reading, expects_writers=False, may_go_back=True)
+
+
+def _salvage_rows(
+    rows: RowReader, draft: str, lost: list[Problem], has_lost_commits: bool = False
+) -> SalvageReport:
+    def items() -> Iterator[Item]:
+        has_counter = False
+        for item in walk(Snapshot(rows), on_damage=lost.append):
+            has_counter |= isinstance(item, CounterItem)
+            yield item
+        if has_lost_commits or not has_counter:
+            yield CounterItem(local_now())  # No store takes a number every microsecond.
+
+    saved = build(draft, items())
+    return SalvageReport(saved, tuple(lost))

@@ -1,0 +1,58 @@
+"""Ways to damage a store, on any engine or in its file."""
+
+import os
+from pathlib import Path
+
+from lmstore.checkpoints import lookup
+from lmstore.engines.disk.pages.reader import open_pages
+from lmstore.maintenance.scanning import EVERYTHING, under
+from lmstore.writer.write import Write
+
+PAGE = os.sysconf("SC_PAGESIZE")
+
+
+def keys_of(store, table, prefix=None):
+    bounds = EVERYTHING if prefix is None else under(prefix)
+    return store._backend.read(lambda snapshot: snapshot.keys(table, *bounds))
+
+
+def owner_of(store, session_id, space=b"\0"):
+    name = space + session_id.encode()
+    return store._backend.read(lambda snapshot: lookup.find_session(snapshot, name))[0]
+
+
+def change(store, apply):
+    """Run `apply(txn)`, whose rows get sound checksums."""
+    store._backend.write(Write(apply, ()))
+
+
+def flip_row(store, table, key):
+    def apply(txn):
+        rows = txn.framed(table)
+        record = bytearray(rows.get(table, key))
+        record[len(record) // 2] ^= 0x10
+        rows.put(table, [(key, bytes(record))])
+
+    change(store, apply)
+
+
+def overwrite(directory, offset, content):
+    with open(Path(directory, "data.mdb"), "r+b") as file:
+        file.seek(offset)
+        file.write(content)
+
+
+def leaves_of(directory, table):
+    """Return the numbers of a table's leaf pages, in key order."""
+    with open_pages(directory) as pages:
+        return [number for _, number in pages._survey.leaves[table]]
+
+
+def root_of(directory, table):
+    with open_pages(directory) as pages:
+        return pages._survey.main[table.encode()].root
+
+
+def files_of(directory):
+    """This process must not have the store open, since closing its lock file drops the locks."""
+    return {path.name: path.read_bytes() for path in Path(directory).iterdir()}

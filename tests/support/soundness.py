@@ -1,0 +1,28 @@
+"""`verify()` without its child process, cheap enough for the end of every test."""
+
+from lmstore.engines.disk.pages.reader import open_pages
+from lmstore.maintenance.auditing import audit
+from lmstore.maintenance.verifying import verify_pages
+from lmstore.transaction import Snapshot
+
+
+def _verify_files(directory):
+    with open_pages(directory) as pages:
+        return verify_pages(pages)
+
+
+def verify_here(store):
+    """Return the report, or None for a store that ended with its closing."""
+    engine = store._backend.engine
+    if store._backend.writer.is_closed:
+        return None
+    store._backend.writer.catch_up()
+    if engine.directory:
+        return engine.read(lambda _: _verify_files(engine.directory))  # The read holds its pages.
+    return engine.read_long(lambda rows: audit(Snapshot(rows)))
+
+
+def assert_sound(store):
+    if report := verify_here(store):
+        assert not [str(problem) for problem in report.problems]
+        assert report.unreachable_rows == 0, "rows were left behind with nothing to delete them"
