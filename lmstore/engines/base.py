@@ -8,6 +8,7 @@ from typing import Any, Final, Protocol, TypeVar
 
 from lmstore.codec.keys import END
 from lmstore.codec.records import Row
+from lmstore.engines.usage import Usage
 from lmstore.errors import EngineError
 
 T = TypeVar("T")
@@ -49,6 +50,9 @@ class RowReader(Protocol):
     """One snapshot, valid only during the call that it was handed to."""
 
     def get(self, table: str, key: bytes) -> bytes | None: ...
+
+    def prefetch(self, table: str, keys: Iterable[bytes]) -> None:
+        """Say which rows will be got next, so that a server can send them at once."""
 
     def keys(
         self, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool
@@ -100,8 +104,17 @@ class Intent(Protocol):
 class Engine(Protocol):
     is_persistent: bool
 
+    @property
+    def directory(self) -> str | None:
+        """Where its files are, if this machine maps them."""
+
     def read(self, reading: Callable[[RowReader], T]) -> T:
         """Run `reading` on one snapshot. It may be run more than once."""
+
+    def read_long(self, reading: Callable[[RowReader], T]) -> T:
+        """Like `read`, for one that may take minutes. It is run once."""
+
+    def usage(self) -> Usage: ...
 
     def write(self, writing: Callable[[RowWriter], T], intents: Sequence[Intent]) -> T:
         """Commit all that `writing` does, durably, or nothing. It may be run more than once."""

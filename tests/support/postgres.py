@@ -111,6 +111,8 @@ class Server(_Service):
         self._numbers = itertools.count()
 
     def _create(self):
+        for name in [name for name in os.environ if name.startswith("PG")]:
+            del os.environ[name]  # Such as PGHOSTADDR, which would lead libpq elsewhere.
         (self.folder / "password").write_text(PASSWORD)
         options = ["--username=lmstore", "--pwfile=password", "--auth=md5", "--no-sync"]
         subprocess.run(
