@@ -85,7 +85,7 @@ def test_a_name_that_looks_hashed_is_not_taken_for_the_hashed_one():
     [
         ("agents", "import lmstore.integrations.openai_agents", "openai-agents"),
         ("google", "import lmstore.integrations.adk", "adk"),
-        ("langgraph", "import lmstore.integrations.langgraph._store", "langgraph"),
+        ("langgraph", "from lmstore.integrations.langgraph import LMStoreStore", "langgraph"),
     ],
 )
 def test_each_adapter_names_its_extra_if_that_is_missing(package, statement, extra):

@@ -101,7 +101,9 @@ class AdkSessions(Logs):
     def _fetch_states(
         self, snapshot: Snapshot, names: Sequence[str]
     ) -> list[tuple[Buffer, Buffer] | None]:
-        found = (records.read_head(snapshot, key) for key in self._state_keys(names))
+        keys = self._state_keys(names)
+        snapshot.prefetch(Table.SESSIONS, keys)
+        found = (records.read_head(snapshot, key) for key in keys)
         return [record and records.read_packed(snapshot, record) for record in found]
 
     def states(self, *names: str) -> list[dict[str, Any]]:

@@ -11,7 +11,7 @@ from lmstore.codec.keys import END
 from lmstore.codec.native import Buffer
 from lmstore.codec.values import array_header
 from lmstore.engines.base import Table
-from lmstore.entries.records import INLINE_SIZE, delete_entry, packed_size
+from lmstore.entries.records import delete_entry, pointer_of
 from lmstore.errors import CorruptError, IncompatibleFormatError, UnsupportedValueError
 from lmstore.transaction import Transaction
 
@@ -46,7 +46,7 @@ def delete_entries(txn: Transaction, start: bytes, stop: bytes) -> None:
         end = keys[-1] + b"\0"
         try:
             rows = txn.items(Table.ENTRIES, start, end)
-            with_payloads = [key for key, body in rows if packed_size(body) > INLINE_SIZE]
+            with_payloads = [key for key, body in rows if pointer_of(body)]
         except CorruptError:
             with_payloads = keys
         for key in with_payloads:

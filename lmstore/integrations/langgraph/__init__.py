@@ -9,10 +9,11 @@ from lmstore.integrations._extras import needs_extra
 
 if TYPE_CHECKING:
     from lmstore.integrations.langgraph._saver import LMStoreSaver
+    from lmstore.integrations.langgraph._store import LMStoreStore
 
-__all__ = ["LMStoreSaver"]
+__all__ = ["LMStoreSaver", "LMStoreStore"]
 
-_MODULES = {"LMStoreSaver": "_saver"}
+_MODULES = {"LMStoreSaver": "_saver", "LMStoreStore": "_store"}
 
 
 def __getattr__(name: str) -> object:

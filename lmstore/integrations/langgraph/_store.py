@@ -9,26 +9,16 @@ from collections.abc import Iterable
 from importlib import import_module
 from typing import Any
 
+from langgraph.store.base import BaseStore, IndexConfig, Op, Result, TTLConfig, ensure_embeddings
+
 from lmstore.codec.keys import Space
 from lmstore.errors import ClosedError, InvalidArgumentError
 from lmstore.faces import in_thread, write_async
-from lmstore.integrations._extras import needs_extra
 from lmstore.integrations._lease import Lease, Location
 from lmstore.integrations._stored.langgraph_store import Memories
+from lmstore.integrations.langgraph._store_batch import StoreBatch
 from lmstore.log import logger
 from lmstore.store import Store
-
-with needs_extra("langgraph"):
-    from langgraph.store.base import (
-        BaseStore,
-        IndexConfig,
-        Op,
-        Result,
-        TTLConfig,
-        ensure_embeddings,
-    )
-
-    from lmstore.integrations.langgraph._store_batch import StoreBatch
 
 _DEFAULT_SWEEP_MINUTES = 5
 
@@ -151,6 +141,9 @@ class LMStoreStore(BaseStore):
         self.stop_ttl_sweeper()
         self._lease.close()
 
+    async def aclose(self) -> None:
+        await in_thread(self.close)
+
     def __enter__(self) -> LMStoreStore:
         return self
 
@@ -161,4 +154,4 @@ class LMStoreStore(BaseStore):
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await in_thread(self.close)
+        await self.aclose()

@@ -1,0 +1,365 @@
+import asyncio
+import dataclasses
+import datetime
+import gc
+import random
+import threading
+import zlib
+from typing import TypedDict
+
+import pytest
+from langgraph.graph import START, StateGraph
+from langgraph.store.base import BaseStore, GetOp, InvalidNamespaceError, PutOp, SearchOp
+from langgraph.store.memory import InMemoryStore
+from langgraph.store.sqlite import SqliteStore
+
+import lmstore
+from lmstore.codec.keys import Space
+from lmstore.integrations._stored import langgraph_store as layout
+from lmstore.integrations.langgraph import LMStoreStore
+from tests.support.adapters import (
+    AWKWARD_NAMES,
+    assert_space_is_empty,
+    commits_held_up,
+    in_a_loop,
+    run_example,
+)
+from tests.support.processes import run_in_threads, wait_until
+
+NS = ("users", "7")
+LONG = "x" * 79  # Two of these fit in an id, and a third is hashed.
+LABELS = ["a", "ab", "é", LONG, LONG + "y"]
+MINUTE = 1 / (24 * 60)
+
+
+@pytest.fixture(autouse=True)
+def short_pages_and_no_tracing(monkeypatch):
+    monkeypatch.setattr(layout, "_PAGE", 5)
+    monkeypatch.setenv("LANGSMITH_TRACING", "false")
+
+
+@pytest.fixture
+def memory(store):
+    return LMStoreStore(store)
+
+
+@pytest.fixture
+def on_disk(open_store, directory):
+    """A store whose clock is this process's own."""
+    return open_store(directory)
+
+
+def keys(items):
+    return [item.key for item in items]
+
+
+def contents(items):
+    return sorted(((item.namespace, item.key, item.value) for item in items), key=lambda i: i[:2])
+
+
+def embed(texts):
+    generators = [random.Random(zlib.crc32(text.encode())) for text in texts]
+    return [[rng.uniform(-1, 1) for _ in range(8)] for rng in generators]
+
+
+def random_namespace(rng, least=1, labels=LABELS):
+    return tuple(rng.choices(labels, k=rng.choice([least, least, 1, 2, 3, 4])))
+
+
+FILTERS = [
+    None,
+    {"n": 3},
+    {"n": {"$gt": 2}},
+    {"n": {"$gte": 2, "$lt": 4.5}},
+    {"n": {"$lte": 1}, "kind": "fact"},
+    {"kind": {"$ne": "fact"}},
+    {"kind": {"$eq": "plan"}},
+    {"flag": True},
+    {"missing": None},
+]
+
+
+def test_random_operations_give_what_langgraphs_own_stores_give(open_store, location, durability):
+    rng, live = random.Random(durability), {}  # `live` is in the order of writing.
+    with SqliteStore.from_conn_string(":memory:") as sqlite:
+        ours, memory = LMStoreStore(open_store(location, durability=durability)), InMemoryStore()
+        for _ in range(120):
+            is_known = live and rng.random() < 0.4
+            name = rng.choice(list(live)) if is_known else (random_namespace(rng), rng.choice("kl"))
+            value = {"n": rng.randrange(6), "kind": rng.choice(["fact", "plan"])}
+            value = None if rng.random() < 0.2 else {**value, "flag": bool(is_known)}
+            prefix, wanted = random_namespace(rng, 0)[:3], rng.choice(FILTERS)
+            batch = [PutOp(*name, {"overwritten": 1}), PutOp(*name, value), GetOp(*name)]
+            batch.append(SearchOp(prefix, wanted, limit=1000))
+            results = [each.batch(batch) for each in (ours, sqlite, memory)]
+            seen = [(a, b, got and got.value, contents(found)) for a, b, got, found in results]
+            assert seen[0] == seen[1] == seen[2]
+            live.pop(name, None)
+            if value:
+                live[name] = value
+
+            offset, limit = rng.randrange(3), rng.randrange(8)
+            matching = {
+                each[:2] for each in contents(memory.search(prefix, filter=wanted, limit=999))
+            }
+            page = ours.search(prefix, filter=wanted, offset=offset, limit=limit)
+            newest_first = [each for each in reversed(live) if each in matching]
+            assert [(i.namespace, i.key) for i in page] == newest_first[offset : offset + limit]
+
+            listing = {
+                "prefix": random_namespace(rng, 0, [*LABELS, "*"])[:3],
+                "suffix": random_namespace(rng, 0, [*LABELS, "*"])[: rng.randrange(2)],
+                "max_depth": rng.choice([None, 1, 2]),
+                "offset": offset,
+                "limit": rng.choice([limit, 100]),
+            }
+            assert ours.list_namespaces(**listing) == sqlite.list_namespaces(**listing)
+    ours.batch([PutOp(*name, None) for name in live])
+    assert_space_is_empty(ours._lease.store, Space.LANGGRAPH_STORE)
+
+
+def test_random_similarity_searches_rank_as_in_memory(store):
+    rng, index = random.Random(0), {"dims": 8, "embed": embed, "fields": ["text", "tags[*]"]}
+    stores = LMStoreStore(store, index=index), InMemoryStore(index=index)
+    for n in range(40):
+        value = {"text": f"text {n}", "tags": [f"tag {n} {t}" for t in range(n % 4)], "n": n % 6}
+        fields, namespace = rng.choice([None, None, ["text", "tags[-1]"], ["text"]]), (rng.choice("ab"),)
+        for each in stores:
+            each.put(namespace, str(n), value, index=fields)
+    for n in range(40):
+        prefix = rng.choice([(), ("a",)])
+        options = {"filter": rng.choice(FILTERS[:4]), "offset": n % 3, "limit": rng.randrange(1, 9)}
+        ours, theirs = (each.search(prefix, query=f"query {n}", **options) for each in stores)
+        assert keys(ours) == keys(theirs)
+        assert [i.score for i in ours] == pytest.approx([i.score for i in theirs], abs=1e-6)
+
+
+def test_items_without_vectors_follow_the_rest_and_old_vectors_go(store):
+    memory = LMStoreStore(store, index={"dims": 8, "embed": embed})
+    for key in "abc":
+        memory.put(NS, key, {"same": "text"})
+    memory.put(NS, "a", {"same": "text"}, index=False)
+    pages = [memory.search(NS, query="q", offset=offset, limit=1) for offset in range(4)]
+    assert list(map(keys, pages)) == [["c"], ["b"], ["a"], []]
+    assert pages[0][0].score == pages[1][0].score
+    assert pages[2][0].score is None
+
+
+def test_a_query_is_ignored_without_an_index(memory):
+    memory.put(NS, "k", {"text": "tea"}, index=["text"])
+    assert [(item.key, item.score) for item in memory.search(NS, query="tea")] == [("k", None)]
+
+
+def test_a_zero_vector_scores_zero(store):
+    memory = LMStoreStore(store, index={"dims": 2, "embed": lambda texts: [[0, 0]] * len(texts)})
+    memory.put(NS, "k", {})
+    assert memory.search(NS, query="q")[0].score == 0
+
+
+@pytest.mark.parametrize(
+    ("embeddings", "message"),
+    [([], "0 embeddings for 1 texts"), ([[float("nan")]], "finite"), ([["a"]], "finite")],
+)
+def test_a_bad_embedding_stores_nothing(on_disk, embeddings, message):
+    memory = LMStoreStore(on_disk, index={"dims": 1, "embed": lambda texts: embeddings})
+    with pytest.raises(lmstore.InvalidArgumentError, match=message):
+        memory.put(NS, "k", {})
+    assert memory.get(NS, "k") is None
+
+
+def test_a_change_of_embedding_model_is_named(store):
+    LMStoreStore(store, index={"dims": 8, "embed": embed}).put(NS, "k", {})
+    other = LMStoreStore(store, index={"dims": 2, "embed": lambda texts: [[1, 0]]})
+    with pytest.raises(lmstore.InvalidArgumentError, match="2 dimensions, and a stored one has 8"):
+        other.search(NS, query="q")
+
+
+@pytest.mark.parametrize(
+    ("wanted", "expected"),
+    [
+        ({"who": {"name": "Ada"}}, "a"),
+        ({"who.name": "Ada"}, "a"),
+        ({"a.b": 1}, "c"),
+        ({"who": {"age": {"$gte": 36}}}, "a"),
+        ({"tags": ("x", {"y": 1})}, "b"),
+        ({"day": {"$gt": datetime.date(2030, 1, 1)}}, "b"),
+        ({"n": {"$gt": 9}}, "ab"),
+        ({"n": {"$gt": 2**60}}, "a"),
+        ({"n": {"$ne": "10"}}, "ac"),
+    ],
+)
+def test_filters_reach_into_values_and_pass_over_odd_ones(wanted, expected):
+    memory = LMStoreStore(":memory:")
+    memory.put(NS, "a", {"who": {"name": "Ada", "age": 36}, "day": "2029-12-31", "n": 2**60 + 1})
+    memory.put(NS, "b", {"who": "Bo", "tags": ["x", {"y": 1}], "day": "2030-01-02", "n": "10"})
+    memory.put(NS, "c", {"a.b": 1, "tags": ["x"], "day": ["soon"]})
+    assert "".join(sorted(keys(memory.search(NS, filter=wanted)))) == expected
+
+
+@pytest.mark.parametrize(
+    ("op", "error", "message"),
+    [
+        (SearchOp(NS, {"n": {"$in": [1]}}), lmstore.InvalidArgumentError, r"operator: \$in"),
+        (SearchOp(NS, limit=-1), lmstore.InvalidArgumentError, "limit must be"),
+        (PutOp(("a.b",), "k", {}), InvalidNamespaceError, "periods"),
+        (PutOp(NS, "k", {"f": len}), lmstore.UnsupportedValueError, "value is not JSON"),
+        (PutOp(NS, "k", "text"), lmstore.UnsupportedValueError, "value must be a mapping"),
+        (PutOp(NS, "k", {}, ttl="5"), lmstore.InvalidArgumentError, "number of minutes"),
+        (PutOp(NS, 7, {}), lmstore.InvalidIdError, "key must be a str"),
+        ("get", lmstore.InvalidArgumentError, "Unknown operation"),
+    ],
+)
+def test_a_batch_with_a_bad_op_stores_nothing(op, error, message):
+    memory = LMStoreStore(":memory:")
+    with pytest.raises(error, match=message):
+        memory.batch([PutOp(NS, "good", {}), op])
+    assert memory.search(()) == []
+
+
+def test_values_come_back_as_from_sqlite(memory):
+    point = dataclasses.make_dataclass("Point", ["x"])(1)
+    value = {
+        "day": datetime.date(2030, 1, 2),
+        "t": (1, point),
+        "nan": float("nan"),
+        "l": "l" * 10**5,
+    }
+    with SqliteStore.from_conn_string(":memory:") as sqlite:
+        for each in memory, sqlite:
+            each.setup()
+            each.put(NS, "k", value)
+        item = memory.get(NS, "k")
+        assert item.value == sqlite.get(NS, "k").value
+    age = datetime.datetime.now(datetime.timezone.utc) - item.updated_at
+    assert item.created_at == item.updated_at and abs(age.total_seconds()) < 60
+
+
+def test_any_text_is_a_key_or_a_label_of_its_own(memory):
+    labels = [name for name in AWKWARD_NAMES if "\0" not in name and "." not in name]
+    names = [((label,) * depth, "") for label in labels for depth in (1, 300)]
+    names += [(NS, key) for key in AWKWARD_NAMES] + [((), "k")]
+    memory.batch([PutOp(*name, {"number": number}) for number, name in enumerate(names)])
+    assert [memory.get(*name).value["number"] for name in names] == list(range(len(names)))
+    assert memory.list_namespaces() == sorted({namespace for namespace, _ in names})
+    assert [item.namespace for item in memory.search(("a",) * 200)] == [("a",) * 300]
+    assert memory.search(("a",) * 200 + ("b",)) == []
+
+
+def test_listing_skips_over_the_items_of_a_large_namespace(memory, monkeypatch):
+    memory.batch([PutOp(ns, str(n), {}) for ns in [("a",), ("a", "b"), ("c",)] for n in range(100)])
+    backend, reads = memory._memories.backend, []
+    read = backend.read
+    monkeypatch.setattr(backend, "read", lambda *args: reads.append(args) or read(*args))
+    assert memory.list_namespaces() == [("a",), ("a", "b"), ("c",)]
+    assert len(reads) == 4
+
+
+def test_a_sweep_takes_what_was_not_read_or_written_in_time(on_disk, shift_clock):
+    memory = LMStoreStore(on_disk, ttl={"default_ttl": 10}, index={"dims": 8, "embed": embed})
+    for key in ["idle", "got", "found", "peeked", "rewritten", "made lasting"]:
+        memory.put(NS, key, {"key": key})
+    memory.put(NS, "lasting", {}, ttl=None)
+    written = memory.get(NS, "got").updated_at
+    shift_clock(days=6 * MINUTE)
+    memory.get(NS, "got")
+    memory.get(NS, "peeked", refresh_ttl=False)
+    memory.search(NS, filter={"key": "found"})
+    memory.put(NS, "rewritten", {})
+    memory.put(NS, "made lasting", {}, ttl=None)
+    assert memory.sweep_ttl() == 0
+    shift_clock(days=12 * MINUTE)
+    assert memory.get(NS, "idle", refresh_ttl=False)
+    assert memory.sweep_ttl() == 2
+    assert memory.get(NS, "got", refresh_ttl=False).updated_at == written
+    shift_clock(days=17 * MINUTE)
+    assert asyncio.run(memory.asweep_ttl()) == 3
+    assert keys(memory.search(())) == ["made lasting", "lasting"]
+    assert memory.cleanup_old(0) == 2
+    assert_space_is_empty(on_disk, Space.LANGGRAPH_STORE)
+
+
+def test_expired_items_can_be_left_out_before_a_sweep(store):
+    memory = LMStoreStore(store, ttl={"omit_expired": True})
+    memory.batch([PutOp((label,), str(n), {}, ttl=0) for label in "ab" for n in range(12)])
+    memory.put(("b",), "z", {}, ttl=60)
+    assert memory.get(("a",), "0") is None
+    assert (keys(memory.search(())), memory.list_namespaces()) == (["z"], [("b",)])
+    assert memory.sweep_ttl() == 24
+
+
+def test_a_read_writes_only_to_restart_a_ttl(open_store, shared_location):
+    store = open_store(shared_location)
+    memory, writer = LMStoreStore(store), store._backend.writer
+    memory.batch([PutOp(NS, "lasting", {}), PutOp(NS, "fading", {}, ttl=5)])
+    commits = writer.commits
+    memory.get(NS, "lasting")
+    LMStoreStore(store, ttl={"refresh_on_read": False}).search(NS)
+    assert LMStoreStore(open_store(shared_location, readonly=True)).get(NS, "fading")
+    assert writer.commits == commits
+    memory.get(NS, "fading")
+    assert writer.commits == commits + 1
+
+
+def test_a_sweeper_runs_until_its_store_is_closed_or_dropped(store):
+    def sweepers():
+        gc.collect(0)
+        return sum(thread.name == "lmstore-ttl" for thread in threading.enumerate())
+
+    closed, dropped = (LMStoreStore(store, ttl={"sweep_interval_minutes": 1e-4}) for _ in "12")
+    closed.put(NS, "k", {}, ttl=0)
+    wait_until(lambda: closed.get(NS, "k", refresh_ttl=False) is None)
+    closed.close()
+    assert sweepers() == 1
+    del dropped
+    wait_until(lambda: sweepers() == 0)
+    with pytest.raises(lmstore.ClosedError):
+        closed.get(NS, "k")
+
+
+def test_cleanup_goes_by_the_last_put(on_disk, shift_clock):
+    memory = LMStoreStore(on_disk)
+    memory.batch([PutOp(NS, str(n), {}) for n in range(12)])
+    shift_clock(days=10)
+    memory.put(NS, "3", {})
+    assert memory.cleanup_old(5, dry_run=True) == asyncio.run(memory.acleanup_old(5)) == 11
+    assert keys(memory.search(NS)) == ["3"]
+
+
+def test_batches_from_several_openings_do_not_mix(open_store, shared_location):
+    memories = [LMStoreStore(open_store(shared_location)) for _ in range(3)]
+
+    def write(who):
+        for step in range(15):
+            memories[who].batch([PutOp(NS, key, {"by": [who, step]}) for key in "abc"])
+            assert len({str(item.value) for item in memories[who].search(NS)}) == 1
+
+    run_in_threads(3, write)
+
+
+@in_a_loop
+async def test_an_async_graph_remembers_without_blocking_the_loop(store):
+    class State(TypedDict):
+        text: str
+
+    async def embed_async(texts):
+        return embed(texts)
+
+    async def remember(state: State, *, store: BaseStore):
+        await store.aput(NS, state["text"], state)
+        return {"text": (await store.asearch(NS, query=state["text"], limit=1))[0].key}
+
+    memory = LMStoreStore(store, index={"dims": 8, "embed": embed_async, "fields": ["text"]})
+    graph = StateGraph(State).add_node(remember).add_edge(START, "remember").compile(store=memory)
+    inputs = [{"text": f"fact {number}"} for number in range(8)]
+    async with commits_held_up(store):
+        running = asyncio.gather(*map(graph.ainvoke, inputs))
+        await asyncio.sleep(0.05)
+        assert not running.done()
+    assert await running == inputs
+
+
+def test_the_example_recalls_one_users_memories(capsys):
+    assert run_example("langgraph_store.py", capsys)[2:] == [
+        "user-7: What colour is my cat? You said: My cat is grey.",
+        "user-70: What colour is my cat? I do not know.",
+    ]
