@@ -1,7 +1,7 @@
 /* Finds how much of a list is still what its packed bytes say, without packing it again.
  *
- * This is the one file that reads Python objects, so it is a module of its own (stable ABI)
- * and keeps the GIL. It runs no Python code. Only exact built-in types can match: anything
+ * It reads Python objects, so it is a module of its own (stable ABI) and keeps the GIL.
+ * It runs no Python code. Only exact built-in types can match: anything
  * else is left to msgpack, so a mismatch costs time and is never wrong.
  */
 #define PY_SSIZE_T_CLEAN

@@ -68,9 +68,9 @@ def delete_session(txn: Transaction, memos: Memos, name: bytes) -> bool:
 
 def move_to_front(txn: Transaction, name: bytes, owner: bytes, rank: int, new_rank: int) -> None:
     """Move a session's row in the order of recent writes."""
-    space = name[:1]
-    txn.delete(Table.CHECKPOINT_INDEX, records.recent_key(space, rank))
-    txn.put(Table.CHECKPOINT_INDEX, records.recent_key(space, new_rank), owner + name)
+    prefix = records.recent_prefix(name[:1])
+    txn.delete(Table.CHECKPOINT_INDEX, prefix + encode_number(rank))
+    txn.put(Table.CHECKPOINT_INDEX, prefix + encode_number(new_rank), owner + name)
 
 
 class Session:

@@ -39,10 +39,6 @@ def read_rows(snapshot: Snapshot, prefix: bytes, start: int, end: int) -> Iterat
             raise CorruptError(f"a payload record is missing, by offset {offset} of {end}")
 
 
-def _read_rows(snapshot: Snapshot, prefix: bytes, start: int, end: int) -> dict[bytes, bytes]:
-    return dict(read_rows(snapshot, prefix, start, end))
-
-
 def read_chain(snapshot: Snapshot, prefix: bytes, end: int, lead: bytes = b"") -> memoryview:
     """Return `lead`, then the first `end` bytes, in a buffer of their own."""
     filled, size = len(lead), len(lead) + end

@@ -1,0 +1,63 @@
+# Each command makes the virtual environment that it needs. PYTHON chooses the interpreter.
+PYTHON ?= python3
+VENV ?= .venv
+RUN := PATH="$(abspath $(VENV))/bin:$$PATH" PYTHONDONTWRITEBYTECODE=
+EXTRAS := .[adk,langgraph,openai-agents,postgres]
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard csrc/*.[ch] csrc/*.py csrc/python/*.c)
+TRANSCRIPTS_OPTION := $(if $(TRANSCRIPTS),--transcripts "$(TRANSCRIPTS)")
+
+.PHONY: demo test test-postgres lint sanitize package bench torture soak fuzz
+
+demo: $(VENV)/.core
+	$(RUN) python examples/demo.py $(if $(TRANSCRIPTS),"$(TRANSCRIPTS)")
+
+test: $(VENV)/.test
+	$(RUN) python -m pytest -q -n auto $(ARGS)
+
+test-postgres: $(VENV)/.test
+	$(RUN) python -m pytest -q -n 2 --postgres $(ARGS)
+
+lint: $(VENV)/.test
+	$(RUN) ruff check .
+	$(RUN) ruff format --check .
+	$(RUN) mypy --strict
+	$(RUN) lint-imports
+
+sanitize: $(VENV)/.test
+	$(RUN) python -m tests.support.sanitized
+
+package: $(VENV)/.test
+	$(RUN) python -m tests.packaging.check $(ARGS)
+
+bench: $(VENV)/.bench
+	$(RUN) python -m pytest -q --timeout 0 benchmarks $(TRANSCRIPTS_OPTION) $(ARGS)
+
+torture: $(VENV)/.test
+	$(RUN) LMSTORE_TORTURE=1 python -m pytest -q --timeout 0 tests/faults $(ARGS)
+
+soak: $(VENV)/.test
+	$(RUN) python -m benchmarks.soak $(ARGS)
+
+fuzz: $(VENV)/.fuzz
+	$(RUN) python -m fuzz $(ARGS)
+
+$(VENV)/.pip:
+	$(PYTHON) -m venv $(VENV)
+	$(RUN) python -m pip install -q "pip>=25.1"
+	touch $@
+
+$(VENV)/.core: $(BUILD_INPUTS) | $(VENV)/.pip
+	$(RUN) python -m pip install -q -e .
+	touch $@
+
+$(VENV)/.test: $(BUILD_INPUTS) | $(VENV)/.pip
+	$(RUN) python -m pip install -q -e "$(EXTRAS)" --group test --group lint
+	touch $@ $(VENV)/.core
+
+$(VENV)/.bench: $(VENV)/.test
+	$(RUN) python -m pip install -q --group peers
+	touch $@
+
+$(VENV)/.fuzz: $(VENV)/.test
+	$(RUN) python -m pip install -q --group fuzz
+	touch $@

@@ -1,0 +1,89 @@
+"""Each target takes any bytes, and may raise only lmstore's own errors."""
+
+import contextlib
+import random
+from datetime import datetime, timezone
+
+import msgpack
+
+import lmstore
+from lmstore.codec import native
+from lmstore.codec.compression import MAX_BLOCK_SIZE, compress_block, expand_block
+from lmstore.codec.records import append_header, frame_all, step_rows, unframe_all
+from lmstore.codec.values import Codec
+from tests.codec.test_classes import LISTED
+from tests.codec.test_values import VALUES
+from tests.native import reference
+
+_CODEC = Codec([cls for cls, _ in LISTED.values()])
+_HEAD_KEY = b"\0\1\7\xff"
+
+
+def _refusable():
+    return contextlib.suppress(lmstore.CorruptError, lmstore.IncompatibleFormatError)
+
+
+def records(data):
+    for decode in (native.unframe_rows, native.survey, lambda rows: native.frame_rows(rows, 99999)):
+        with _refusable():
+            decode(data)
+    with _refusable():
+        native.unframe(data[:3], data[3:])
+    with _refusable():
+        assert len(expand_block(data)) <= max(len(data), MAX_BLOCK_SIZE)
+    # A head that passes its checksum, so that its fields get read.
+    ((_, head),) = frame_all({_HEAD_KEY: data})
+    if rows := step_rows(_HEAD_KEY, head, b"\1\0", 1, b"\xc0", (b"\1", b"", b"\x80"), 9, 7, 8):
+        assert len(unframe_all([*rows[0], *rows[1]])) == 3
+
+
+def record_seeds():
+    header = [b"\0\xff", True, 5, 7, 2, [[0, 0, 300, 290], b"\xc0", [1, 0, 9, 2], b"\x80"], [], 0]
+    chains = [[0, [300, 0, 1, 1]], [1, [9, 0, 1, 1]]]
+    yield msgpack.packb([b"\0run", 1, 1, 7, 0, header, [2, chains]])
+    yield msgpack.packb({b"key": b"body", b"other": b""})
+    yield msgpack.packb(frame_all({b"key": b"body", b"other": b""}))
+    yield compress_block(b"a message " * 400)
+
+
+def revisions(data):
+    start, size, chain = int.from_bytes(data[:2], "big"), int.from_bytes(data[2:4], "big"), data[4:]
+    with _refusable():
+        assert native.patch(chain, start, size) == reference.patch(chain, start)
+    base, target = chain[:start], chain[start:]
+    snapshot = append_header(0, 0, len(base)) + base
+    chain = snapshot + native.diff(base, target, len(snapshot))
+    assert native.patch(chain, len(snapshot), len(target)) == target
+
+
+def revision_seeds():
+    first = random.Random(0).randbytes(200)
+    chain, start, base = append_header(0, 0, len(first)) + first, 0, first
+    for value in (first + b"more", first[100:] + b"new" + first[:90], first[120:] + b"last"):
+        start, chain = len(chain), chain + native.diff(base, value, len(chain) - start)
+        base = value
+        yield start.to_bytes(2, "big") + len(value).to_bytes(2, "big") + chain
+    for _ in range(3):
+        start, chain = len(chain), chain + append_header(len(chain) - start, len(base), 1) + b"+"
+        base += b"+"
+    yield start.to_bytes(2, "big") + len(base).to_bytes(2, "big") + chain
+
+
+def values(data):
+    with _refusable():
+        value = _CODEC.unpack(data)
+        assert native.match_items([value], data, len(data))[1] in (0, len(data))
+
+
+def value_seeds():
+    state = lmstore.SessionState.with_data({"at": datetime(2024, 1, 1, tzinfo=timezone.utc)})
+    for value in [*VALUES.values(), *(value for _, value in LISTED.values()), state]:
+        if len(packed := _CODEC.pack(value, "seed")) < 4096:
+            yield packed
+
+
+TARGETS = {
+    "records": (records, record_seeds),
+    "revisions": (revisions, revision_seeds),
+    "values": (values, value_seeds),
+}

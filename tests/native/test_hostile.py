@@ -1,0 +1,26 @@
+"""The fuzzer's targets in a small seeded form."""
+
+import random
+
+import pytest
+
+from fuzz.targets import TARGETS
+
+
+def mutate(rng, data):
+    at = rng.randrange(len(data))
+    extremes = [b"\0", b"\xff", b"\xdd\xff\xff\xff\xff", b"\xcf" + b"\xff" * 8, b"\x91" * 2000]
+    new = rng.choice([rng.randbytes(1), rng.randbytes(1), b"", rng.choice(extremes), data[at:]])
+    return data[:at] + new + data[at + rng.choice([0, 1, 1, 5]) :] or b"\0"
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_mutated_bytes_decode_or_give_one_of_our_errors(name):
+    target, seeds = TARGETS[name]
+    rng, seeds = random.Random(name), list(seeds())
+    assert seeds
+    for _ in range(4000):
+        data = rng.choice(seeds)
+        for _ in range(rng.randint(1, 3)):
+            data = mutate(rng, data)
+        target(data)
