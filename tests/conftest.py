@@ -1,5 +1,6 @@
 """The fixtures of the contract tests. Engines are chosen here and nowhere else."""
 
+import contextlib
 import itertools
 import time
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import lmstore
+from tests.support.soundness import assert_sound
 
 # The engines of each fixture. With --postgres, both have that one alone.
 ENGINES = {"engine": ["disk", "memory"], "shared_engine": ["disk"]}
@@ -19,6 +21,10 @@ def pytest_addoption(parser):
         action="store_true",
         help="start a PostgreSQL server, and run only the tests that can use it",
     )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "damages_store: its stores are not verified when it ends")
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -100,8 +106,8 @@ def directory(tmp_path):
 
 
 @pytest.fixture
-def open_store(new_location):
-    """Return `lmstore.open`, with every store closed before its location is removed."""
+def open_store(request, new_location):
+    """Return `lmstore.open`, with every store verified and closed before its location goes."""
     opened = []
 
     def open_store(location, **options):
@@ -109,8 +115,12 @@ def open_store(new_location):
         return opened[-1]
 
     yield open_store
-    for store in reversed(opened):
-        store.close()
+    with contextlib.ExitStack() as closing:
+        for store in opened:
+            closing.callback(store.close)
+        if not request.node.get_closest_marker("damages_store"):
+            for store in opened:
+                assert_sound(store)
 
 
 @pytest.fixture

@@ -10,10 +10,10 @@ from lmstore.engines.memory import MemoryEngine
 from lmstore.errors import EngineError, InvalidArgumentError, NotFoundError
 
 MEMORY = ":memory:"
+SERVER_SCHEMES = ("postgresql", "postgres")
 
-_SCHEMES = ("postgresql", "postgres")
 # What `Path` makes of a URL. It would name a directory after the password.
-_MANGLED_URLS = tuple(f"{scheme}:/" for scheme in _SCHEMES)
+_MANGLED_URLS = tuple(f"{scheme}:/" for scheme in SERVER_SCHEMES)
 
 
 def is_url(location: object) -> bool:
@@ -50,7 +50,7 @@ def open_engine(location: str | os.PathLike[str], *, create: bool, max_size: int
 def _open_server(text: str, *, create: bool, max_size: int | None) -> Engine:
     from lmstore.engines.postgres.url import parse_url
 
-    if text.partition("://")[0] not in _SCHEMES:
+    if text.partition("://")[0] not in SERVER_SCHEMES:
         raise InvalidArgumentError(
             f"no engine serves {shown(text)}: a URL must start with postgresql://"
         )

@@ -39,7 +39,9 @@ _DEFAULTS = {
 def _parameters(url: Url) -> dict[str, Any]:
     try:
         given = conninfo_to_dict(url.for_libpq)
-    except (psycopg.Error, UnicodeError) as error:
+    except UnicodeError:
+        reason = "a percent-encoded part is not UTF-8"
+    except psycopg.Error as error:
         # What libpq puts in quotes may be the password.
         reason = str(error).partition('"')[0].strip(": \n")
     else:

@@ -64,9 +64,11 @@ def test_an_entry_append_waits_for_its_prefix_so_ids_are_in_commit_order(
 def test_a_lock_that_is_never_freed_ends_in_an_error_that_says_so(open_store, url, in_mid_write):
     store = open_store(url + "&timeout=1")
 
-    with in_mid_write(lambda held: held.entries.put("id", "held")):
-        with pytest.raises(lmstore.EngineError, match="lock timeout"):
-            store.entries.put("id", "late")
+    with (
+        in_mid_write(lambda held: held.entries.put("id", "held")),
+        pytest.raises(lmstore.EngineError, match="lock timeout"),
+    ):
+        store.entries.put("id", "late")
     assert store.entries.load("id") == "held"
 
 

@@ -81,6 +81,7 @@ def test_a_later_format_is_refused(server, schema, url):
         lmstore.open(url)
 
 
+@pytest.mark.damages_store
 def test_a_schema_that_is_dropped_under_a_store_is_an_engine_error(server, schema, open_store, url):
     store = open_store(url)
     server.run("DROP SCHEMA {schema} CASCADE", schema=schema)
@@ -90,6 +91,7 @@ def test_a_schema_that_is_dropped_under_a_store_is_an_engine_error(server, schem
             call()
 
 
+@pytest.mark.damages_store
 def test_a_damaged_row_is_named_and_the_others_stay_readable(server, schema, open_store, url):
     store = open_store(url)
     store.entries.put("damaged", "text")
