@@ -16,7 +16,7 @@ from time import perf_counter
 from typing import Any, TypeVar, cast
 
 from lmstore.engines.base import Engine, UnavailableError
-from lmstore.errors import ClosedError
+from lmstore.errors import ClosedError, StoreFullError
 from lmstore.forking import ForkAware
 from lmstore.log import logger
 from lmstore.reentry import is_held_here, reentered
@@ -31,6 +31,7 @@ T = TypeVar("T")
 MAX_QUEUED_BYTES = 32 * 2**20
 _MAX_GROUP = 1024
 _LINGER = 0.004  # With the GIL's 5 ms switch interval, a commit starts within 10 ms.
+_LEAST_COMPANY, _LONGEST_GATHERING = 4, 0.005
 _RETRY_PAUSE = 0.25
 _SWEEP_PAUSE = 0.001  # Lets other processes take the write lock.
 _IDLE_LIFE = 0.05
@@ -59,13 +60,16 @@ class Writer(ForkAware):
         self._turn = threading.RLock()  # Held while committing.
         self._background = Background(self._lock)
         self._is_committing = self._is_closing = self._has_trash = False
+        # How many shared the last commit or came during it. They are likely to write again, and
+        # left to themselves would split into two groups that take turns.
+        self._company = 0
         self._stall: BaseException | None = None  # Why the first promised write will not commit.
         self._loss: BaseException | None = None  # Why a promised write had to be dropped.
 
     def write(self, write: Write[T]) -> T:
         if self.is_buffered and self._promise(write):
-            return cast(T, write.promised)
-        if self.queue or self._is_committing:
+            return write.promised  # type: ignore[return-value]
+        if self.queue or self._is_committing or self._company:
             return cast(T, unwrap(self._submit(write).wait()))
         with self._turn:
             if self._is_closing or self.is_closed:
@@ -73,9 +77,10 @@ class Writer(ForkAware):
             (outcome,) = self._commit([write])
         if self._has_trash:
             self._ensure_running()
-        result: T = unwrap(outcome)
-        write.acknowledge(result)
-        return result
+        if type(outcome) is Failed:
+            raise outcome.error
+        write.acknowledge(outcome)
+        return outcome  # type: ignore[no-any-return]
 
     async def write_async(self, write: Write[T]) -> T:
         if self.is_buffered and self._promise(write):
@@ -150,8 +155,9 @@ class Writer(ForkAware):
             with self._lock:
                 if self.is_closed or (self._is_closing and ticket.write):
                     raise _closed()
-                if is_awaited or not self.queue:
-                    self._background.ring(is_awaited)
+                is_due = is_awaited and len(self.queue) + 1 >= self._company
+                if is_due or not self.queue:
+                    self._background.ring(is_due)
                 self.queued_bytes += ticket.weight
                 self.queue.append(ticket)
             if self._background.thread is None:
@@ -189,12 +195,23 @@ class Writer(ForkAware):
             return True
         with self._lock:
             if not self.queue and (self.is_closed or not self._has_trash):
-                self._background.thread = None
+                self._background.thread, self._company = None, 0
                 return False
-            must_linger = self.queue and all(ticket.is_promised for ticket in reversed(self.queue))
-        if must_linger and (self._stall or len(self.queue) < _MAX_GROUP):
-            pause(_RETRY_PAUSE if self._stall else _LINGER)
+            if delay := self._delay():
+                self._background.forget_rings()
+        if delay:
+            pause(delay)
         return True
+
+    def _delay(self) -> float:
+        """Return how long the queue may wait for more writes."""
+        if not self.queue or (len(self.queue) >= _MAX_GROUP and not self._stall):
+            return 0
+        if len(self.queue) < self._company:
+            return min(self.commit_seconds[-1], _LONGEST_GATHERING)
+        if all(ticket.is_promised for ticket in reversed(self.queue)):
+            return _RETRY_PAUSE if self._stall else _LINGER
+        return 0
 
     def _take_turn(self) -> None:
         with self._turn:
@@ -208,6 +225,12 @@ class Writer(ForkAware):
         try:
             self._is_committing = True
             outcomes, has_trash = commit_group(self._engine, writes)
+        except StoreFullError:
+            if not self._has_trash:
+                raise
+            while self._has_trash:  # Deleted rows still take the room that is wanted.
+                self._sweep_once()
+            return self._commit(writes)
         finally:
             self._is_committing = False
         self.commit_seconds.append(perf_counter() - started)
@@ -254,6 +277,8 @@ class Writer(ForkAware):
         with self._lock:
             if tickets[0] is self.queue[0]:
                 self._stall = None
+            is_crowded = len(self.queue) >= _LEAST_COMPANY and not self.is_buffered
+            self._company = len(self.queue) if is_crowded and self.commit_seconds else 0
             for ticket in tickets:
                 self.queue.remove(ticket)
                 self.queued_bytes -= ticket.weight

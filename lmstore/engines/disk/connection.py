@@ -110,9 +110,9 @@ class Connection:
                     env.set_mapsize(extent + spare // 2)
                 return env
             except lmdb.MemoryError:
-                spare //= 2
-                if spare < _LEAST_SPARE:
+                if spare <= 0:
                     raise
+                spare = spare // 2 if spare > _LEAST_SPARE else 0
 
     def _close_on_exec(self) -> None:
         """LMDB would hand a writable descriptor to every program that this one runs."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 import lmdb
@@ -12,7 +13,7 @@ import lmdb
 from lmstore.engines.base import Intent, RowReader, RowWriter, local_now
 from lmstore.engines.disk.connection import roomy
 from lmstore.engines.disk.environment import registry
-from lmstore.engines.disk.failures import out_of_addresses, translate
+from lmstore.engines.disk.failures import translate
 from lmstore.engines.disk.presence import Presence
 from lmstore.engines.disk.quota import Quota
 from lmstore.engines.disk.rows import DiskRows
@@ -22,7 +23,7 @@ from lmstore.errors import ClosedError, ReadOnlyError, StoreFullError
 
 T = TypeVar("T")
 
-_READER_SLOT_PATIENCE = 30.0
+_SLOT_PAUSE, _WAITS_FOR_A_SLOT = 0.005, 6000
 # A killed reader keeps pages from being reused until somebody looks for it.
 _COMMITS_PER_READER_CHECK = 32
 
@@ -55,46 +56,35 @@ class DiskEngine:
                 f"the files of {self.directory!r} cannot be written: open it with readonly=True"
             )
 
-    def _failure(self, error: Exception) -> Exception:
-        if self not in self._environment.users:
-            return ClosedError("the store is closed")
-        return translate(error, self.directory)
-
     def read(self, reading: Callable[[RowReader], T]) -> T:
         environment = self._environment
         connection, gate = environment.connection, environment.gate
-        waited = 0.0
-        try:
-            while True:
-                try:
-                    with gate.passes.lock:
-                        if gate.is_open:
-                            env, rows = connection.lmdb, DiskRows(None, connection.databases)
-                            try:
-                                rows.txn = env.begin()
-                                result = reading(rows)
+        waits = 0
+        while True:
+            try:
+                with gate.passes.lock:
+                    if gate.is_open:
+                        env, rows = connection.lmdb, DiskRows(None, connection.databases)
+                        try:
+                            rows.txn = env.begin()
+                            result = reading(rows)
+                            rows.txn.abort()
+                            return result
+                        except BaseException:
+                            # Ends its cursors, by which a traceback would keep it alive.
+                            if rows.txn is not None:
                                 rows.txn.abort()
-                                return result
-                            except BaseException:
-                                # Ends its cursors, by which a traceback would keep it alive.
-                                if rows.txn is not None:
-                                    rows.txn.abort()
-                                raise
-                            finally:
-                                rows.txn = None  # Only this frees the reader's slot.
-                    environment.open_gate()
-                except lmdb.MapResizedError:
-                    environment.resize(None)
-                except lmdb.PanicError:
-                    environment.reconnect(env)
-                except lmdb.ReadersFullError:
-                    if waited > _READER_SLOT_PATIENCE:
-                        raise
+                            raise
+                        finally:
+                            rows.txn = None  # Only this frees the reader's slot.
+                environment.open_gate()
+            except lmdb.Error as error:
+                if isinstance(error, lmdb.ReadersFullError) and waits < _WAITS_FOR_A_SLOT:
+                    waits += 1
                     self._forget_killed_readers()
-                    time.sleep(0.005)
-                    waited += 0.005
-        except lmdb.Error as error:
-            raise self._failure(error) from None
+                    time.sleep(_SLOT_PAUSE)
+                else:
+                    self._put_right(error, env)
 
     read_long = read
 
@@ -102,64 +92,64 @@ class DiskEngine:
         self._forget_killed_readers()
         return self.read(lambda rows: measure(self._environment.connection.lmdb, rows))
 
-    def write(self, writing: Callable[[RowWriter], T], intents: Sequence[Intent]) -> T:
-        quota = self._quota
+    def write(
+        self,
+        writing: Callable[[RowWriter], T],
+        intents: Sequence[Intent],
+        is_last_try: bool = False,
+    ) -> T:
+        environment, quota = self._environment, self._quota
+        connection, gate = environment.connection, environment.gate
         if quota and all(intent.is_delete for intent in intents):
             quota = None
+        self._commits += 1
+        if not self._commits % _COMMITS_PER_READER_CHECK:
+            self._forget_killed_readers()
         try:
-            with self._environment.write_lock:
-                self._commits += 1
-                if not self._commits % _COMMITS_PER_READER_CHECK:
-                    self._forget_killed_readers()
+            while True:
                 try:
-                    return self._write(writing, quota)
-                except StoreFullError:
-                    if not self._age_freed_pages():
-                        raise
-                return self._write(writing, quota)
-        except lmdb.Error as error:
-            raise self._failure(error) from None
+                    if quota and connection.asked_size > quota.ceiling:
+                        environment.resize(quota.live_size)
+                    with environment.write_lock, gate.passes.lock:
+                        if gate.is_open:
+                            env, rows = connection.lmdb, DiskRows(None, connection.databases)
+                            map_size = connection.map_size
+                            try:
+                                rows.txn = env.begin(write=True)
+                                result = writing(rows)
+                                if quota and map_size > quota.live_size:
+                                    quota.check(rows)
+                                rows.commit()
+                                return result
+                            except BaseException:
+                                if rows.txn is not None:
+                                    rows.txn.abort()
+                                raise
+                    environment.open_gate()
+                except lmdb.MapFullError:
+                    environment.grow(quota.next_map_size(map_size) if quota else roomy(map_size))
+                except lmdb.Error as error:
+                    self._check_files_are_writable()
+                    self._put_right(error, env)
+        except StoreFullError:
+            if is_last_try or not self._age_freed_pages():
+                raise
+        return self.write(writing, intents, is_last_try=True)
 
-    def _write(self, writing: Callable[[RowWriter], T], quota: Quota | None) -> T:
-        environment = self._environment
-        connection, gate = environment.connection, environment.gate
-        while True:
-            try:
-                if quota and connection.asked_size > quota.ceiling:
-                    environment.resize(quota.live_size)
-                with gate.passes.lock:
-                    if gate.is_open:
-                        env, rows = connection.lmdb, DiskRows(None, connection.databases)
-                        try:
-                            rows.txn = env.begin(write=True)
-                            result = writing(rows)
-                            if quota and connection.map_size > quota.live_size:
-                                quota.check(rows)
-                            rows.commit()
-                            return result
-                        except BaseException:
-                            if rows.txn is not None:
-                                rows.txn.abort()
-                            raise
-                        finally:
-                            rows.txn = None
-                environment.open_gate()
-            except lmdb.MapResizedError:
-                environment.resize(None)
-            except lmdb.PanicError:
-                environment.reconnect(env)
-            except lmdb.MapFullError:
-                before = connection.map_size
-                environment.resize(quota.next_map_size(before) if quota else roomy(before))
-                if connection.map_size <= before:
-                    raise out_of_addresses(self.directory) from None
-            except lmdb.Error as error:
-                self._check_files_are_writable()
-                raise self._failure(error) from None
+    def _put_right(self, error: lmdb.Error, env: object) -> None:
+        """Make the transaction worth another try, or raise."""
+        if isinstance(error, lmdb.MapResizedError):
+            self._environment.resize(None)  # Another process has written past this one's map.
+        elif isinstance(error, lmdb.PanicError):
+            self._environment.reconnect(env)
+        elif self in self._environment.users:
+            raise translate(error, self.directory) from None
+        else:
+            raise ClosedError("the store is closed") from None
 
     def _forget_killed_readers(self) -> None:
         gate = self._environment.gate
-        with gate.passes.lock:
+        with gate.passes.lock, suppress(lmdb.Error):  # The next transaction meets it too.
             if gate.is_open:
                 self._environment.connection.lmdb.reader_check()
 
@@ -175,7 +165,7 @@ class DiskEngine:
 
         self._forget_killed_readers()
         try:
-            committed = self._write(commit_nothing, None)
+            committed = self.write(commit_nothing, (), is_last_try=True)
         except StoreFullError:
             return False
         self._aged_at = committed or self._aged_at

@@ -6,9 +6,11 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+import lmdb
+
 from lmstore.engines.disk import directory
 from lmstore.engines.disk.connection import Connection
-from lmstore.engines.disk.failures import translate
+from lmstore.engines.disk.failures import out_of_addresses, translate
 from lmstore.engines.disk.gate import Gate
 from lmstore.errors import ClosedError, EngineError
 from lmstore.forking import ForkAware
@@ -49,7 +51,7 @@ class Environment:
                     self._ensure_connected()
                     change(self.connection)
                 self._ensure_connected()
-            except OSError as error:
+            except (lmdb.Error, OSError) as error:
                 raise translate(error, self.path) from None
             gate.is_open = True
 
@@ -61,6 +63,15 @@ class Environment:
 
     def resize(self, map_size: int | None) -> None:
         self.open_gate(lambda connection: connection.resize(map_size))
+
+    def grow(self, map_size: int) -> None:
+        def enlarge(connection: Connection) -> None:
+            if (before := connection.map_size) < map_size:  # Or another thread has.
+                connection.resize(map_size)
+                if connection.map_size <= before:
+                    raise out_of_addresses(self.path)
+
+        self.open_gate(enlarge)
 
     def reconnect(self, broken: Any) -> None:
         """Replace an LMDB handle that has panicked, unless another thread has."""

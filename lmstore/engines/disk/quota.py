@@ -22,7 +22,7 @@ class Quota:
         for bound in (self.live_size, self.ceiling):
             if full_size < bound:
                 return min(roomy(full_size), bound)
-        raise StoreFullError(self._message)
+        raise StoreFullError(self._message) from None
 
     def check(self, rows: DiskRows) -> None:
         in_use = 0
