@@ -2,18 +2,55 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Callable
+from typing import Any
+
 import click
 
 import lmstore
 from lmstore.engines import MEMORY
 from lmstore.errors import InvalidArgumentError
 
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+class _Count(click.ParamType):  # type: ignore[type-arg]
+    name = "count"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        if not re.fullmatch(r"[0-9]{1,18}", str(value)):
+            self.fail(f"expected a whole number of at least 0, not {value!r}", param, ctx)
+        return int(value)
+
+
+COUNT = _Count()
+
 store_argument = click.argument("location", metavar="STORE")
+destination_argument = click.argument("destination")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 dry_run_option = click.option(
     "--dry-run", is_flag=True, help="Say what would happen, and change nothing."
 )
+namespace_option = click.option(
+    "--namespace", metavar="NAME", help="A subgraph of a LangGraph thread, as `show` lists them."
+)
+full_option = click.option(
+    "--full", is_flag=True, help="Print every field of a message, and cut nothing short."
+)
+
+
+def limit_option(what: str) -> Decorator:
+    return click.option(
+        "-n",
+        "--limit",
+        type=COUNT,
+        default=50,
+        metavar="N",
+        callback=lambda _context, _option, limit: limit or None,
+        help=f"At most N {what}; 0 for all.  [default: 50]",
+    )
 
 
 def open_store(location: str, *, write: bool = False, create: bool = False) -> lmstore.Store:

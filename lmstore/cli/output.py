@@ -3,31 +3,33 @@
 from __future__ import annotations
 
 import json
+import os
 import re
+import select
+import shlex
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
+from typing import TYPE_CHECKING
 
 from lmstore.cli.exits import Exit, Failure
+from lmstore.codec.json_form import spell_bytes
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.progress import Progress, ProgressColumn
 
 # Controls, line separators, the marks that reorder text, and lone surrogates.
-_ACTIVE = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
-_ACTIVE_IN_TEXT = re.compile(f"[{_ACTIVE}]")
-_ACTIVE_IN_LINE = re.compile(f"[{_ACTIVE}\t\n]")
-
-
-def _escape(match: re.Match[str]) -> str:
-    return ascii(match[0])[1:-1]
+_ACTIVE = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
 
 
 def safe(text: str) -> str:
     """Return text as one line, with whatever a terminal would act on spelled out."""
-    return _ACTIVE_IN_LINE.sub(_escape, text)
-
-
-def safe_lines(text: str) -> list[str]:
-    """Like `safe`, for text whose line ends and tabs are its layout."""
-    return _ACTIVE_IN_TEXT.sub(_escape, text.replace("\r\n", "\n")).split("\n")
+    return _ACTIVE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def say(line: str) -> None:
@@ -40,9 +42,30 @@ def note(line: str) -> None:
     print(safe(line), file=sys.stderr, flush=True)
 
 
+def note_next_page(*flags: str) -> None:
+    sys.stdout.flush()
+    note(f"For the next page: {shlex.join(flags)}")
+
+
 def print_json(document: object) -> None:
     """Print one line of JSON. It is ASCII, so a terminal acts on none of it."""
-    print(json.dumps(document, allow_nan=False))
+    print(json.dumps(document, allow_nan=False, default=_spell))
+
+
+def _spell(value: bytes | datetime) -> object:
+    return value.isoformat() if isinstance(value, datetime) else spell_bytes(value)
+
+
+def wait_for_reader(seconds: float) -> None:
+    """Flush and pause. A pipe that closes meanwhile ends the command, as a write to it would."""
+    sys.stdout.flush()
+    if sys.platform != "linux":
+        time.sleep(seconds)
+        return
+    watch = select.poll()
+    watch.register(sys.stdout, select.POLLERR)
+    if watch.poll(seconds * 1000):
+        raise BrokenPipeError
 
 
 def counted(count: int, noun: str) -> str:
@@ -55,6 +78,10 @@ def format_size(size: float) -> str:
         if size >= 1024**power:
             return f"{size / 1024**power:,.1f} {unit}"
     return f"{size:,.0f} B"
+
+
+def format_time(moment: datetime | None) -> str:
+    return "" if moment is None else f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
 def confirm(question: str, *, yes: bool) -> None:
@@ -79,17 +106,51 @@ def progress(
     if not sys.stderr.isatty():
         yield lambda amount: None
         return
-    from rich import progress as bars
-    from rich.console import Console
+    from rich.progress import DownloadColumn, MofNCompleteColumn
 
-    with bars.Progress(
-        bars.TextColumn("{task.description}", markup=False),
-        bars.BarColumn(),
-        bars.DownloadColumn(binary_units=True) if in_bytes else bars.MofNCompleteColumn(),
-        bars.TimeElapsedColumn(),
-        console=Console(stderr=True, markup=False, emoji=False, highlight=False),
-        transient=True,
-        redirect_stdout=False,
-    ) as bar:
+    with _bar(DownloadColumn(binary_units=True) if in_bytes else MofNCompleteColumn()) as bar:
         task = bar.add_task(safe(description), total=total)
         yield lambda amount: bar.advance(task, amount)
+
+
+@contextmanager
+def working(description: str) -> Iterator[None]:
+    """Like `progress`, for work that does not say how far it is."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    with _bar() as bar:
+        bar.add_task(description, total=None)
+        yield
+
+
+def _bar(*amounts: ProgressColumn) -> Progress:
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        *amounts,
+        TimeElapsedColumn(),
+        console=new_console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    )
+
+
+def new_console(*, stderr: bool = False) -> Console:
+    from rich.console import Console
+
+    console = Console(
+        stderr=stderr,
+        color_system=None if os.environ.get("NO_COLOR") else "auto",
+        markup=False,
+        emoji=False,
+        highlight=False,
+    )
+    console.on_broken_pipe = _raise_broken_pipe  # type: ignore[method-assign]
+    return console
+
+
+def _raise_broken_pipe() -> None:
+    raise BrokenPipeError

@@ -16,7 +16,3 @@ def hide_passwords(text: str, arguments: Iterable[str]) -> str:
                 for form in (password, repr(password)[1:-1]):
                     text = text.replace(before + form + after, f"{before}***{after}")
     return text
-
-
-def shown_location(location: str) -> str:
-    return hide_passwords(location, [location])

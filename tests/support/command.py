@@ -1,14 +1,19 @@
 """Running the `lmstore` command as a subprocess."""
 
+import contextlib
+import fcntl
 import json
 import os
+import struct
 import subprocess
 import sys
+import termios
 from typing import NamedTuple
 
 from tests.support.processes import PATIENCE_SECONDS, PROJECT_ROOT
 
-_TERMINAL_SETTINGS = {"COLUMNS", "FORCE_COLOR", "LINES", "NO_COLOR", "PYTHONUNBUFFERED", "TERM"}
+_TERMINAL_SETTINGS = {"COLUMNS", "FORCE_COLOR", "LINES", "NO_COLOR", "TERM"}
+_UNINHERITED = _TERMINAL_SETTINGS | {"PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED"}
 
 
 class Outcome(NamedTuple):
@@ -30,7 +35,7 @@ class Outcome(NamedTuple):
 
 def start_command(*arguments, env=(), **options):
     """Return the running command, with pipes unless `options` for Popen say otherwise."""
-    environment = {name: os.environ[name] for name in os.environ.keys() - _TERMINAL_SETTINGS}
+    environment = {name: os.environ[name] for name in os.environ.keys() - _UNINHERITED}
     environment.update(PYTHONPATH=str(PROJECT_ROOT), PYTHONIOENCODING="utf-8", TZ="UTC")
     environment.update(env)
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
@@ -53,3 +58,19 @@ def run_command(*arguments, code=0, input=b"", **options):
     assert "Traceback (most recent call last)" not in outcome.stderr, outcome.stderr
     assert process.returncode == code, (process.returncode, outcome.stderr)
     return outcome
+
+
+def run_in_terminal(*arguments, columns=100, code=0, env=()):
+    """Return all that the command sends to a terminal of this width."""
+    ours, theirs = os.openpty()
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 50, columns, 0, 0))
+    streams = dict.fromkeys(["stdin", "stdout", "stderr"], theirs)
+    sent = b""
+    with start_command(*arguments, env={"TERM": "xterm", **dict(env)}, **streams) as process:
+        os.close(theirs)
+        with contextlib.suppress(OSError):  # How Linux says that the other end has closed.
+            while chunk := os.read(ours, 65_536):
+                sent += chunk
+    os.close(ours)
+    assert process.returncode == code, sent
+    return sent.decode().replace("\r\n", "\n")

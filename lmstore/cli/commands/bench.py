@@ -1,0 +1,147 @@
+"""`lmstore bench`."""
+
+from __future__ import annotations
+
+import platform
+import sqlite3
+import time
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import click
+
+from lmstore.cli import screen
+from lmstore.cli.exits import Exit, Failure
+from lmstore.cli.options import json_option
+from lmstore.cli.output import counted, format_size, print_json, progress
+from lmstore.cli.screen import Line
+from lmstore.measuring.quick import BASELINE, Outcome, QuickRun
+from lmstore.measuring.rounds import flush_seconds, scratch_folder
+from lmstore.workloads import TranscriptError, load_conversations
+
+_COLUMNS = {
+    "LONG": ("long", "checkpoint_seconds"),
+    "SHORT": ("short", "checkpoint_seconds"),
+    "RESUME": ("long", "resume_seconds"),
+    "DISK": ("long", "disk_bytes"),
+}
+
+
+@click.command("bench")
+@click.argument("directory", default=".", type=click.Path(path_type=Path))
+@click.option(
+    "--transcripts", metavar="FOLDER", help="Replay these .jsonl files, not generated messages."
+)
+@click.option(
+    "--seconds",
+    type=click.IntRange(1, 3600),
+    metavar="N",
+    default=40,
+    help="About how long to take at most.  [default: 40]",
+)
+@json_option
+def command(directory: Path, transcripts: str | None, seconds: int, as_json: bool) -> None:
+    """Time checkpoints on the disk that holds DIRECTORY, beside SQLite and any installed peer.
+
+    DIRECTORY defaults to the current one. The stores go in a temporary folder inside it, which
+    takes up to 300 MiB and is removed afterwards.
+
+    \b
+    Example:
+      lmstore bench /var/lib/agents --transcripts ./conversations
+    """
+    if not directory.exists():
+        raise Failure(f"there is no directory {str(directory)!r}", Exit.NOT_FOUND)
+    if not directory.is_dir():
+        raise Failure(f"{str(directory)!r} is a file, not a directory", Exit.BAD_INPUT)
+    try:
+        conversations = load_conversations(transcripts)
+    except TranscriptError as error:
+        raise Failure(f"--transcripts: {error}", Exit.BAD_INPUT) from None
+
+    with scratch_folder(directory) as scratch, progress("Measuring", seconds) as advance:
+        start, shown = time.monotonic(), 0
+
+        def on_lap() -> None:
+            nonlocal shown
+            elapsed = min(int(time.monotonic() - start), seconds)
+            advance(elapsed - shown)
+            shown = elapsed
+
+        flush = flush_seconds(scratch)
+        run = QuickRun(scratch, on_lap)
+        outcomes = run.run(conversations, seconds)
+    if as_json:
+        print_json(_document(run, outcomes, flush, transcripts))
+    else:
+        _print_report(run, outcomes, flush, transcripts)
+
+
+def _document(
+    run: QuickRun, outcomes: dict[str, Outcome], flush: float, transcripts: str | None
+) -> dict[str, Any]:
+    return {
+        "platform": platform.platform(),
+        "versions": {
+            "lmstore": version("lmstore"),
+            "python": platform.python_version(),
+            "sqlite": sqlite3.sqlite_version,
+        },
+        "flush_seconds": flush,
+        "transcripts": transcripts,
+        "workloads": {
+            name: {"checkpoints": outcome.checkpoints, "rounds": outcome.rounds}
+            for name, outcome in outcomes.items()
+        },
+        "results": [
+            {
+                "store": name,
+                "workload": workload,
+                "measure": measure,
+                "median": outcomes[workload].median(measure, name),
+                "ratio": outcomes[workload].ratio(measure, name),
+                "samples": outcomes[workload].samples[measure][name],
+            }
+            for name in run.contenders
+            for workload, measure in _COLUMNS.values()
+        ],
+        "left_out": run.left_out,
+    }
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{seconds * 1000:,.2f} ms"
+
+
+def _cell(outcome: Outcome, measure: str, name: str) -> str:
+    figure, ratio = outcome.median(measure, name), outcome.ratio(measure, name)
+    shown = format_size(figure) if measure == "disk_bytes" else _milliseconds(figure)
+    return f"{shown} {f'{ratio:.1f}' if ratio < 9.95 else f'{ratio:.0f}':>3}x"
+
+
+def _print_report(
+    run: QuickRun, outcomes: dict[str, Outcome], flush: float, transcripts: str | None
+) -> None:
+    rows = [
+        [name, *(_cell(outcomes[w], measure, name) for w, measure in _COLUMNS.values())]
+        for name in run.contenders
+    ]
+    screen.print_table(["STORE", *_COLUMNS], rows, numeric=list(_COLUMNS), always_aligned=True)
+    long, short = (
+        f"{counted(outcome.checkpoints, 'checkpoint')}, {counted(outcome.rounds, 'round')}"
+        for outcome in outcomes.values()
+    )
+    notes = [
+        "",
+        f"Less is better. Each x is the cost as a multiple of {BASELINE}'s.",
+        f"LONG: a checkpoint in one growing conversation ({long}).",
+        f"SHORT: a checkpoint in short conversations ({short}).",
+        "RESUME and DISK: the first read after opening, and all files, after LONG.",
+        "Every write is flushed but the buffered ones, whose last flush is counted.",
+        "'append' and 'row per message' are given only the new message.",
+        f"Messages: {'generated' if transcripts is None else f'from {transcripts}'}. "
+        f"One flush of this disk: {_milliseconds(flush)}.",
+        *(f"Left out: {name} ({reason})." for name, reason in run.left_out.items()),
+    ]
+    screen.print_lines(map(Line, notes))

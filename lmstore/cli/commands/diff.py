@@ -1,0 +1,164 @@
+"""`lmstore diff`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from difflib import SequenceMatcher
+from itertools import chain
+from typing import Any
+
+import click
+
+from lmstore.cli import kinds, screen
+from lmstore.cli.changes import Change, changes_between
+from lmstore.cli.exits import Exit, Failure
+from lmstore.cli.kinds.base import Shown
+from lmstore.cli.kinds.checkpoints import Checkpoints
+from lmstore.cli.options import json_option, namespace_option, open_store, store_argument
+from lmstore.cli.output import print_json, safe
+from lmstore.cli.rendering import Renderer
+from lmstore.cli.screen import Line
+from lmstore.cli.stored_json import stored_form
+from lmstore.store import Store
+
+_CONTEXT_LINES = 2
+_NOTHING = Shown("nothing", {}, {})
+
+
+@click.command("diff")
+@store_argument
+@click.argument("id", metavar="SESSION")
+@click.argument("old_reference", metavar="[OLD]", required=False)
+@click.argument("new_reference", metavar="[NEW]", required=False)
+@kinds.kind_option(kinds.WITH_HISTORY)
+@namespace_option
+@json_option
+def command(
+    location: str,
+    id: str,
+    old_reference: str | None,
+    new_reference: str | None,
+    kind_name: str | None,
+    namespace: str | None,
+    as_json: bool,
+) -> None:
+    """Print what changed between two checkpoints of a session or a LangGraph thread.
+
+    OLD and NEW are numbers or ids from `lmstore log`. NEW defaults to the newest checkpoint, and
+    OLD to its parent.
+
+    \b
+    Example:
+      lmstore diff agent.lmstore run-7
+      lmstore diff agent.lmstore run-7 3 12
+    """
+    with open_store(location) as store:
+        kind = kinds.history_of(store, id, kind_name, namespace)
+        new = _read(kind, id, new_reference)
+        if old_reference is None:
+            parent = new.facts["parent_id"]
+            if parent and not kind.locate(id, parent):
+                message = "the newest checkpoint's parent was pruned: name one to compare with"
+                raise Failure(message, Exit.NOT_FOUND)
+            old = _read(kind, id, parent) if parent else _NOTHING
+        else:
+            old = _read(kind, id, old_reference)
+        pack_each = store._backend.codec.pack_each
+        changes = changes_between(*(pack_each(side.messages, "messages") for side in (old, new)))
+        values = _changed_values(store, old, new)
+        if as_json:
+            print_json({"kind": kind.name, "id": id, **_document(store, old, new, changes, values)})
+        else:
+            screen.print_lines(_lines(id, old, new, changes, values))
+
+
+def _read(kind: Checkpoints, id: str, reference: str | None) -> Shown:
+    shown = kind.read(id, None if reference is None else kind.resolve(id, reference))
+    if shown is None:
+        raise Failure(f"a checkpoint of {id!r} was deleted while it was read", Exit.NOT_FOUND)
+    return shown
+
+
+def _changed_values(store: Store, old: Shown, new: Shown) -> dict[str, list[Any]]:
+    changed = {}
+    for name, value in new.contents.items():
+        # Before the first checkpoint there is nothing, which an empty value does not change.
+        is_empty = isinstance(value, dict | list) and not value
+        pair = [old.contents.get(name, value if is_empty else None), value]
+        if name != "messages" and len(set(store._backend.codec.pack_each(pair, name))) > 1:
+            changed[name] = pair
+    return changed
+
+
+def _document(
+    store: Store, old: Shown, new: Shown, changes: list[Change], values: dict[str, list[Any]]
+) -> dict[str, Any]:
+    def change_form(change: Change) -> dict[str, Any]:
+        messages = {
+            "removed": old.messages[change.removed.start : change.removed.stop],
+            "added": new.messages[change.added.start : change.added.stop],
+        }
+        places = {"old_index": change.removed.start, "new_index": change.added.start}
+        return places | stored_form(store, messages)
+
+    return {
+        "old": old.facts or None,
+        "new": new.facts,
+        "messages": [change_form(change) for change in changes],
+        **{name: stored_form(store, {"old": a, "new": b}) for name, (a, b) in values.items()},
+    }
+
+
+def _lines(
+    id: str, old: Shown, new: Shown, changes: list[Change], values: dict[str, list[Any]]
+) -> Iterator[Line]:
+    yield Line(safe(f"--- {id} ({old.heading})"), "bold")
+    yield Line(safe(f"+++ {id} ({new.heading})"), "bold")
+    if not (changes or values):
+        yield from (Line(), Line("No difference."))
+    plain, detailed = Renderer(full=False, clips=False), Renderer(full=True)
+    for renderer in (plain, detailed):
+        renderer.note_calls(chain(old.messages, new.messages))
+    for removed, added in changes:
+        if len(removed) == len(added):
+            for was, now in zip(removed, added, strict=True):
+                yield Line()
+                yield from _edited(detailed, old.messages[was], new.messages[now], now + 1)
+            continue
+        for mark, side, positions in (("-", old, removed), ("+", new, added)):
+            for position in positions:
+                yield Line()
+                yield from _marked(mark, plain.message(position + 1, side.messages[position]))
+    for name, pair in values.items():
+        yield from (Line(), Line(name, "bold", "  "))
+        yield from _compared(*([] if v is None else list(detailed.value(v)) for v in pair))
+
+
+def _edited(renderer: Renderer, old: Any, new: Any, number: int) -> Iterator[Line]:
+    before, after = list(renderer.message(number, old)), list(renderer.message(number, new))
+    if before == after:  # What changed is something that a conversation does not show.
+        before[1:], after[1:] = renderer.value(old), renderer.value(new)
+    if before[0] == after[0]:
+        yield from _marked(" ", after[:1])
+        del before[0], after[0]
+    yield from _compared(before, after)
+
+
+def _marked(mark: str, lines: Iterable[Line]) -> Iterator[Line]:
+    color = {"-": "red", "+": "green"}.get(mark, "")
+    for line in lines:
+        style = f"bold {color}" if "bold" in line.style else color
+        yield Line(line.text, style, f"{mark} {line.margin}")
+
+
+def _compared(before: list[Line], after: list[Line]) -> Iterator[Line]:
+    groups = SequenceMatcher(None, before, after).get_grouped_opcodes(_CONTEXT_LINES)
+    for position, group in enumerate(groups):
+        if position or group[0][1]:
+            yield Line("…", "dim", "      ")
+        for action, a, b, c, d in group:
+            if action == "equal":
+                yield from _marked(" ", before[a:b])
+            else:
+                yield from _marked("-", before[a:b])
+                yield from _marked("+", after[c:d])

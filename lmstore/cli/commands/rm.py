@@ -1,0 +1,81 @@
+"""`lmstore rm`."""
+
+from __future__ import annotations
+
+from itertools import islice
+
+import click
+
+from lmstore.cli import kinds
+from lmstore.cli.deletion import Deletion, carry_out
+from lmstore.cli.kinds.base import Kind
+from lmstore.cli.options import dry_run_option, json_option, open_store, store_argument, yes_option
+from lmstore.store import Store
+
+_EXAMPLES = 3
+
+
+@click.command("rm")
+@store_argument
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+@click.option("--prefix", metavar="TEXT", help="Delete every id that starts with this.")
+@kinds.kind_option(kinds.ALL)
+@dry_run_option
+@yes_option
+@json_option
+def command(
+    location: str,
+    ids: tuple[str, ...],
+    prefix: str | None,
+    kind_name: str | None,
+    dry_run: bool,
+    yes: bool,
+    as_json: bool,
+) -> None:
+    """Delete all that is stored under each ID, or under a prefix.
+
+    A prefix is literal: "acme" takes "acme-corp" too. Deleted bytes stay in the file until they are
+    reused or `lmstore compact` is run.
+
+    \b
+    Example:
+      lmstore rm agent.lmstore run-7
+      lmstore rm agent.lmstore --prefix acme: --kind entries --dry-run
+    """
+    if bool(ids) == (prefix is not None):
+        raise click.UsageError("give either ids or --prefix")
+    if prefix == "":
+        raise click.UsageError("an empty --prefix would delete everything, and is refused")
+    with open_store(location, write=not dry_run) as store:
+        sought = kinds.load(store, kind_name)
+        if prefix is None:
+            plan = _by_ids(store, sought, list(dict.fromkeys(ids)))
+        else:
+            plan = [_by_prefix(kind, prefix) for kind in sought if kind.first_under(prefix)]
+        carry_out(plan, dry_run=dry_run, yes=yes, as_json=as_json)
+
+
+def _by_ids(store: Store, sought: list[Kind], ids: list[str]) -> list[Deletion]:
+    held: dict[Kind, list[str]] = {}
+    for id in ids:
+        if not (found := kinds.holding(sought, id)):
+            raise kinds.not_found(store, id, sought)
+        for kind in found:
+            held.setdefault(kind, []).append(id)
+
+    def deletion(kind: Kind, its_ids: list[str]) -> Deletion:
+        def run() -> int:
+            for id in its_ids:
+                kind.delete(id)
+            return len(its_ids)
+
+        return Deletion(kind.name, kind.noun, len(its_ids), run, its_ids[:_EXAMPLES])
+
+    return [deletion(kind, its_ids) for kind, its_ids in held.items()]
+
+
+def _by_prefix(kind: Kind, prefix: str) -> Deletion:
+    examples = list(islice(kind.ids(prefix), _EXAMPLES))
+    return Deletion(
+        kind.name, kind.noun, kind.count(prefix), lambda: kind.delete_prefix(prefix), examples
+    )

@@ -1,0 +1,83 @@
+"""`lmstore stats`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+
+import click
+
+from lmstore.cli import kinds, screen
+from lmstore.cli.kinds.base import Kind
+from lmstore.cli.kinds.checkpoints import Checkpoints
+from lmstore.cli.options import json_option, open_store, store_argument
+from lmstore.cli.output import counted, format_size, print_json, working
+from lmstore.cli.screen import Line
+from lmstore.codec.keys import Space
+from lmstore.integrations._names import HASH_MARK, PART_END
+from lmstore.maintenance.reports import Counts, SessionSize, Stats, space_name
+
+# These describe one `Store`'s own writes, and the command makes none.
+_OF_THIS_PROCESS = ("queue_depth", "queued_bytes", "commits", "commit_latency")
+
+
+@click.command("stats")
+@store_argument
+@json_option
+def command(location: str, as_json: bool) -> None:
+    """Count what the store holds, and say how much room it takes and what takes most.
+
+    \b
+    Example:
+      lmstore stats agent.lmstore
+    """
+    with open_store(location) as store, working("Counting"):
+        stats = store.stats()
+        held = {kind: count for kind in kinds.load(store, None) if (count := kind.count(""))}
+    if as_json:
+        fields = {k: v for k, v in asdict(stats).items() if k not in _OF_THIS_PROCESS}
+        print_json({"kinds": {kind.name: count for kind, count in held.items()}, **fields})
+        return
+    screen.print_lines(_overview(stats))
+    rows = [[kind.name, _holdings(kind, count, stats)] for kind, count in held.items()]
+    _print_after_gap(["KIND", "HOLDS"], rows)
+    headings = ["LARGEST SESSIONS", "CHECKPOINTS", "UNCOMPRESSED"]
+    rows = [
+        [_name(session), f"{session.checkpoints:,}", format_size(session.size)]
+        for session in stats.largest_sessions
+    ]
+    _print_after_gap(headings, rows, numeric=headings[1:])
+
+
+def _overview(stats: Stats) -> Iterator[Line]:
+    yield Line(
+        f"Size: {format_size(stats.file_bytes)}, {format_size(stats.live_bytes)} of it in use"
+    )
+    if stats.readers:
+        behind = counted(stats.reader_lag, "commit")
+        yield Line(f"Reads in progress: {stats.readers}, the oldest {behind} behind")
+    for mirror in stats.mirrors:
+        error = f", after this error: {mirror.last_error}" if mirror.last_error else ""
+        yield Line(f"Mirror {mirror.name}: {counted(mirror.lag, 'bundle')} behind{error}")
+
+
+def _holdings(kind: Kind, count: int, stats: Stats) -> str:
+    if not isinstance(kind, Checkpoints):
+        return counted(count, kind.noun)
+    checkpoints = stats.spaces.get(space_name(kind.space), Counts()).checkpoints
+    return f"{counted(count, kind.noun)}, {counted(checkpoints, 'checkpoint')}"
+
+
+def _name(session: SessionSize) -> str:
+    if session.space == space_name(Space.USER):
+        return session.id
+    start, is_hashed, _ = session.id.removesuffix(PART_END).partition(HASH_MARK)
+    return f"{start}{'…' if is_hashed else ''} ({session.space})"
+
+
+def _print_after_gap(
+    headings: list[str], rows: list[list[str]], numeric: Sequence[str] = ()
+) -> None:
+    if rows:
+        screen.print_lines([Line()])
+        screen.print_table(headings, rows, numeric=numeric, always_aligned=True)

@@ -1,0 +1,44 @@
+"""Saying what is about to be deleted, asking, and then deleting it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from lmstore.cli.output import confirm, counted, note, print_json, say, working
+
+
+class Deletion(NamedTuple):
+    """`run` returns how many went, which other writers may make differ from `expected`."""
+
+    kind_name: str
+    noun: str
+    expected: int
+    run: Callable[[], int]
+    examples: Sequence[str] = ()
+
+    def describe(self) -> str:
+        if not self.examples:
+            return counted(self.expected, self.noun)
+        more = ", …" if self.expected > len(self.examples) else ""
+        return f"{counted(self.expected, self.noun)}: {', '.join(map(repr, self.examples))}{more}"
+
+
+def carry_out(plan: list[Deletion], *, dry_run: bool, yes: bool, as_json: bool) -> None:
+    plan = [deletion for deletion in plan if deletion.expected]
+    if dry_run or not plan:
+        counts = {deletion.kind_name: deletion.expected for deletion in plan}
+        lines = [f"Would delete {deletion.describe()}" for deletion in plan]
+    else:
+        if not yes:
+            for deletion in plan:
+                note(f"About to delete {deletion.describe()}")
+        confirm("This cannot be undone. Go ahead?", yes=yes)
+        with working("Deleting"):
+            counts = {deletion.kind_name: deletion.run() for deletion in plan}
+        lines = [f"Deleted {counted(counts[d.kind_name], d.noun)}." for d in plan]
+    if as_json:
+        print_json({"dry_run": dry_run, "deleted": counts})
+    else:
+        for line in lines or ["There is nothing to delete."]:
+            say(line)

@@ -1,0 +1,119 @@
+"""Messages and values as lines. What is stored is indented, so it cannot pass for a heading."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from lmstore.cli.messages import Part, parts_in, read_message
+from lmstore.cli.output import counted, safe
+from lmstore.cli.previews import pretty
+from lmstore.cli.screen import Line, is_terminal, width
+
+INDENT = "    "
+_MOST_LINES = 30
+_MOST_CHARACTERS = 3000
+_LINE_END = re.compile(r"\r?\n")
+_ROLE_STYLES = {"user": "green", "assistant": "cyan", "tool": "yellow", "system": "magenta"}
+
+
+class Renderer:
+    """Renders one conversation in order, so that a result is named for the call that it answers.
+
+    `full` adds each message's other fields. Without it, a terminal gets the start of a long part.
+    """
+
+    def __init__(self, *, full: bool, clips: bool = True) -> None:
+        self._full = full
+        self._clips = clips and not full and is_terminal()
+        self._width = min(width(), 100) if is_terminal() else 100
+        self._tools: dict[str, str] = {}
+
+    def note_calls(self, messages: Iterable[Any]) -> None:
+        """Learn the tools' names from messages that are not shown."""
+        for message in messages:
+            parts = read_message(message).parts
+            self._tools.update((p.call_id, p.name) for p in parts if p.kind == "call" and p.call_id)
+
+    def message(self, number: int, value: Any) -> Iterator[Line]:
+        message = read_message(value)
+        speaker = " ".join(filter(None, [message.role, message.name and f"({message.name})"]))
+        yield Line(
+            safe(f"[{number}] {speaker}".strip()), f"bold {_ROLE_STYLES.get(message.role, '')}"
+        )
+        for part in message.parts:
+            yield from self._part(part, INDENT)
+        if self._full:
+            yield from (line._replace(style="dim") for line in self._fields(message.others, INDENT))
+
+    def value(self, value: Any, margin: str = INDENT) -> Iterator[Line]:
+        if isinstance(value, str):
+            return self._text(value, margin)
+        return self._text(pretty(value, self._width - len(margin)), margin)
+
+    def _part(self, part: Part, margin: str) -> Iterator[Line]:
+        deeper = margin + "  "
+        if part.kind == "text":
+            yield from self._text(part.body, margin)
+        elif part.kind == "thinking":
+            yield Line("(thinking)", "dim", margin)
+            yield from self._text(part.body, deeper, "dim")
+        elif part.kind == "media":
+            yield Line(f"({', '.join([part.name, *part.body])})", "dim", margin)
+        elif part.kind == "call":
+            self._tools[part.call_id] = part.name if part.call_id else ""
+            yield Line(f"→ {part.name}", "blue", margin)
+            yield from self._arguments(part.body, deeper)
+        elif part.kind in ("result", "error"):
+            name, has_failed = part.name or self._tools.get(part.call_id), part.kind == "error"
+            label = f"← {name or 'result'}{' (error)' if has_failed else ''}"
+            yield Line(label, "red" if has_failed else "blue", margin)
+            yield from self._result(part.body, deeper)
+        elif part.name:
+            yield Line(f"({part.name})", "dim", margin)
+            yield from self._arguments(part.body, deeper)
+        else:
+            yield from self.value(part.body, margin)
+
+    def _arguments(self, arguments: Any, margin: str) -> Iterator[Line]:
+        if isinstance(arguments, str):
+            try:
+                parsed = json.loads(arguments)
+            except (ValueError, RecursionError):
+                parsed = None
+            arguments = parsed if isinstance(parsed, dict) else arguments
+        if isinstance(arguments, dict):
+            yield from self._fields(arguments, margin)
+        elif arguments is not None:
+            yield from self.value(arguments, margin)
+
+    def _result(self, body: Any, margin: str) -> Iterator[Line]:
+        parts = parts_in(body)
+        if isinstance(body, dict):
+            yield from self._fields(body, margin)
+        elif any(part.kind != "value" for part in parts):
+            for part in parts:
+                yield from self._part(part, margin)
+        elif parts:
+            yield from self.value(body, margin)
+
+    def _fields(self, fields: dict[Any, Any], margin: str) -> Iterator[Line]:
+        for key, value in fields.items():
+            lines = list(self.value(value, margin + "  ")) or [Line(repr(value))]
+            if len(lines) == 1:
+                yield Line(f"{key}: {lines[0].text}", margin=margin)
+            else:
+                yield Line(f"{key}:", margin=margin)
+                yield from lines
+
+    def _text(self, text: str, margin: str, style: str = "") -> Iterator[Line]:
+        text = text.strip("\r\n")
+        shown = text
+        if self._clips and (len(text) > _MOST_CHARACTERS or text.count("\n") > _MOST_LINES):
+            shown = "\n".join(text[: _MOST_CHARACTERS * 2 // 3].split("\n")[: _MOST_LINES * 2 // 3])
+        if text:
+            yield from (Line(line, style, margin) for line in _LINE_END.split(shown.rstrip("\r")))
+        if hidden := len(text) - len(shown):
+            yield Line(f"… {counted(hidden, 'more character')} (--full)", "dim", margin)

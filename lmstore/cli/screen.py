@@ -1,0 +1,113 @@
+"""Lines and tables: styled and fitted on a terminal, plain and whole in a pipe or a file."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from lmstore.cli.output import new_console, safe
+
+_GAP = 2
+_LEAST_LAST_COLUMN = 16
+
+
+class Line(NamedTuple):
+    """A line with a margin wraps within it. One without is left whole, so an id can be copied."""
+
+    text: str = ""
+    style: str = ""
+    margin: str = ""
+
+
+_console = cache(new_console)
+
+
+def is_terminal() -> bool:
+    return _console().is_terminal
+
+
+def width() -> int:
+    return _console().width
+
+
+def print_lines(lines: Iterable[Line]) -> None:
+    console = _console()
+    if not console.is_terminal:
+        sys.stdout.writelines(f"{line.margin}{_shown(line)}\n" for line in lines)
+        return
+    columns = console.width
+    for line in lines:
+        text, room = Text(_shown(line)), max(columns - len(line.margin), 10)
+        for piece in text.wrap(console, room) if line.margin and text.cell_len > room else [text]:
+            console.print(Text(line.margin + piece.plain, line.style), soft_wrap=True)
+
+
+def _shown(line: Line) -> str:
+    return safe(line.text.expandtabs(4))
+
+
+def print_table(
+    headings: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    *,
+    numeric: Sequence[str] = (),
+    spare: Sequence[str] = (),
+    always_aligned: bool = False,
+) -> None:
+    """A narrow terminal loses the `spare` columns, in order, and the end of a last column of text.
+
+    No other cell is ever cut, so that an id can be copied. Where there is no terminal, a listing
+    has no headings, and tabs part its cells.
+    """
+    console = _console()
+    cells = [[safe(cell) for cell in row] for row in rows]
+    if not (cells and (console.is_terminal or always_aligned)):
+        sys.stdout.writelines("\t".join(row) + "\n" for row in cells)
+        return
+    columns = {name: rest for name, *rest in zip(headings, *cells, strict=True) if any(rest)}
+    widths = {name: max(map(cell_len, [name, *columns[name]])) for name in columns}
+    if console.is_terminal:
+        may_cut = headings[-1] in columns and headings[-1] not in numeric
+        if not _fit(widths, console.width, spare, may_cut):
+            print_lines(_stacked(headings, cells))
+            return
+    from rich.table import Table
+
+    table = Table(box=None, pad_edge=False, width=_total(widths))
+    for name, size in widths.items():
+        is_number = name in numeric
+        table.add_column(
+            Text(name), justify="right" if is_number else "left", width=size, no_wrap=True
+        )
+    for row in zip(*(columns[name] for name in widths), strict=True):
+        table.add_row(*map(Text, row))
+    console.print(table, crop=False)
+
+
+def _total(widths: dict[str, int]) -> int:
+    return sum(widths.values()) + _GAP * (len(widths) - 1)
+
+
+def _fit(widths: dict[str, int], room: int, spare: Sequence[str], may_cut: bool) -> bool:
+    """Change `widths` to fit, and return whether they do."""
+    last = next(reversed(widths))
+    slack = max(0, widths[last] - _LEAST_LAST_COLUMN) if may_cut else 0
+    for name in spare:
+        if _total(widths) - slack > room:
+            widths.pop(name, None)
+    if slack:
+        widths[last] -= min(slack, max(0, _total(widths) - room))
+    return _total(widths) <= room
+
+
+def _stacked(headings: Sequence[str], rows: list[list[str]]) -> Iterable[Line]:
+    """A table too wide for the terminal: a row's first cell, and under it the others."""
+    for first, *others in rows:
+        yield Line(first, "bold")
+        named = zip(headings[1:], others, strict=True)
+        yield from (Line(f"{name.lower()}: {cell}", margin="    ") for name, cell in named if cell)

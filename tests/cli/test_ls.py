@@ -1,0 +1,68 @@
+import shlex
+from datetime import datetime, timedelta, timezone
+
+import lmstore
+from tests.support.command import run_command, run_in_terminal
+
+
+def listed(*arguments):
+    return [(row["kind"], row["id"]) for row in run_command("ls", *arguments, "--json").json_lines]
+
+
+def test_every_kind_is_listed_while_a_writer_has_the_store_open(filled_anywhere, open_store):
+    open_store(filled_anywhere).entries.put("late", None)
+    rows = run_command("ls", filled_anywhere, "--json").json_lines
+    assert [(row["kind"], row["id"]) for row in rows] == [
+        ("checkpoints", "run-7"),
+        ("checkpoints", "run-8"),
+        ("sessions", "run-7"),
+        *(("entries", id) for id in ["late", "note:0", "note:1", "note:2"]),
+    ]
+    assert (rows[0]["checkpoints"], rows[0]["messages"]) == (5, 5)
+    for row in rows:
+        age = datetime.now(timezone.utc) - datetime.fromisoformat(row["updated_at"])
+        assert abs(age) < timedelta(minutes=5)
+
+
+def test_a_pipe_gets_cells_parted_by_tabs(filled):
+    (line,) = run_command("ls", filled, "run", "--kind", "sessions").lines
+    id, kind, _, contents = line.split("\t")
+    assert (id, kind, contents) == ("run-7", "sessions", "{'plan': ['read', 'patch']}")
+
+
+def test_the_hint_leads_through_every_page(directory):
+    ids = [f"it's {number:03}" for number in range(601)]
+    with lmstore.open(directory) as store, store.batch() as batch:
+        for id in ids:
+            batch.entries.put(id, 0)
+    first = run_command("ls", directory, "-n", 300)
+    more = shlex.split(first.stderr.partition("next page:")[2])
+    rest = run_command("ls", directory, "-n", 0, *more)
+    assert [line.split("\t")[0] for line in first.lines + rest.lines] == ids
+    assert (len(first.lines), rest.stderr) == (300, "")
+
+
+def test_recent_puts_the_last_written_session_first(filled):
+    assert listed(filled, "--recent") == [("checkpoints", "run-8"), ("checkpoints", "run-7")]
+
+
+def test_finding_nothing_is_no_error(filled):
+    assert run_command("ls", filled, "zebra") == ("", "Nothing matches.\n")
+
+
+def test_damage_is_marked_and_hides_nothing_else(damaged):
+    outcome = run_command("ls", damaged, code=4)
+    assert [line.split("\t")[-1] for line in outcome.lines] == ["1", "DAMAGED", "3"]
+
+
+def test_a_terminal_cuts_the_contents_and_never_an_id(directory):
+    id = "0123456789" * 3
+    with lmstore.open(directory) as store:
+        store.entries.put(id, list("abcdefghijklmnop"))
+    heading, row = run_in_terminal("ls", directory, columns=80, env={"NO_COLOR": "1"}).splitlines()
+    assert heading.split() == ["ENTRIES", "UPDATED", "CONTENTS"]
+    assert row.startswith(id) and row.endswith("…") and len(row) == 80
+    narrower = run_in_terminal("ls", directory, columns=50, env={"NO_COLOR": "1"})
+    assert narrower.splitlines()[1] == f"{id}  ['a', 'b', 'c', '…"
+    narrow = run_in_terminal("ls", directory, columns=25, env={"NO_COLOR": "1"})
+    assert narrow.splitlines()[0] == id
