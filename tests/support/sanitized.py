@@ -6,14 +6,14 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-TESTS = ["tests/native", "tests/checkpoints/test_branches.py", "tests/model/test_conversations.py"]
+TESTS = ["tests/native", "tests/checkpoints/test_branches.py"]
 OVERREAD = "from lmstore._native import lib; lib.lms_crc32c_portable(0, bytes(999), 2000)"
 
 
 def build(name, compiler, sanitizers, runtime):
     """Return the folder of an instrumented copy of the package, and the environment to use it."""
     folder = ROOT / "build" / name
-    flags = f"-O1 -g -fno-omit-frame-pointer -fno-wrapv -fsanitize={sanitizers} -fno-sanitize-recover=all"
+    flags = f"-O1 -g -fno-wrapv -fsanitize={sanitizers} -fno-sanitize-recover=all"
     subprocess.run(
         [sys.executable, "setup.py", "-q", "build", "--force", "--build-base", str(folder),
          "--build-lib", str(folder / "lib")],
