@@ -10,7 +10,7 @@ from lmstore.bundles.json_backend import JsonBackend
 from lmstore.bundles.locations import JSON_SCHEME, SCHEME, STORE_SCHEME, Location
 from lmstore.bundles.protocol import BundleBackend
 from lmstore.bundles.store_backend import StoreBackend
-from lmstore.engines.postgres.url import SCHEMES as SERVER_SCHEMES
+from lmstore.engines import SERVER_SCHEMES
 from lmstore.errors import AlreadyExistsError, InvalidArgumentError
 
 Factory = Callable[[str], BundleBackend]
