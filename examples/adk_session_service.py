@@ -10,7 +10,7 @@ from collections.abc import AsyncGenerator
 from google.adk import Agent, Runner
 from google.adk.models import BaseLlm, LlmRequest, LlmResponse
 from google.adk.tools import ToolContext
-from google.genai.types import Content, Part
+from google.genai.types import Content, GenerateContentResponseUsageMetadata, Part
 
 from lmstore.integrations.adk import LMStoreSessionService
 
@@ -25,7 +25,8 @@ class Shopper(BaseLlm):
     ) -> AsyncGenerator[LlmResponse, None]:
         item = llm_request.contents[-1].parts[0].text
         part = Part.from_function_call(name="buy", args={"item": item}) if item else Part(text="OK")
-        yield LlmResponse(content=Content(role="model", parts=[part]))
+        usage = GenerateContentResponseUsageMetadata(prompt_token_count=1, candidates_token_count=1)
+        yield LlmResponse(content=Content(role="model", parts=[part]), usage_metadata=usage)
 
 
 def buy(item: str, tool_context: ToolContext) -> str:

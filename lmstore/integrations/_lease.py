@@ -13,6 +13,7 @@ import time
 import weakref
 from _thread import start_new_thread
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import TypeAlias
 
 from lmstore.batch import Collections
@@ -82,10 +83,14 @@ class _Pool(ForkAware):
         shared.holders.discard(holder)
         if not shared.holders and not shared.is_lingering:
             shared.is_lingering = True
-            try:
-                start_new_thread(self._linger, (shared,))
-            except RuntimeError:
-                shared.is_lingering = False  # The interpreter is exiting.
+            with suppress(RuntimeError):  # The interpreter is exiting.
+                start_new_thread(self._start_lingering, (shared,))
+
+    def _start_lingering(self, shared: _Shared) -> None:
+        # Starting a `Thread` takes locks. A bare one must not close the store itself, since
+        # `threading` would then list it for good.
+        with suppress(RuntimeError):
+            threading.Thread(None, self._linger, "lmstore-linger", (shared,), daemon=True).start()
 
     def _linger(self, shared: _Shared) -> None:
         time.sleep(LINGER_SECONDS)

@@ -123,7 +123,10 @@ def test_random_similarity_searches_rank_as_in_memory(store):
     stores = LMStoreStore(store, index=index), InMemoryStore(index=index)
     for n in range(40):
         value = {"text": f"text {n}", "tags": [f"tag {n} {t}" for t in range(n % 4)], "n": n % 6}
-        fields, namespace = rng.choice([None, None, ["text", "tags[-1]"], ["text"]]), (rng.choice("ab"),)
+        fields, namespace = (
+            rng.choice([None, None, ["text", "tags[-1]"], ["text"]]),
+            (rng.choice("ab"),),
+        )
         for each in stores:
             each.put(namespace, str(n), value, index=fields)
     for n in range(40):

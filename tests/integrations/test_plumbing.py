@@ -1,5 +1,5 @@
-import gc
 import shutil
+import threading
 
 import pytest
 from hypothesis import given, settings
@@ -43,10 +43,10 @@ def test_memory_is_never_shared():
 
 def test_a_dropped_adapters_store_serves_the_next_and_then_closes(tmp_path, monkeypatch):
     monkeypatch.setattr(_lease, "LINGER_SECONDS", 0.3)
+    threads = set(threading.enumerate())
     store = Lease(tmp_path, SPACE).store
     assert Lease(tmp_path, SPACE).store is store
-    gc.collect()
-    wait_until(lambda: is_closed(store))
+    wait_until(lambda: is_closed(store) and set(threading.enumerate()) <= threads)
 
 
 def test_a_directory_that_was_replaced_is_opened_anew(tmp_path):
