@@ -21,7 +21,13 @@ _ROLES_BY_TYPE = {
     "reasoning": "assistant",
 }
 _SAME_ROLES = {"model": "assistant", "ai": "assistant", "human": "user"}
-_MEDIA = ("image", "audio", "video", "file", "document", "inline_data", "inlineData")
+_MEDIA_TYPES = {
+    *("image", "image_url", "input_image", "audio", "input_audio", "video"),
+    *("file", "input_file", "document"),
+}
+# Gemini's parts have no type.
+_MEDIA_KEYS = ("inline_data", "inlineData", "file_data", "fileData")
+_TEXT_KEYS = {"text", "thought", "thought_signature", "thoughtSignature"}
 
 
 class Part(NamedTuple):
@@ -164,10 +170,11 @@ def _block(block: Any) -> Part:
         return _result(response, response.text("name"))
     if kind.endswith(("thinking", "reasoning")) or found.get("thought") is True:
         return _thinking(fields)
-    labels = [kind] if kind else [str(key) for key in found if found[key] is not None]
-    if media := next((label for label in labels if any(word in label for word in _MEDIA)), None):
-        return Part("media", _media_details(found), media)
-    if isinstance(text := fields.take("text", "refusal"), str):
+    used = {key for key in found if found[key] is not None}
+    if kind in _MEDIA_TYPES or not used.isdisjoint(_MEDIA_KEYS):
+        return Part("media", _media_details(found), kind or "file")
+    is_text = kind.endswith(("text", "refusal")) or used <= _TEXT_KEYS
+    if is_text and isinstance(text := fields.take("text", "refusal"), str):
         return Part("text", text)
     return Part("value", block)
 

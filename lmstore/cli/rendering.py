@@ -9,7 +9,7 @@ from typing import Any
 
 from lmstore.cli.messages import Part, parts_in, read_message
 from lmstore.cli.output import counted, safe
-from lmstore.cli.previews import pretty
+from lmstore.cli.previews import pretty, preview
 from lmstore.cli.screen import Line, is_terminal, width
 
 INDENT = "    "
@@ -90,10 +90,11 @@ class Renderer:
             yield from self.value(arguments, margin)
 
     def _result(self, body: Any, margin: str) -> Iterator[Line]:
-        parts = parts_in(body)
         if isinstance(body, dict):
             yield from self._fields(body, margin)
-        elif any(part.kind != "value" for part in parts):
+            return
+        parts = parts_in(body)
+        if any(part.kind != "value" for part in parts):
             for part in parts:
                 yield from self._part(part, margin)
         elif parts:
@@ -101,11 +102,12 @@ class Renderer:
 
     def _fields(self, fields: dict[Any, Any], margin: str) -> Iterator[Line]:
         for key, value in fields.items():
+            name = key if isinstance(key, str) else preview(key)
             lines = list(self.value(value, margin + "  ")) or [Line(repr(value))]
             if len(lines) == 1:
-                yield Line(f"{key}: {lines[0].text}", margin=margin)
+                yield Line(f"{name}: {lines[0].text}", margin=margin)
             else:
-                yield Line(f"{key}:", margin=margin)
+                yield Line(f"{name}:", margin=margin)
                 yield from lines
 
     def _text(self, text: str, margin: str, style: str = "") -> Iterator[Line]:

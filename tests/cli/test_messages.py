@@ -150,6 +150,7 @@ SHAPES = {
             {"speaker": 1},
             {"role": "user", "utterance": "Hi"},
             {"role": "user", "content": [{"type": "poll"}, 3], "tool_calls": 7},
+            {"role": "tool", "content": [{"file": "a.py"}, {"text": "hit", "score": 1}]},
             {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{bad"}}]},
         ],
         """
@@ -167,7 +168,10 @@ SHAPES = {
             {'type': 'poll'}
             3
             7
-        [7] assistant
+        [7] tool
+            ← result
+              [{'file': 'a.py'}, {'text': 'hit', 'score': 1}]
+        [8] assistant
             → f
               {bad
         """,
