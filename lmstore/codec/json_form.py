@@ -99,7 +99,7 @@ def _is_text(value: Any) -> bool:
     return type(value) is str and (value.isascii() or not _SURROGATE.search(value))
 
 
-def _is_tag(keys: Any) -> bool:
+def is_tag(keys: Any) -> bool:
     return len(keys) == 1 and next(iter(keys)).startswith("$")
 
 
@@ -111,7 +111,7 @@ def _form(raw: Any) -> Form:
         parts = _SURROGATE.split(raw)
         return {"$str": [ord(part) if at % 2 else part for at, part in enumerate(parts) if part]}
     if kind is _Pairs:
-        if all(_is_text(key) for key, _ in raw) and not _is_tag(plain := dict(raw)):
+        if all(_is_text(key) for key, _ in raw) and not is_tag(plain := dict(raw)):
             return {key: _form(value) for key, value in plain.items()}
         return {"$dict": [[_form(key), _form(value)] for key, value in raw]}
     if kind is list:
@@ -122,7 +122,7 @@ def _form(raw: Any) -> Form:
         # Decimal digits take quadratic time, and Python refuses too many.
         return {"$int": str(raw) if raw.bit_length() <= 1024 else hex(raw)}
     if kind is float and not math.isfinite(raw):
-        return {"$float": repr(raw)}
+        return {"$float": "-" * (math.copysign(1, raw) < 0) + repr(abs(raw))}
     return raw
 
 
@@ -197,7 +197,7 @@ def from_form(form: Form, path: str, max_depth: int = MAX_DEPTH) -> bytes:
 def _raw(form: Form) -> Any:
     kind = type(form)
     if kind is dict:
-        if not _is_tag(form):
+        if not is_tag(form):
             return {key: _raw(value) for key, value in form.items()}
         [(name, content)] = form.items()
         if name not in _READERS:
@@ -237,7 +237,7 @@ def _read_moment(cls: type[datetime] | type[time], content: Any) -> Any:
 
 
 def _read_dict(pairs: list[Any]) -> Any:
-    if any(type(key) is list or (type(key) is dict and not _is_tag(key)) for key, _ in pairs):
+    if any(type(key) is list or (type(key) is dict and not is_tag(key)) for key, _ in pairs):
         raise ValueError("a key of a $dict is a list or a dict")
     return {_Key(_raw(key)): _raw(value) for key, value in pairs}
 

@@ -41,7 +41,15 @@ EVERY_VALUE = VALUES | {
     "models": [Reply(), Reply(at=Point(1), more={1}), fractions.Fraction(1, 3)],
     "states": [lmstore.SessionState.with_data({"a": (1,)})],
     "look-alikes": [{"$ref": "#"}, {"$tuple": [1]}, {"$utf8": "a"}, {"$edit": []}, {"$": {"$": 1}}],
-    "others": [1 + 2j, 2**53, -(2**53), 2**53 - 1, b"caf\xc3\xa9\n", dt.timezone.utc],
+    "others": [
+        -float("nan"),
+        1 + 2j,
+        2**53,
+        -(2**53),
+        2**53 - 1,
+        b"caf\xc3\xa9\n",
+        dt.timezone.utc,
+    ],
 }
 CODEC = Codec(TYPES)
 

@@ -1,0 +1,58 @@
+"""What `import` and `copy` share: their options, their two passes and their report."""
+
+from __future__ import annotations
+
+import click
+
+import lmstore
+from lmstore.cli.options import open_store
+from lmstore.cli.output import counted, note, print_json, progress, say
+from lmstore.transfer.job import Policy, Source, perform, rehearse
+
+overwrite_option = click.option(
+    "--overwrite", is_flag=True, help="Replace what the store has under the same id, if it differs."
+)
+keep_option = click.option(
+    "--keep-existing", is_flag=True, help="Keep what the store has under the same id, and go on."
+)
+_OUTCOMES = {"written": "written", "unchanged": "already there", "kept": "passed over as different"}
+
+
+def policy_of(overwrite: bool, keep_existing: bool) -> Policy:
+    if overwrite and keep_existing:
+        raise click.UsageError("give --overwrite or --keep-existing, not both")
+    return Policy.OVERWRITE if overwrite else Policy.KEEP if keep_existing else Policy.STOP
+
+
+def _open_for_trial(location: str) -> lmstore.Store:
+    """A source that turns out to be broken leaves no empty store behind."""
+    try:
+        return open_store(location)
+    except lmstore.NotFoundError:
+        return lmstore.open(":memory:")
+
+
+def merge(source: Source, location: str, policy: Policy, *, as_json: bool) -> None:
+    with (
+        _open_for_trial(location) as store,
+        progress("Checking", source.total, in_bytes=source.in_bytes) as advance,
+    ):
+        trial = rehearse(source, store, policy, advance)
+    with (
+        open_store(location, create=True) as store,
+        progress("Writing", source.total, in_bytes=source.in_bytes) as advance,
+    ):
+        tally = perform(source, store, trial, advance)
+    tally_by_noun = {noun: counts for noun, counts in tally.items() if counts.total()}
+    if source.passed_over:
+        note(f"Passed over {counted(source.passed_over, 'file')} of another kind.")
+    if as_json:
+        print_json({noun: {o: c[o] for o in _OUTCOMES} for noun, c in tally_by_noun.items()})
+        return
+    for noun, counts in tally_by_noun.items():
+        outcomes = (
+            f"{counts[name]:,} {words}" for name, words in _OUTCOMES.items() if counts[name]
+        )
+        say(f"{counted(counts.total(), noun)}: {', '.join(outcomes)}")
+    if not tally_by_noun:
+        say("The source holds nothing.")

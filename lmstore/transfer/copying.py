@@ -1,0 +1,32 @@
+"""One store as the source of another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+from lmstore.engines.base import RowReader
+from lmstore.maintenance.walking import walk
+from lmstore.store import Store
+from lmstore.transaction import Snapshot
+from lmstore.transfer.from_bundles import import_bundle
+from lmstore.transfer.job import Job, Source
+from lmstore.transfer.records import WALKED_SPACES, Record, bundles_of, import_records
+
+
+def _copy(store: Store, job: Job) -> None:
+    def counted(records: Iterator[Record]) -> Iterator[Record]:
+        for record in records:
+            job.advance(1)
+            yield record
+
+    def copy_snapshot(rows: RowReader) -> None:
+        import_records(job, counted(walk(Snapshot(rows), spaces=WALKED_SPACES)))
+
+    store._backend.engine.read_long(copy_snapshot)
+    for bundle in bundles_of(store):
+        import_bundle(job, bundle)
+
+
+def store_source(store: Store) -> Source:
+    return Source(partial(_copy, store))

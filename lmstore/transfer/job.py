@@ -1,0 +1,147 @@
+"""What every source shares: telling new data from old, and writing in short steps."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
+from typing import Any, NamedTuple, TypeAlias
+
+from lmstore.codec.json_form import spell_bytes, to_form
+from lmstore.errors import AlreadyExistsError
+from lmstore.store import Store
+from lmstore.transfer.lines import room_to_recurse
+from lmstore.transfer.sources import SourceError
+from lmstore.writer.write import CompoundWrite, Write
+
+Advance: TypeAlias = Callable[[int], None]
+# For each noun, how many were "written", "unchanged" and "kept".
+Tally: TypeAlias = "defaultdict[str, Counter[str]]"
+
+_WRITES_PER_STEP = 256
+BYTES_PER_STEP = 4 * 2**20
+_CONFLICTS_NAMED = 5
+
+
+class Policy(Enum):
+    """What to do where the store has other data under the same id."""
+
+    STOP = auto()
+    OVERWRITE = auto()
+    KEEP = auto()
+
+
+class Standing(Enum):
+    """How something in the source stands to what the store has."""
+
+    NEW = auto()  # All of it, or an addition to what is there.
+    THERE = auto()
+    DIFFERENT = auto()
+
+
+def _sorted_text(packed: bytes) -> str:
+    return json.dumps(to_form(packed), sort_keys=True, default=spell_bytes)
+
+
+class Job:
+    """A source is run twice. The trial reads and compares everything, and writes nothing."""
+
+    def __init__(
+        self, store: Store, policy: Policy, advance: Advance, trial: Job | None = None
+    ) -> None:
+        self.store = store
+        self.backend = store._backend
+        self.policy = policy
+        self.advance = advance
+        self.is_trial = trial is None
+        self.is_in_folder = False
+        self.tally: Tally = defaultdict(Counter)
+        # The keys of what the trial found to differ, for a source that cannot look twice.
+        self.differing: set[bytes] = trial.differing if trial else set()
+        self._files: dict[tuple[str, str], str] = {}
+        self._conflicts: list[str] = []
+        self._conflict_count = 0
+        self._writes: list[Write[Any]] = []
+        self._size = 0
+
+    def check_unique(self, noun: str, name: str, file_name: str) -> None:
+        if (other := self._files.setdefault((noun, name), file_name)) != file_name:
+            raise SourceError(f"{other} and {file_name} would both be {noun} {name!r}")
+
+    def conflict(self, noun: str, name: str) -> None:
+        if self.policy is Policy.STOP:
+            self._conflict_count += 1
+            if self._conflict_count <= _CONFLICTS_NAMED:
+                self._conflicts.append(f"{noun} {name!r}")
+            if not self.is_trial:
+                self.refuse_conflicts()
+
+    def refuse_conflicts(self) -> None:
+        if self._conflicts:
+            others = self._conflict_count - len(self._conflicts)
+            named = ", ".join(self._conflicts) + (f" and {others:,} more" if others else "")
+            outcome = "Nothing was written" if self.is_trial else "It changed just now"
+            raise AlreadyExistsError(
+                f"the store has different data for {named}. {outcome}: "
+                "choose with --overwrite or --keep-existing"
+            )
+
+    def admits(self, noun: str, name: str, standing: Standing) -> bool:
+        """Count something of the source's, and return whether to write it."""
+        outcome = "unchanged" if standing is Standing.THERE else "written"
+        if standing is Standing.DIFFERENT:
+            self.conflict(noun, name)
+            outcome = "written" if self.policy is Policy.OVERWRITE else "kept"
+        self.tally[noun][outcome] += 1
+        return outcome == "written"
+
+    def is_same_json(self, stored: Any, value: Any) -> bool:
+        """The order of keys does not matter, but 1, 1.0 and true all differ."""
+        old, new = (self.backend.codec.pack_fields(each, "value") for each in (stored, value))
+        return old == new or _sorted_text(old) == _sorted_text(new)
+
+    def standing_of_log(self, stored: Sequence[Any], source: Sequence[Any]) -> Standing:
+        """A log that the store has carried on is still there."""
+        if not all(map(self.is_same_json, stored, source)):
+            return Standing.DIFFERENT
+        return Standing.NEW if len(source) > len(stored) else Standing.THERE
+
+    def write(self, *writes: Write[Any]) -> None:
+        """Queue writes that must land together."""
+        if not self.is_trial:
+            self._writes += writes
+            self._size += sum(write.size for write in writes)
+            if len(self._writes) >= _WRITES_PER_STEP or self._size >= BYTES_PER_STEP:
+                self.commit()
+
+    def commit(self) -> None:
+        writes, self._writes, self._size = self._writes, [], 0
+        if writes:
+            self.backend.write(CompoundWrite(writes))
+
+
+class Source(NamedTuple):
+    """`run` is called once for the trial and once to write. `total` is what it advances by."""
+
+    run: Callable[[Job], None]
+    total: int | None = None
+    in_bytes: bool = False
+    passed_over: int = 0
+
+
+def rehearse(source: Source, store: Store, policy: Policy, advance: Advance) -> Job:
+    """Read and compare everything, and raise if anything is broken or may not be replaced."""
+    trial = Job(store, policy, advance)
+    with room_to_recurse():
+        source.run(trial)
+    trial.refuse_conflicts()
+    return trial
+
+
+def perform(source: Source, store: Store, trial: Job, advance: Advance) -> Tally:
+    job = Job(store, trial.policy, advance, trial)
+    with room_to_recurse():
+        source.run(job)
+    job.commit()
+    return job.tally

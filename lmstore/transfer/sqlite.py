@@ -1,0 +1,100 @@
+"""Reading a SQLite database without changing it, or anything in its folder."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+from lmstore.transfer.sources import SourceError
+
+MAGIC = b"SQLite format 3\0"
+_WAL_MODE_AT = 18
+
+
+class Database:
+    """One snapshot. `columns` has the names of each table's columns."""
+
+    def __init__(self, name: str, connection: sqlite3.Connection, unlocked: Path | None) -> None:
+        self.name = name
+        self._connection = connection
+        self._unlocked = unlocked
+        self._stamp = self._current_stamp()
+        connection.execute("BEGIN")
+        self.columns: dict[str, set[str]] = {}
+        for table, column in connection.execute(
+            "SELECT t.name, c.name FROM sqlite_master AS t, pragma_table_info(t.name) AS c "
+            "WHERE t.type = 'table' AND t.sql NOT LIKE 'CREATE VIRTUAL%'"
+        ):
+            self.columns.setdefault(table, set()).add(column)
+
+    def _current_stamp(self) -> tuple[int, int] | None:
+        status = self._unlocked.stat() if self._unlocked else None
+        return status and (status.st_mtime_ns, status.st_size)
+
+    def has(self, table: str, *columns: str) -> bool:
+        return self.columns.get(table, set()) >= set(columns)
+
+    def rows(self, query: str, *parameters: Any) -> Iterator[Any]:
+        for row in self._connection.execute(query, parameters):
+            if self._current_stamp() != self._stamp:
+                raise SourceError(f"{self.name} was written to while it was read: import it again")
+            yield row
+
+
+def quoted(table: str) -> str:
+    return '"' + table.replace('"', '""') + '"'
+
+
+def json_in(cell: Any) -> Any:
+    if not isinstance(cell, str | bytes):
+        raise ValueError(f"expected JSON text, found {cell!r}")
+    try:
+        return json.loads(cell)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"not JSON: {error}") from None
+
+
+def seconds_in(cell: Any) -> float:
+    """Return the Unix time in a cell that holds one, or a date and time in UTC."""
+    if isinstance(cell, int | float):
+        return float(cell)
+    moment = datetime.fromisoformat(str(cell).replace("Z", "+00:00"))
+    return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
+
+
+def microseconds_in(cell: Any) -> int:
+    return max(0, round(seconds_in(cell) * 10**6))
+
+
+@contextmanager
+def open_database(name: str) -> Iterator[Database]:
+    """A plain read-only connection would make or rewrite the `-wal` and `-shm` files."""
+    path, unlocked = Path(os.path.realpath(name)), None
+    with path.open("rb") as file:
+        is_in_wal_mode = file.read(_WAL_MODE_AT + 1)[_WAL_MODE_AT:] == b"\2"
+    with ExitStack() as stack:
+        if not is_in_wal_mode:
+            options = "mode=ro"
+        elif not os.path.exists(f"{path}-wal"):
+            # Nobody has it open, and no lock can be taken without making those files.
+            options, unlocked = "immutable=1", path
+        elif os.path.exists(f"{path}-shm"):
+            options = "mode=ro&readonly_shm=1"
+        else:
+            copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "copy")
+            for suffix in "", "-wal":
+                shutil.copyfile(f"{path}{suffix}", f"{copy}{suffix}")
+            options, path = "mode=ro", copy
+        try:
+            connection = sqlite3.connect(f"{path.as_uri()}?{options}", uri=True, timeout=30)
+            yield Database(name, stack.enter_context(closing(connection)), unlocked)
+        except sqlite3.Error as error:
+            raise SourceError(f"{name}: SQLite cannot read it: {error}") from None

@@ -1,0 +1,108 @@
+import asyncio
+import sqlite3
+from contextlib import closing
+
+import pytest
+from google.adk import Agent, Runner
+from google.adk.models import BaseLlm, LlmResponse
+from google.adk.sessions.sqlite_session_service import SqliteSessionService
+from google.genai.types import Content, Part
+
+import lmstore
+from lmstore.integrations.adk import LMStoreSessionService
+from lmstore.transfer.job import Policy
+from lmstore.transfer.sources import SourceError
+
+
+class Counting(BaseLlm):
+    model: str = "counting"
+
+    async def generate_content_async(self, llm_request, stream=False):
+        yield LlmResponse(
+            content=Content(role="model", parts=[Part(text=str(len(llm_request.contents)))])
+        )
+
+
+def turn(service, session_id, **state):
+    """Run one turn, and return how many contents the model was given."""
+
+    async def run():
+        agent = Agent(name="a", model=Counting())
+        runner = Runner(
+            app_name="shop", agent=agent, session_service=service, auto_create_session=True
+        )
+        parts = [Part(text="é"), Part.from_bytes(data=b"\xff\0", mime_type="image/png")]
+        events = runner.run_async(
+            user_id="ada",
+            session_id=session_id,
+            new_message=Content(role="user", parts=parts),
+            state_delta=state,
+        )
+        return int([event async for event in events][-1].content.parts[0].text)
+
+    return asyncio.run(run())
+
+
+def load(service, session_id="monday"):
+    session = asyncio.run(
+        service.get_session(app_name="shop", user_id="ada", session_id=session_id)
+    )
+    return session.model_dump()
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "session.db"
+
+
+@pytest.fixture
+def source(path):
+    service = SqliteSessionService(str(path))
+    turn(service, "monday", **{"basket": [0.1, None], "user:visits": 1, "app:open": True})
+    turn(service, "friday", **{"user:visits": 2})
+    return service
+
+
+def test_a_runner_goes_on_from_an_imported_session(source, path, store, bring_in):
+    assert bring_in(store, path) == {
+        "ADK session": {"written": 2},
+        "ADK shared state": {"written": 2},
+    }
+    ours = LMStoreSessionService(store)
+    assert [load(ours), load(ours, "friday")] == [load(source), load(source, "friday")]
+    assert load(ours)["state"] == {"basket": [0.1, None], "user:visits": 2, "app:open": True}
+    assert turn(ours, "monday") == 3
+
+
+def test_importing_again_adds_what_is_new_and_overwrites_nothing(source, path, store, bring_in):
+    ours = LMStoreSessionService(store)
+    bring_in(store, path)
+    turn(source, "monday", basket=[], **{"user:name": "Ada"})
+    assert bring_in(store, path)["ADK session"] == {"written": 1, "unchanged": 1}
+    assert load(ours) == load(source)
+
+    turn(ours, "monday", **{"user:visits": 3})
+    with pytest.raises(lmstore.AlreadyExistsError, match="for ADK shared state 'shop/ada'"):
+        bring_in(store, path)
+    assert bring_in(store, path, Policy.KEEP)["ADK session"] == {"unchanged": 2}
+    assert load(ours)["state"]["user:visits"] == 3
+
+    turn(source, "monday")
+    bring_in(store, path, Policy.OVERWRITE)
+    assert load(ours) == load(source)
+
+
+def test_a_copy_replaces_a_session_with_its_own_state(source, path, memory, store, bring_in, copy):
+    bring_in(memory, path)
+    copy(memory, store)
+    turn(ours := LMStoreSessionService(store), "friday", later=True)
+    copy(memory, store, Policy.OVERWRITE)
+    assert load(ours, "friday") == load(source, "friday")
+    assert turn(ours, "friday") == 3
+
+
+def test_the_schema_with_pickled_events_is_refused(source, path, memory, bring_in):
+    with closing(sqlite3.connect(path)) as connection:
+        connection.execute("ALTER TABLE events RENAME COLUMN event_data TO actions")
+    with pytest.raises(SourceError, match="adk migrate session"):
+        bring_in(memory, path)

@@ -1,0 +1,133 @@
+"""The OpenAI Agents SDK's databases, which also serve to show that no source is changed."""
+
+import asyncio
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+from agents import Agent, RunConfig, Runner, SQLiteSession
+from agents.testing import ScriptedModel, assistant_message
+
+import lmstore
+from lmstore.integrations.openai_agents import LMStoreSession
+from lmstore.transfer.job import Policy
+from lmstore.transfer.sources import SourceError
+from lmstore.transfer.sqlite import open_database
+
+
+def turn(session, question):
+    """Run one turn, and return what the model was given."""
+    given = []
+
+    def note(data):
+        given.extend(data.model_data.input)
+        return data.model_data
+
+    agent = Agent(name="a", model=ScriptedModel([[assistant_message("Yes", item_id="reply")]]))
+    config = RunConfig(tracing_disabled=True, call_model_input_filter=note)
+    asyncio.run(Runner.run(agent, question, session=session, run_config=config))
+    return given
+
+
+def items(session):
+    return asyncio.run(session.get_items())
+
+
+@pytest.fixture
+def path(tmp_path):
+    (tmp_path / "a ?#%folder").mkdir()
+    return tmp_path / "a ?#%folder" / "agent.db"
+
+
+@pytest.fixture
+def source(path):
+    with closing(SQLiteSession("user'7", path)) as session:
+        turn(session, "Is it raining? é")
+        yield session
+
+
+def test_a_runner_goes_on_from_an_imported_session(source, path, store, bring_in):
+    with closing(SQLiteSession("other", path, "my_sessions", "my_items")) as other:
+        turn(other, "Hello")
+        assert bring_in(store, path) == {"Agents session": {"written": 2}}
+        assert items(LMStoreSession("other", store)) == items(other)
+    given = turn(LMStoreSession("user'7", store), "Still?")
+    assert len(given) == 3 and given == turn(source, "Still?")
+
+
+def test_importing_again_adds_what_is_new_and_overwrites_nothing(source, path, store, bring_in):
+    ours = LMStoreSession("user'7", store)
+    bring_in(store, path)
+    turn(source, "Second")
+    assert bring_in(store, path) == {"Agents session": {"written": 1}}
+    assert items(ours) == items(source)
+    turn(ours, "Ours")
+    assert bring_in(store, path) == {"Agents session": {"unchanged": 1}}
+    turn(source, "Theirs")
+    with pytest.raises(lmstore.AlreadyExistsError, match="user'7"):
+        bring_in(store, path)
+    assert items(ours)[4]["content"] == "Ours"
+    bring_in(store, path, Policy.OVERWRITE)
+    assert items(ours) == items(source)
+
+
+def test_a_broken_row_is_named(source, path, memory, bring_in):
+    with closing(sqlite3.connect(path)) as connection, connection:
+        connection.execute("UPDATE agent_messages SET message_data = '{' WHERE id = 2")
+    with pytest.raises(SourceError, match="table 'agent_messages', row 2: not JSON"):
+        bring_in(memory, path)
+
+
+def test_branches_are_refused_and_not_run_together(path, memory, bring_in):
+    from agents.extensions.memory.advanced_sqlite_session import AdvancedSQLiteSession
+
+    with closing(AdvancedSQLiteSession(session_id="s", db_path=path, create_tables=True)) as source:
+        turn(source, "One"), turn(source, "Two")
+        bring_in(memory, path)
+        assert items(LMStoreSession("s", memory)) == items(source)
+        asyncio.run(source.create_branch_from_turn(2))
+        with pytest.raises(SourceError, match="branches"):
+            bring_in(memory, path)
+
+
+def everything_in(folder):
+    files = {path.name: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.iterdir()}
+    return files, folder.stat().st_mtime_ns
+
+
+@pytest.mark.parametrize("left", [["-wal", "-shm"], ["-wal"], []], ids=["killed", "copied", "shut"])
+def test_a_database_and_its_folder_stay_untouched(source, path, tmp_path, memory, bring_in, left):
+    (folder := tmp_path / "read-only").mkdir()
+    with closing(sqlite3.connect(path)) as holder:
+        holder.execute("SELECT * FROM agent_sessions").fetchall()
+        turn(source, "This is only in the log")
+        expected = items(source)
+        assert b"only in the log" not in path.read_bytes()
+        if not left:
+            holder.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        for suffix in ["", *left]:
+            shutil.copyfile(f"{path}{suffix}", folder / f"copy.db{suffix}")
+    folder.chmod(0o500)
+    before = everything_in(folder)
+    bring_in(memory, folder / "copy.db")
+    assert items(LMStoreSession("user'7", memory)) == expected
+    assert everything_in(folder) == before
+
+
+def test_a_database_that_changes_without_a_lock_is_noticed(source, path):
+    source.close()
+    with open_database(str(path)) as database:
+        with closing(SQLiteSession("new", path)) as session:
+            asyncio.run(session.add_items([{"content": "x" * 20_000}]))
+        with pytest.raises(SourceError, match="written to while it was read"):
+            list(database.rows("SELECT 1"))
+
+
+def test_a_damaged_or_foreign_database_is_refused(source, path, tmp_path, memory, bring_in):
+    with pytest.raises(SourceError, match="none of the tables of adk"):
+        bring_in(memory, path, format="adk")
+    source.close()
+    (cut := tmp_path / "cut.db").write_bytes(path.read_bytes()[:5000])
+    with pytest.raises(SourceError, match="SQLite cannot read it"):
+        bring_in(memory, cut)

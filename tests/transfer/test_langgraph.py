@@ -1,0 +1,214 @@
+import json
+import operator
+import pickle
+import sqlite3
+from contextlib import closing
+from typing import Annotated, TypedDict
+
+import pytest
+from langchain_core.messages import AIMessage, HumanMessage
+from langgraph.channels.delta import DeltaChannel
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import START, StateGraph, add_messages
+from langgraph.types import Command, interrupt
+
+import lmstore
+from lmstore.codec.records import pack_fields
+from lmstore.integrations.langgraph import LMStoreSaver
+from lmstore.transfer.job import Policy
+from lmstore.transfer.sources import SourceError
+
+THREAD = {"configurable": {"thread_id": "order/7", "user_id": "ada"}}
+
+
+def extend(notes, writes):
+    return [*notes, *(note for write in writes for note in write)]
+
+
+class Order(TypedDict):
+    messages: Annotated[list, add_messages]
+    notes: Annotated[list, DeltaChannel(extend, snapshot_frequency=2)]
+    paid: Annotated[list, operator.add]
+    raw: bytes | None
+
+
+def build(saver, charges):
+    """A subgraph waits for approval, beside a node that has finished and must not run again."""
+
+    def charge(state):
+        charges.append(1)
+        return {"paid": [len(state["messages"])], "notes": ["charged"], "raw": b"\0"}
+
+    class Chat(TypedDict):
+        messages: Annotated[list, add_messages]
+
+    inner = StateGraph(Chat)
+    inner.add_sequence(
+        [
+            ("draft", lambda state: {"messages": [AIMessage("draft " * 200)]}),
+            ("ask", lambda state: {"messages": [AIMessage(interrupt("approve?"))]}),
+        ]
+    ).add_edge(START, "draft")
+    outer = StateGraph(Order)
+    outer.add_node("greet", lambda state: {"notes": ["greeted"], "raw": None})
+    outer.add_node("review", inner.compile()).add_node("charge", charge)
+    outer.add_edge(START, "greet").add_edge("greet", "review").add_edge("greet", "charge")
+    return outer.compile(checkpointer=saver)
+
+
+def start(saver, config=THREAD):
+    build(saver, []).invoke({"messages": [HumanMessage("tea")]}, config, durability="sync")
+
+
+def approve(saver, charges=None):
+    graph = build(saver, [] if charges is None else charges)
+    return graph.invoke(Command(resume="yes"), THREAD, durability="sync")
+
+
+def listed(saver):
+    return list(saver.list(None))
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "graph.db"
+
+
+@pytest.fixture
+def source(path):
+    """A saver that is still open, whose thread is interrupted in its second turn."""
+    with closing(sqlite3.connect(path, check_same_thread=False)) as connection:
+        saver = SqliteSaver(connection)
+        start(saver), approve(saver), start(saver)
+        start(saver, {"configurable": {"thread_id": "x" * 500}})
+        yield saver
+
+
+def test_an_interrupted_graph_resumes_with_its_whole_history(source, path, store, bring_in):
+    assert bring_in(store, path) == {"LangGraph thread": {"written": 2}}
+    saver, charges = LMStoreSaver(store), []
+    assert listed(saver) == listed(source)
+    assert len({found.config["configurable"]["checkpoint_ns"] for found in listed(saver)}) == 4
+
+    ours, theirs = approve(saver, charges), approve(source)
+    assert charges == []
+    assert ours["notes"] == theirs["notes"] == ["greeted", "charged"] * 2
+    assert [m.content for m in ours["messages"]] == [m.content for m in theirs["messages"]]
+    assert (ours["paid"], ours["messages"][-1].content) == ([1, 4], "yes")
+
+
+def test_pruning_keeps_what_an_imported_delta_channel_needs(source, path, memory, bring_in):
+    bring_in(memory, path)
+    (saver := LMStoreSaver(memory)).prune(["order/7"])
+    assert len(listed(saver)) < len(listed(source))
+    assert approve(saver)["notes"] == ["greeted", "charged"] * 2
+
+
+def test_a_thread_survives_an_export(source, path, memory, store, bring_in, exported):
+    bring_in(memory, path)
+    bring_in(store, exported(memory, "order/"))
+    assert listed(LMStoreSaver(store)) == list(
+        source.list({"configurable": {"thread_id": "order/7"}})
+    )
+    assert approve(LMStoreSaver(store))["paid"] == [1, 4]
+
+
+def test_importing_again_catches_up_with_the_source(source, path, memory, bring_in):
+    bring_in(memory, path)
+    assert bring_in(memory, path) == {"LangGraph thread": {"unchanged": 2}}
+    approve(source)
+    assert bring_in(memory, path) == {"LangGraph thread": {"written": 1, "unchanged": 1}}
+    assert listed(LMStoreSaver(memory)) == listed(source)
+
+
+def test_a_thread_that_went_on_in_both_places_is_a_conflict(source, path, memory, bring_in):
+    bring_in(memory, path)
+    approve(saver := LMStoreSaver(memory))
+    ours = listed(saver)
+    assert bring_in(memory, path) == {"LangGraph thread": {"unchanged": 2}}
+    approve(source)
+    with pytest.raises(lmstore.AlreadyExistsError, match="order/7"):
+        bring_in(memory, path)
+    assert listed(saver) == ours
+    bring_in(memory, path, Policy.OVERWRITE)
+    assert listed(saver) == listed(source)
+
+
+def test_a_thread_that_went_on_later_in_the_store_is_a_conflict_too(source, path, memory, bring_in):
+    bring_in(memory, path)
+    approve(source), approve(LMStoreSaver(memory))
+    with pytest.raises(lmstore.AlreadyExistsError, match="order/7"):
+        bring_in(memory, path)
+
+
+def test_a_pruned_thread_is_not_filled_in_again(source, path, memory, bring_in):
+    bring_in(memory, path)
+    LMStoreSaver(memory).prune(["order/7"])
+    assert bring_in(memory, path) == {"LangGraph thread": {"unchanged": 2}}
+
+
+def change(source, statement, *parameters):
+    with source.conn:
+        source.conn.execute(statement, parameters)
+
+
+def test_no_stored_name_is_imported_and_nothing_unpickled(source, path, memory, bring_in, tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return (tmp_path / "unpickled").touch, ()
+
+    call = pack_fields(["os", "mkdir", str(tmp_path / "called")])
+    extension = b"\xc8" + len(call).to_bytes(2, "big") + b"\0" + call
+    fields = {"v": 4, "id": "1", "ts": "2025-01-01T00:00:00+00:00", "channel_values": {"a": None}}
+    change(source, "UPDATE checkpoints SET checkpoint = ?", pack_fields(fields)[:-1] + extension)
+    change(source, "UPDATE writes SET type = 'pickle', value = ?", pickle.dumps(Trap()))
+    assert bring_in(memory, path) == {"LangGraph thread": {"written": 2}}
+    assert not (tmp_path / "called").exists() and not (tmp_path / "unpickled").exists()
+
+
+def test_an_older_database_has_json_and_no_task_path(source, path, memory, bring_in):
+    message = HumanMessage("tea").to_json()
+    fields = {"v": 1, "id": "1", "ts": "2024-08-01T00:00:00Z", "channel_values": {"a": [message]}}
+    change(
+        source, "UPDATE checkpoints SET type = 'json', checkpoint = ?", json.dumps(fields).encode()
+    )
+    change(source, "ALTER TABLE writes DROP COLUMN task_path")
+    bring_in(memory, path)
+    found = LMStoreSaver(memory).get_tuple(THREAD)
+    assert found.checkpoint == fields | {"channel_values": {"a": [HumanMessage("tea")]}}
+    assert len(found.pending_writes) == 4
+
+
+@pytest.mark.parametrize(
+    ("assignment", "complaint"),
+    [
+        ("type = 'pickle'", "it is stored as 'pickle'"),
+        ("type = 'msgpack+aes'", "it is stored as 'msgpack.aes'"),
+        ("checkpoint = substr(checkpoint, 1, 99)", "it is not a checkpoint"),
+        ("checkpoint = NULL", "it is not a checkpoint"),
+        ("metadata = '{'", "not JSON"),
+    ],
+)
+def test_an_unreadable_row_is_named_and_nothing_imported(
+    source, path, memory, bring_in, assignment, complaint
+):
+    change(
+        source,
+        f"UPDATE checkpoints SET {assignment} WHERE rowid = (SELECT max(rowid) FROM checkpoints)",
+    )
+    with pytest.raises(SourceError, match=f"graph.db, thread 'x+', checkpoint '.+': {complaint}"):
+        bring_in(memory, path)
+    assert listed(LMStoreSaver(memory)) == []
+
+
+def test_the_program_in_the_docs_moves_threads_with_any_serializer(
+    source, tmp_path, monkeypatch, pytestconfig
+):
+    page = (pytestconfig.rootpath / "docs" / "moving.md").read_text("utf-8")
+    monkeypatch.chdir(tmp_path)
+    exec(page.split("```python\n")[1].split("```")[0], {"serde": JsonPlusSerializer()})
+    with LMStoreSaver("agent.lmstore") as saver:
+        assert [found[:4] for found in listed(saver)] == [found[:4] for found in listed(source)]
+        assert approve(saver, charges := [])["notes"] == ["greeted", "charged"] * 2
+        assert charges == []
