@@ -17,6 +17,7 @@ from lmstore.engines.postgres.reader import ServerReader
 from tests.support.processes import wait_until
 
 PASSWORD = "hunter2-s3cret"
+_CLIENTS = "SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend'"
 # Neither program will run as root.
 _ACCOUNT = {"user": "nobody", "group": "nogroup", "extra_groups": []} if os.geteuid() == 0 else {}
 
@@ -133,11 +134,22 @@ class Server(_Service):
         options = [f"--{name}={value}" for name, value in settings.items()]
         self._launch(_program("postgres", "postgresql"), "-D", self.data, *options)
 
+    def _children(self):
+        leader = self._process.pid
+        return Path(f"/proc/{leader}/task/{leader}/children").read_text().split()
+
+    def cpu_seconds(self):
+        """Return what the server has used so far, once its clients have gone."""
+        wait_until(lambda: self.run(_CLIENTS) == [(1,)])
+        wait_until(lambda: not any(map(_has_ended, self._children())))
+        statuses = map(_status, [self._process.pid, *self._children()])
+        ticks = sum(int(field) for status in statuses for field in status[11:15])
+        return ticks / os.sysconf("SC_CLK_TCK")
+
     def kill(self):
         """Kill the server and all its children, with no chance to tidy up."""
-        leader = self._process.pid
-        os.kill(leader, signal.SIGSTOP)
-        children = Path(f"/proc/{leader}/task/{leader}/children").read_text().split()
+        self._process.send_signal(signal.SIGSTOP)
+        children = self._children()
         for child in children:
             os.kill(int(child), signal.SIGKILL)
         # Its shared memory must be free before the next start.
@@ -158,10 +170,15 @@ class Server(_Service):
             return cursor.fetchall() if cursor.description else None
 
 
+def _status(pid):
+    """Return the fields of a process's status that follow its name."""
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return ["Z"]
+
+
 def _has_ended(pid):
-    with contextlib.suppress(FileNotFoundError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
-    return True
+    return _status(pid)[0] == "Z"
 
 
 class Pooler(_Service):
