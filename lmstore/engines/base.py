@@ -94,7 +94,10 @@ class Intent(Protocol):
 
     @property
     def reads(self) -> Collection[tuple[str, bytes]]:
-        """Rows that it is likely to get, which a server engine can fetch along with its locks."""
+        """Rows that it is likely to get, which a server engine can fetch along with its locks.
+
+        Naming the start of a range that is likely to be empty spares reading that too.
+        """
 
     @property
     def is_delete(self) -> bool:

@@ -9,6 +9,7 @@ from tests.support.postgres import url_at
 
 # PostgreSQL's messages: one ends each round trip, and the other starts to parse a COMMIT.
 _SYNC = b"S\0\0\0\4"
+_FLUSH = b"H\0\0\0\4"  # psycopg's own pipelines add this.
 _COMMIT = b"\0COMMIT\0"
 
 
@@ -76,7 +77,7 @@ class Proxy:
                         self.bytes_received += len(data)
                     else:
                         self.bytes_sent += len(data)
-                        self.round_trips += data.endswith(_SYNC)
+                        self.round_trips += data.endswith((_SYNC, _SYNC + _FLUSH))
                         if self.at_commit and _COMMIT in data:
                             return self._fail(self.at_commit.pop(0), data, client, server)
                     key.data.sendall(data)

@@ -17,6 +17,7 @@ from lmstore.engines.postgres.wire import (
     column,
     int8,
     integer,
+    rows_of,
 )
 
 _FETCH = "SELECT * FROM {schema}.fetch($1, $2)"
@@ -40,6 +41,8 @@ class ServerReader:
         self._walks_indexes = False
         self._fetched: dict[tuple[str, bytes], bytes | None] = {}
         self._fetched_bytes = 0
+        # For a key that has no row, the next that has one. None stands for the table's end.
+        self._gaps: dict[tuple[str, bytes], bytes | None] = {}
 
     def _ask(self, statement: Statement) -> PGresult:
         unsent, self._unsent = self._unsent, []
@@ -52,10 +55,12 @@ class ServerReader:
     def _keep(self, fetched: PGresult) -> None:
         if self._fetched_bytes > _MAX_FETCHED_BYTES:
             self._fetched.clear()
+            self._gaps.clear()
             self._fetched_bytes = 0
-        tables, keys, records = (column(fetched, index) for index in range(3))
-        for table, key, record in zip(tables, keys, records, strict=True):
+        for table, key, record, next_key in rows_of(fetched):
             self._fetched[table.decode(), key] = record
+            if record is None:
+                self._gaps[table.decode(), key] = next_key
             self._fetched_bytes += _FETCHED_ROW_SIZE + len(record or b"")
 
     def _is_known(self, table: str, key: bytes) -> bool:
@@ -77,7 +82,11 @@ class ServerReader:
 
     def _page(
         self, columns: str, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool
-    ) -> PGresult:
+    ) -> PGresult | None:
+        """Return None for a range that is known to be empty."""
+        gap_end = self._gaps.get((table, start), start)
+        if gap_end is None or stop <= gap_end:
+            return None
         sql = f"SELECT {columns} {_RANGE} ORDER BY key {'DESC' if reverse else 'ASC'} LIMIT $3"
         most = _NO_LIMIT if limit is None else min(limit, _NO_LIMIT)
         return self._walk(sql, table, start, stop, int8(most))
@@ -92,13 +101,14 @@ class ServerReader:
     def _stored_keys(
         self, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool
     ) -> list[bytes]:
-        return column(self._page("key", table, start, stop, limit, reverse), 0)
+        page = self._page("key", table, start, stop, limit, reverse)
+        return [] if page is None else column(page, 0)
 
     def rows(
         self, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool
     ) -> list[Row]:
         page = self._page("key, record", table, start, stop, limit, reverse)
-        return list(zip(column(page, 0), column(page, 1), strict=True))
+        return [] if page is None else rows_of(page)
 
     def count(self, table: str, start: bytes, stop: bytes) -> int:
         return integer(self._walk(f"SELECT count(*) {_RANGE}", table, start, stop))

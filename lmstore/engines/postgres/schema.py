@@ -52,6 +52,7 @@ _CLAIM = """
         now := {clock};
     END"""
 
+# `next_key` is the least key from `of_key` on, which shows how far a gap reaches.
 _FETCH = """
     BEGIN
         FOR at IN 1..cardinality(keys) LOOP
@@ -65,6 +66,7 @@ _FETCH = """
                 of_key := substr(found_record, 2, length(found_record) - 5)
                     || decode('{pointer_suffix}', 'hex');
                 SELECT record INTO found_record FROM {schema}.{pointed_table} WHERE key = of_key;
+                next_key := of_key;
                 RETURN NEXT;
             END IF;
         END LOOP;
@@ -72,7 +74,8 @@ _FETCH = """
 
 _FETCH_CASE = """
     WHEN '{table}' THEN
-        SELECT record INTO found_record FROM {schema}.{table} WHERE key = of_key;"""
+        SELECT key, CASE WHEN key = of_key THEN record END INTO next_key, found_record
+            FROM {schema}.{table} WHERE key >= of_key ORDER BY key LIMIT 1;"""
 
 _APPLY = """
     DECLARE
@@ -106,7 +109,10 @@ _FUNCTIONS = {
     """claim(locks int8[], patience text, by_writer bytea, wanted int8,
         OUT now int8, OUT last_serial int8, OUT numbers bytea)""": (_CLAIM, ""),
     """fetch(tables text[], keys bytea[])
-        RETURNS TABLE (of_table text, of_key bytea, found_record bytea)""": (_FETCH, _FETCH_CASE),
+        RETURNS TABLE (of_table text, of_key bytea, found_record bytea, next_key bytea)""": (
+        _FETCH,
+        _FETCH_CASE,
+    ),
     """apply(tables text[], keys bytea[], records bytea[], by_writer bytea, new_serial int8)
         RETURNS void""": (_APPLY, _APPLY_CASE),
 }
@@ -198,7 +204,7 @@ class Schema:
             # A plan that was made while a table was small must still suit it once it is large.
             definitions.append(
                 f"CREATE FUNCTION {self._quoted}.{signature} LANGUAGE plpgsql"
-                " SET enable_seqscan = off SET plan_cache_mode = force_generic_plan"
+                " SET enable_seqscan = off SET enable_sort = off SET plan_cache_mode = force_generic_plan"
                 f" AS {_literal(self._fill(body, cases=cases))}"
             )
         ((_, record),) = frame_all({_FORMAT_KEY: format_body()})

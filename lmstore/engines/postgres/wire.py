@@ -50,6 +50,10 @@ def column(result: PGresult, index: int) -> list[Any]:
     return [value(row, index) for row in range(result.ntuples)]
 
 
+def rows_of(result: PGresult) -> list[Any]:
+    return list(zip(*(column(result, index) for index in range(result.nfields)), strict=True))
+
+
 def integer(result: PGresult, index: int = 0) -> int:
     """Return a number in the first row. Null counts as 0."""
     return int.from_bytes(result.get_value(0, index) or b"", "big", signed=True)

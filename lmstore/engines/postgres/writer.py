@@ -154,7 +154,7 @@ class ServerWriter(ServerReader):
                 keys.append(key)
                 records.append(changes[key])
                 self._fetched.pop((table, key), None)
-        self._changes, self._held_bytes = {}, 0
+        self._changes, self._gaps, self._held_bytes = {}, {}, 0
         values = array(TEXT, tables), array(BYTEA, keys), array(BYTEA, records)
         return self._schema.sql(_APPLY), (*values, *self._token)
 
