@@ -58,8 +58,10 @@ class Attempt:
             self._record = record
             try:
                 owed = list(record.owed) if retries_owed else []
-                self._send_changes()
+                has_sent_all = self._send_changes()
                 self._send_owed(owed)
+                if not has_sent_all:
+                    self._send_changes()
             except _Stop:
                 pass
             finally:
@@ -74,20 +76,23 @@ class Attempt:
         journal.store_mirror(txn, self._row, record)
         return record
 
-    def _send_changes(self) -> None:
-        """A bundle that changes meanwhile moves to the end, so only a short page is the last."""
+    def _send_changes(self) -> bool:
+        """Return False if too much is owed to go on.
+
+        A bundle that changes meanwhile moves to the end, so only a short page is the last.
+        """
         record = self._record
         while True:
             page = self._primary.read(partial(journal.pending, cursor=record.cursor, limit=_PAGE))
             for number, bundle_id in page:
                 if len(record.owed) >= _MOST_OWED:
                     self.is_mirror_down = True
-                    return
+                    return False
                 self.is_mirror_down = not self._try(bundle_id)
                 record.cursor = number
                 self._between_bundles()
             if len(page) < _PAGE:
-                return
+                return True
 
     def _send_owed(self, owed: list[str]) -> None:
         for bundle_id in owed:

@@ -36,6 +36,7 @@ class Change:
     """A checked request that shares nothing with its caller. What it does not set is kept."""
 
     bundle_id: str
+    version: str  # Of lmstore, for the root's stamp.
     session_id: str | None = None
     metadata: SessionMetadata | None = None  # Makes or replaces the session.
     transcript: bytes | None = None
@@ -51,7 +52,7 @@ def capture(request: WriteRequest) -> Change:
             "request must be a WriteSession, WriteTranscript, WriteSummary or WriteAttribution, "
             f"not {type(request).__name__}"
         )
-    change = Change(check_id(request.bundle_id))
+    change = Change(check_id(request.bundle_id), _version())
     if isinstance(request, Redacting):
         _check_rules(request)
     if isinstance(request, WriteAttribution):
@@ -162,7 +163,7 @@ def applied(change: Change, bundle: Bundle | None) -> tuple[Bundle, int | None]:
         if change.metadata is None:
             raise no_bundle(change.bundle_id)
         bundle = Bundle(summary=BundleSummary(checkpoint_id=change.bundle_id))
-    root = replace(bundle.summary, cli_version=_version())
+    root = replace(bundle.summary, cli_version=change.version)
     if change.attribution is not UNSET:
         return replace(bundle, summary=replace(root, combined_attribution=change.attribution)), None
 

@@ -1,8 +1,8 @@
 """The change log, and each mirror's place in it.
 
 The log has one row for each bundle, under the number of its latest change. A deletion leaves a
-transient row, which goes once every mirror is past it. The last row is never below a cursor, so
-the next number can be read from it, also in a copy of the store.
+transient row, which goes once every mirror is past it. The next number follows from the last row
+and the cursors, so it is right in any copy of the store, a salvaged one included.
 """
 
 from __future__ import annotations
@@ -26,8 +26,11 @@ class Pending(NamedTuple):
 
 
 def _parsed(name: str) -> Pending:
-    _, number, bundle_id, *_ = name.split("/")
-    return Pending(int(number, 16), bundle_id)
+    try:
+        _, number, bundle_id, *_ = name.split("/")
+        return Pending(int(number, 16), bundle_id)
+    except ValueError:
+        raise CorruptError("a key in the bundles' change log is malformed") from None
 
 
 def _digits(number: int) -> str:
@@ -36,7 +39,9 @@ def _digits(number: int) -> str:
 
 def _append(txn: Transaction, ending: str) -> str:
     last = rows.names(txn, CHANGES, limit=1, reverse=True)
-    name = f"{CHANGES}{_digits(_parsed(last[0]).number + 1 if last else 1)}/{ending}"
+    taken = [_parsed(name).number for name in last]
+    taken += (record.cursor for record in read_mirrors(txn).values())
+    name = f"{CHANGES}{_digits(max(taken, default=0) + 1)}/{ending}"
     rows.put(txn, name, rows.pack())
     return name
 
@@ -77,8 +82,11 @@ def read_mirror(snapshot: Snapshot, row: str) -> MirrorRecord | None:
 
 
 def read_mirrors(snapshot: Snapshot) -> dict[str, MirrorRecord]:
-    found = {row: read_mirror(snapshot, row) for row in rows.names(snapshot, MIRRORS)}
-    return {row: record for row, record in found.items() if record}
+    try:
+        return {row: MirrorRecord(**fields) for row, fields in rows.last_first(snapshot, MIRRORS)}
+    except CorruptError:
+        found = {row: read_mirror(snapshot, row) for row in rows.names(snapshot, MIRRORS)}
+        return {row: record for row, record in found.items() if record}
 
 
 def store_mirror(txn: Transaction, row: str, record: MirrorRecord | None) -> None:
@@ -91,8 +99,8 @@ def store_mirror(txn: Transaction, row: str, record: MirrorRecord | None) -> Non
     else:
         rows.delete(txn, row)
         cursors.pop(row, None)
-    start = rows.key_of(CHANGES + _digits(floor))
-    stop = rows.key_of(CHANGES) + (_digits(min(cursors.values())).encode() if cursors else END)
+    start = rows.key_of(CHANGES + _digits(floor + 1))
+    stop = rows.key_of(CHANGES) + (_digits(min(cursors.values()) + 1).encode() if cursors else END)
     if start < stop:
         passed = txn.keys(Table.ENTRIES, start, stop)
         txn.delete(Table.ENTRIES, *(key for key in passed if key.endswith(_TRANSIENT.encode())))

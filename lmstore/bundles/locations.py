@@ -15,8 +15,9 @@ from lmstore.redaction import redact
 SCHEME = re.compile(r"[a-z][a-z0-9+.-]+")
 STORE_SCHEME, JSON_SCHEME = "lmstore", "json"
 
+_PORT_AND_PATH = re.compile(r"\d+/")
 _PASSWORDS = (
-    re.compile(r"(://[^:/?@]*):(?!\d+/)([^?]*|.*)(?=@)", re.DOTALL),
+    re.compile(r"(://[^:/?@]*):([^?]*|.*)(?=@)", re.DOTALL),
     re.compile(
         r"()[?&; ][\w-]*(?:password|passwd|pwd|secret|token|api_?key|sig|signature)=([^&; ]*)",
         re.IGNORECASE,
@@ -57,7 +58,9 @@ class Location:
         """The same whatever the password is, so that a new one does not make a new mirror."""
         text = self.text
         for password in self._password_forms():
-            text = password.sub(r"\1", text)
+            text = password.sub(
+                lambda m: m[0] if m[1] and _PORT_AND_PATH.match(m[2]) else m[1], text
+            )
         return text
 
     def _password_forms(self) -> tuple[re.Pattern[str], ...]:
