@@ -262,7 +262,8 @@ class AdkSessions(Logs):
     def delete(self, names: Names) -> Write[bool]:
         """Delete a session, but no shared state, and return whether there was one."""
         key = self._key(_LOG, names)
-        return self.write(partial(self.remove, key=key), names.session_id, [key], is_delete=True)
+        keys = [key, self._key(_STATE, names)]
+        return self.write(partial(self.remove, key=key), names.session_id, keys, is_delete=True)
 
     def cleanup_old(self, days: float, *names: str, dry_run: bool = False) -> int:
         return self.remove_idle(self._key(_LOG, names), days, dry_run)

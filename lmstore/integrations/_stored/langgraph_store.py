@@ -204,9 +204,10 @@ class Memories:
         return self.backend.codec.pack(fields, "item")
 
     def _remove(self, txn: Transaction, path: bytes) -> bool:
-        delete_entry(txn, self._key(_TTL, path))
-        delete_entry(txn, self._key(_VECTORS, path))
-        return delete_entry(txn, self._key(_ITEM, path))
+        keys = [self._key(kind, path) for kind in (_ITEM, _TTL, _VECTORS)]
+        txn.prefetch(Table.ENTRIES, keys)
+        had_item, *_ = [delete_entry(txn, key) for key in keys]
+        return had_item
 
     def change(
         self,
