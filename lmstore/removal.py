@@ -2,12 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
+from itertools import chain, islice
+from typing import TypeVar
 
 from lmstore.backend import Backend
 from lmstore.transaction import Snapshot, Transaction
+from lmstore.writer.pace import while_short
 from lmstore.writer.write import Write
+
+T = TypeVar("T")
+
+_PAUSE = 0.001  # The write lock is not fair, and a waiter in another process must wake first.
+_LEAST_STEP = 8
+
+
+def write_in_steps(
+    backend: Backend,
+    items: Iterable[T],
+    *,
+    step: int,
+    claim: Callable[[T], bytes],
+    reads: Callable[[T], Collection[tuple[str, bytes]]],
+    remove: Callable[[Transaction, T], bool],
+) -> int:
+    """Call `remove` on each item in order, at most `step` to a commit, and count its successes."""
+
+    def apply(offered: list[T], txn: Transaction) -> list[bool]:
+        return [remove(txn, item) for item in while_short(offered)]
+
+    backend.check_writable()
+    removed, size, remaining = 0, step, iter(items)
+    pending = list(islice(remaining, size))
+    while offered := pending[:size]:
+        claims, rows = set(map(claim, offered)), {row for item in offered for row in reads(item)}
+        done = backend.write(Write(partial(apply, offered), claims, reads=rows, is_delete=True))
+        removed += sum(done)
+        size = min(step, max(_LEAST_STEP, 2 * len(done)))
+        del pending[: len(done)]
+        pending += islice(remaining, max(0, size - len(pending)))
+        if pending:
+            time.sleep(_PAUSE)
+    return removed
 
 
 def remove_in_steps(
@@ -29,19 +67,14 @@ def remove_in_steps(
         snapshot.prefetch(table, keys)
         return [key for key in keys if is_due(snapshot, key)]
 
-    def remove_due(keys: list[bytes], txn: Transaction) -> int:
+    def remove_if_due(txn: Transaction, key: bytes) -> bool:
         # Asked again, since a key may have been written after it was chosen.
-        return sum(remove(txn, key) for key in due_among(keys, txn))
+        return (is_due is None or is_due(txn, key)) and remove(txn, key)
 
-    if not dry_run:
-        backend.check_writable()
-    removed = 0
-    for page in backend.key_pages(table, *bounds, step):
-        keys = backend.read(partial(due_among, page))
-        if dry_run or not keys:
-            removed += len(keys)
-        else:
-            claims, reads = [claim(key) for key in keys], [(table, key) for key in keys]
-            write = Write(partial(remove_due, keys), claims, reads=reads, is_delete=True)
-            removed += backend.write(write)
-    return removed
+    pages = backend.key_pages(table, *bounds, step)
+    due = chain.from_iterable(backend.read(partial(due_among, page)) for page in pages)
+    if dry_run:
+        return sum(1 for _ in due)
+    return write_in_steps(
+        backend, due, step=step, claim=claim, reads=lambda key: [(table, key)], remove=remove_if_due
+    )

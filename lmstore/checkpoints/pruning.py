@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import islice
 from typing import NamedTuple
 
 from lmstore.checkpoints import lookup, records
@@ -22,11 +21,10 @@ from lmstore.codec.keys import (
 from lmstore.engines.base import Table
 from lmstore.errors import CorruptError
 from lmstore.faces import Rules
-from lmstore.removal import remove_in_steps
+from lmstore.removal import remove_in_steps, write_in_steps
 from lmstore.transaction import Snapshot, Transaction
-from lmstore.writer.write import Write
 
-_CHECKPOINTS_PER_STEP = 200
+_CHECKPOINTS_PER_STEP = 512
 _SESSIONS_PER_STEP = 32
 
 
@@ -62,7 +60,7 @@ class CheckpointPruning(Rules):
                     except CorruptError as error:
                         damage.append(error)  # The sessions after it still get their turn.
 
-        count = count_removable(doomed()) if dry_run else self.remove(doomed())
+        count = sum(1 for _ in _unneeded(doomed())) if dry_run else self.remove(doomed())
         if damage:
             raise damage[0]
         return count
@@ -95,49 +93,53 @@ class CheckpointPruning(Rules):
                 if cutoff is None or header.created <= cutoff:
                     yield Doomed(name, owner, position, header)
 
-    def remove(self, doomed: Iterable[Doomed]) -> int:
-        """Remove those that no surviving checkpoint needs, and return how many that was.
-
-        A checkpoint needs only older ones, so going newest first frees each before it is met.
-        """
-        self.backend.check_writable()
-        removed, remaining = 0, iter(doomed)
-        while step := list(islice(remaining, _CHECKPOINTS_PER_STEP)):
-            claims = {records.claim(checkpoint.name) for checkpoint in step}
-            session_id = decode_id(step[0].name) if len(claims) == 1 else None
-            apply = partial(self._remove_step, step)
-            removed += self.backend.write(Write(apply, claims, session_id, is_delete=True))
-        return removed
-
-    def _remove_step(self, step: list[Doomed], txn: Transaction) -> int:
-        removed, memos = 0, self.backend.memos
-        txn.prefetch(Table.CHECKPOINT_SESSIONS, (checkpoint.name for checkpoint in step))
-        txn.prefetch(
-            Table.CHECKPOINT_HEADERS,
-            (records.header_key(owner, at + n) for _, owner, at, _ in step for n in (0, 1)),
+    def remove(self, doomed: Iterable[Doomed], *, spares_newest: bool = False) -> int:
+        """Remove those that no surviving checkpoint needs, and return how many that was."""
+        return write_in_steps(
+            self.backend,
+            _unneeded(doomed),
+            step=_CHECKPOINTS_PER_STEP,
+            claim=lambda checkpoint: records.claim(checkpoint.name),
+            reads=_rows_read,
+            remove=partial(self._remove_one, spares_newest),
         )
-        for name, owner, position, _ in step:
-            session = open_session(txn, memos, name)
+
+    def _remove_one(self, spares_newest: bool, txn: Transaction, doomed: Doomed) -> bool:
+        name, owner, position, _ = doomed
+        try:
+            session = open_session(txn, self.backend.memos, name)
             if session is None or session.owner != owner:
-                continue
+                return False
             header = lookup.header_at(txn, owner, position)
-            if header and not header.needed_by:
-                session.remove(position, header)
-                removed += 1
-                if not session.total:
-                    delete_session(txn, memos, name)
-        return removed
+            if not header or header.needed_by or (spares_newest and header == session.newest):
+                return False
+            session.remove(position, header)
+        except CorruptError as error:
+            error.id = decode_id(name)
+            raise
+        if not session.total:
+            delete_session(txn, self.backend.memos, name)
+        return True
 
 
-def count_removable(doomed: Iterable[Doomed]) -> int:
-    """Return what `remove` would."""
-    count = 0
+def _rows_read(doomed: Doomed) -> list[tuple[str, bytes]]:
+    name, owner, position, _ = doomed
+    return [
+        (Table.CHECKPOINT_SESSIONS, name),
+        (Table.CHECKPOINT_HEADERS, records.header_key(owner, position)),
+        (Table.CHECKPOINT_HEADERS, records.header_key(owner, position + 1)),
+    ]
+
+
+def _unneeded(doomed: Iterable[Doomed]) -> Iterator[Doomed]:
+    """A checkpoint needs only older ones, so going newest first frees each before it is met."""
     freed: Counter[tuple[bytes, int]] = Counter()
-    for _, owner, position, header in doomed:
-        if header.needed_by == freed.pop((owner, position), 0):
+    for checkpoint in doomed:
+        _, owner, position, header = checkpoint
+        # It may be counted twice, if it was read after a dependant had gone.
+        if header.needed_by <= freed.pop((owner, position), 0):
             freed.update((owner, needed) for needed in header.needs)
-            count += 1
-    return count
+            yield checkpoint
 
 
 def _oldest_kept(name: bytes, keep_last: int, snapshot: Snapshot) -> tuple[bytes, int] | None:

@@ -15,6 +15,7 @@ from lmstore.codec.keys import END, Space, decode_id, split_owner
 from lmstore.codec.records import pack_fields, unpack_fields
 from lmstore.engines.base import Table
 from lmstore.errors import CorruptError
+from lmstore.maintenance.committed import Committed
 from lmstore.maintenance.reports import Counts, Latency, SessionSize, Stats, space_name
 from lmstore.maintenance.scanning import EVERYTHING, scan_keys, spaces_in, under
 from lmstore.transaction import Snapshot
@@ -22,6 +23,8 @@ from lmstore.transaction import Snapshot
 if TYPE_CHECKING:
     from lmstore.bundles.mirrors import Mirrors, MirrorStatus
 
+_PATIENCE = 0.25  # For buffered writes. A stuck queue is what a caller most needs to see.
+_MIRROR_RECORDS = Space.BUNDLES + b"mirror/"
 _LARGEST = 10
 _SESSIONS_PER_PAGE = 256
 _KEYS_PER_PAGE = 16_384
@@ -30,7 +33,9 @@ _KEYS_PER_PAGE = 16_384
 def stats(backend: Backend, mirrors: Mirrors | None) -> Stats:
     writer = backend.writer
     backend.check_open()
-    queue_depth, queued_bytes = len(writer.queue), writer.queued_bytes  # Reading drains it.
+    queue_depth, queued_bytes = len(writer.queue), writer.queued_bytes
+    writer.catch_up(_PATIENCE)
+    backend = Committed(backend)
     sessions: Counter[str] = Counter()
     checkpoints: Counter[str] = Counter()
 
@@ -59,15 +64,13 @@ def stats(backend: Backend, mirrors: Mirrors | None) -> Stats:
         commit_latency=_latency(sorted(writer.commit_seconds.copy())),
         readers=usage.readers,
         reader_lag=usage.reader_lag,
-        mirrors=_mirror_statuses(backend, mirrors, spaces),
+        mirrors=_mirror_statuses(backend, mirrors),
     )
 
 
-def _mirror_statuses(
-    backend: Backend, mirrors: Mirrors | None, spaces: list[str]
-) -> list[MirrorStatus]:
-    if not mirrors and space_name(Space.BUNDLES) not in spaces:
-        return []
+def _mirror_statuses(backend: Backend, mirrors: Mirrors | None) -> list[MirrorStatus]:
+    if not mirrors and not any(backend.key_pages(Table.ENTRIES, *under(_MIRROR_RECORDS), 1)):
+        return []  # Bundles take long to import.
     from lmstore.bundles.mirrors import mirror_statuses
 
     return mirror_statuses(backend, mirrors)

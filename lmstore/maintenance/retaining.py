@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import threading
+from collections.abc import Callable
 from time import monotonic
 from weakref import WeakSet, ref
 
@@ -12,7 +13,8 @@ from lmstore.errors import ClosedError, LMStoreError
 from lmstore.forking import ForkAware
 from lmstore.log import logger
 from lmstore.maintenance.retention import Retention
-from lmstore.maintenance.trimming import Bounds, Trimmer, everything, ranked
+from lmstore.maintenance.scanning import Bounds
+from lmstore.maintenance.trimming import Trimmer, everything, ranked
 
 _POLL_SECONDS = 0.25
 _RETRY_SECONDS = 5.0
@@ -34,7 +36,7 @@ class Retainer(ForkAware):
         between_tours = _LONGEST_REST if age is None else age.total_seconds() / _TOURS_PER_MAX_AGE
         self._between_tours = min(between_tours, _LONGEST_REST)
         # The counter at the last two polls. A server may commit a number after a later one.
-        self._marks = (backend.engine.read(lambda rows: rows.last_number()),) * 2
+        self._marks = (_last_number(backend),) * 2
         self._tour: list[Bounds] = []
         self._next_tour = self._next_poll = 0.0
         self._is_stopped = False
@@ -72,12 +74,7 @@ class Retainer(ForkAware):
         if backend.writer.commits == self._commits_at_fork:
             return _POLL_SECONDS  # A child that never writes leaves the store to its parent.
         if monotonic() >= self._next_poll:
-            number = backend.engine.read(lambda rows: rows.last_number())
-            ranges = ranked(self._marks[0], number)
-            while ranges and not self._stopping.is_set():
-                self._trimmer.trim_slice(backend, ranges, by_age=False)
-            if ranges:
-                return None
+            number = self._trim_written(backend, by_age=False, may_go_on=self._is_running)
             self._marks = self._marks[1], number
             self._next_poll = monotonic() + _POLL_SECONDS
         if not self._tour and monotonic() >= self._next_tour:
@@ -86,21 +83,34 @@ class Retainer(ForkAware):
         if not self._tour:
             return _POLL_SECONDS
         started = monotonic()
-        removed = self._trimmer.trim_slice(backend, self._tour, by_age=True)
+        removed = self._trimmer.trim_slice(
+            backend, self._tour, by_age=True, may_go_on=self._is_running
+        )
         return 0.0 if removed else (monotonic() - started) * _REST_PER_FRUITLESS_WORK
+
+    def _is_running(self) -> bool:
+        return not self._stopping.is_set()
+
+    def _trim_written(
+        self, backend: Backend, *, by_age: bool, may_go_on: Callable[[], bool]
+    ) -> int:
+        """Trim the sessions written since the earlier mark, and return the next mark."""
+        number = _last_number(backend)
+        ranges = ranked(self._marks[0], number)
+        while ranges and may_go_on():
+            self._trimmer.trim_slice(backend, ranges, by_age=by_age, may_go_on=may_go_on)
+        return number
 
     def catch_up(self) -> None:
         """Trim what was written lately, or a short-lived process would never trim at all."""
-        backend, deadline = self._backend(), monotonic() + _CLOSING_SECONDS
+        backend = self._backend()
         if backend is None or self._is_stopped:
             return
         try:
             backend.writer.catch_up()
+            deadline = monotonic() + _CLOSING_SECONDS
             if backend.writer.commits > max(self._commits_at_fork, 0):
-                number = backend.engine.read(lambda rows: rows.last_number())
-                ranges = ranked(self._marks[0], number)
-                while ranges and monotonic() < deadline:
-                    self._trimmer.trim_slice(backend, ranges, by_age=True)
+                self._trim_written(backend, by_age=True, may_go_on=lambda: monotonic() < deadline)
         except ClosedError:
             pass
         except LMStoreError as error:
@@ -111,6 +121,10 @@ class Retainer(ForkAware):
         self._stopping.set()
         if self._thread is not threading.current_thread():
             self._thread.join(_CLOSING_SECONDS)
+
+
+def _last_number(backend: Backend) -> int:
+    return backend.engine.read(lambda rows: rows.last_number())
 
 
 _retainers: WeakSet[Retainer] = WeakSet()

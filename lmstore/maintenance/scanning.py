@@ -10,13 +10,14 @@ from lmstore.codec.records import Row
 from lmstore.errors import CorruptError
 from lmstore.transaction import Snapshot
 
+Bounds: TypeAlias = tuple[bytes, bytes]
 OnBadRow: TypeAlias = Callable[[bytes, CorruptError], None]
 
 EVERYTHING = (b"\0", END + END)
 _PAGE = 128
 
 
-def under(prefix: bytes) -> tuple[bytes, bytes]:
+def under(prefix: bytes) -> Bounds:
     return prefix, prefix + END + END
 
 
@@ -24,9 +25,7 @@ def pass_over(key: bytes, error: CorruptError) -> None:
     """For a bad row that is reported elsewhere, or can be rebuilt."""
 
 
-def scan(
-    snapshot: Snapshot, table: str, bounds: tuple[bytes, bytes], on_bad_row: OnBadRow
-) -> Iterator[Row]:
+def scan(snapshot: Snapshot, table: str, bounds: Bounds, on_bad_row: OnBadRow) -> Iterator[Row]:
     """Yield the sound rows in a range, and hand each of the others to `on_bad_row`."""
     start, stop = bounds
     while True:
@@ -56,7 +55,7 @@ def _one_by_one(
             yield key, body
 
 
-def scan_keys(snapshot: Snapshot, table: str, bounds: tuple[bytes, bytes]) -> Iterator[bytes]:
+def scan_keys(snapshot: Snapshot, table: str, bounds: Bounds) -> Iterator[bytes]:
     start, stop = bounds
     while True:
         keys = snapshot.keys(table, start, stop, _PAGE)

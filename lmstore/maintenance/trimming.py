@@ -7,26 +7,28 @@ A slow tour of all sessions finds what has aged, and what was written before thi
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import timedelta
 from functools import partial
+from itertools import takewhile
+from typing import NamedTuple
 
 from lmstore.backend import Backend
 from lmstore.checkpoints import lookup, records
 from lmstore.checkpoints.pruning import CheckpointPruning, Doomed
-from lmstore.codec.keys import Space, split_owner
+from lmstore.codec.keys import Space, decode_id, split_owner
 from lmstore.engines.base import Table
 from lmstore.errors import CorruptError
 from lmstore.log import logger
+from lmstore.maintenance.committed import Committed
 from lmstore.maintenance.retention import Retention
+from lmstore.maintenance.scanning import Bounds
 from lmstore.transaction import Snapshot
 
-# The other spaces use checkpoints as storage for a single current value.
+# The other spaces use checkpoints as storage for one current value.
 _SPACES = (Space.USER, Space.LANGGRAPH_CHECKPOINTS)
 _SESSIONS_PER_SLICE = 64
-_MAX_NAMED = 1000
-
-Bounds = tuple[bytes, bytes]
+_MOST_WARNINGS = 1000
 
 
 def ranked(first: int, last: int) -> list[Bounds]:
@@ -34,10 +36,16 @@ def ranked(first: int, last: int) -> list[Bounds]:
     return [(records.recent_key(s, first), records.recent_key(s, last + 1)) for s in _SPACES]
 
 
-def everything(number: int) -> list[Bounds]:
+def everything(last: int) -> list[Bounds]:
     """It starts anywhere, so that processes which live for a moment share the work."""
-    start = int.from_bytes(os.urandom(8), "big") % (number + 1)
-    return ranked(start, number) + ranked(0, start - 1)
+    start = int.from_bytes(os.urandom(8), "big") % (last + 1)
+    return ranked(start, last) + ranked(0, start - 1)
+
+
+class _Due(NamedTuple):
+    name: bytes
+    keep_last: int
+    cutoff: int | None = None
 
 
 class Trimmer:
@@ -45,65 +53,60 @@ class Trimmer:
         self._keep_last = retention.keep_last
         age = retention.max_age
         self._max_age = None if age is None else age // timedelta(microseconds=1)
-        self._named: set[bytes] = set()
+        self._warned_of: set[bytes] = set()
 
-    def trim_slice(self, backend: Backend, ranges: list[Bounds], *, by_age: bool) -> int:
+    def trim_slice(
+        self, backend: Backend, ranges: list[Bounds], *, by_age: bool, may_go_on: Callable[[], bool]
+    ) -> int:
         """Trim the first few sessions in `ranges`, take them out of it, and count what went."""
         start, stop = ranges[0]
-        cutoff = None
+        pruning, cutoff = CheckpointPruning(Committed(backend), start[:1]), None
         if by_age and self._max_age is not None:
             cutoff = backend.engine.now() - self._max_age
-        keys, due = backend.read(partial(self._due_among, start, stop, cutoff))
-        if len(keys) < _SESSIONS_PER_SLICE:
-            del ranges[0]
-        else:
-            ranges[0] = keys[-1] + b"\0", stop
-        pruning = CheckpointPruning(backend, start[:1])
+        keys, due = pruning.backend.read(partial(self._due_among, start, stop, cutoff))
+
+        def doomed(sessions: list[_Due]) -> Iterator[Doomed]:
+            for session in sessions:
+                yield from takewhile(lambda _: may_go_on(), pruning.doomed(*session))
+
+        removed = 0
         try:
-            return pruning.remove(self._doomed(pruning, due))
+            removed = pruning.remove(doomed(due), spares_newest=True)
         except CorruptError:
-            return sum(self._trim_alone(pruning, *session) for session in due)
-
-    def _trim_alone(self, pruning: CheckpointPruning, name: bytes, cutoff: int | None) -> int:
-        try:
-            return pruning.remove(self._doomed(pruning, [(name, cutoff)]))
-        except CorruptError as error:
-            self._name(name, error)
-            return 0
-
-    def _doomed(
-        self, pruning: CheckpointPruning, due: list[tuple[bytes, int | None]]
-    ) -> Iterator[Doomed]:
-        for name, cutoff in due:
-            if self._keep_last is not None:
-                yield from pruning.doomed(name, self._keep_last)
-            if cutoff is not None:
-                yield from pruning.doomed(name, 1, cutoff)
+            for session in due:
+                try:
+                    removed += pruning.remove(doomed([session]), spares_newest=True)
+                except CorruptError as error:
+                    self._warn(session.name, error)
+        ranges[:1] = [(keys[-1] + b"\0", stop)] if len(keys) == _SESSIONS_PER_SLICE else []
+        return removed
 
     def _due_among(
         self, start: bytes, stop: bytes, cutoff: int | None, snapshot: Snapshot
-    ) -> tuple[list[bytes], list[tuple[bytes, int | None]]]:
-        """Return the rows seen, and each due session with the cutoff if it has aged."""
+    ) -> tuple[list[bytes], list[_Due]]:
         keys = snapshot.keys(Table.CHECKPOINT_INDEX, start, stop, _SESSIONS_PER_SLICE)
         snapshot.prefetch(Table.CHECKPOINT_INDEX, keys)
         due = []
         for key in keys:
             name = key
             try:
-                owner, name = split_owner(snapshot.get(Table.CHECKPOINT_INDEX, key) or b"")
-                if (found := lookup.find_session(snapshot, name)) and found[0] == owner:
-                    head = found[1]
-                    has_aged = cutoff is not None and _has_aged(snapshot, owner, head, cutoff)
-                    if has_aged or head.total > (self._keep_last or head.total):
-                        due.append((name, cutoff if has_aged else None))
+                owner, name = split_owner(snapshot.get(Table.CHECKPOINT_INDEX, key) or key)
+                if not (found := lookup.find_session(snapshot, name)) or found[0] != owner:
+                    continue
+                if self._keep_last is not None and found[1].total > self._keep_last:
+                    due.append(_Due(name, self._keep_last))
+                if cutoff is not None and _has_aged(snapshot, *found, cutoff):
+                    due.append(_Due(name, 1, cutoff))
             except CorruptError as error:
-                self._name(name, error)
+                self._warn(name, error)
         return keys, due
 
-    def _name(self, name: bytes, error: CorruptError) -> None:
-        if name not in self._named and len(self._named) < _MAX_NAMED:
-            self._named.add(name)
-            logger().warning("retention passes over a damaged session (see verify): %s", error)
+    def _warn(self, name: bytes, error: CorruptError) -> None:
+        if name not in self._warned_of and len(self._warned_of) < _MOST_WARNINGS:
+            self._warned_of.add(name)
+            logger().warning(
+                "retention passes over %r, which is damaged: %s", decode_id(name), error.args[0]
+            )
 
 
 def _has_aged(snapshot: Snapshot, owner: bytes, head: records.Head, cutoff: int) -> bool:

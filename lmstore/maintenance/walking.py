@@ -25,7 +25,7 @@ from lmstore.maintenance.items import (
 )
 from lmstore.maintenance.replay import Replay
 from lmstore.maintenance.reports import Kind, Problem, problem_in
-from lmstore.maintenance.scanning import pass_over, scan, spaces_in, under
+from lmstore.maintenance.scanning import Bounds, pass_over, scan, spaces_in, under
 from lmstore.revisions.revisions import read_revision
 from lmstore.sessions import records as states
 from lmstore.transaction import Snapshot
@@ -79,7 +79,7 @@ class Walker:
         named = Table.CHECKPOINT_SESSIONS, Table.CHECKPOINT_INDEX, Table.SESSIONS, Table.ENTRIES
         return spaces_in(self._snapshot, *named)
 
-    def sessions(self, bounds: tuple[bytes, bytes]) -> Iterator[tuple[bytes, bytes]]:
+    def sessions(self, bounds: Bounds) -> Iterator[tuple[bytes, bytes]]:
         """Yield names and owners. A session is found if its name or its recency row is sound."""
         snapshot, space = self._snapshot, bounds[0][:1]
         has_bad_name = False
@@ -162,7 +162,7 @@ class Walker:
         needed = (lookup.header_at(self._snapshot, owner, at) for at in header.needs)
         return tuple(found.id for found in needed if found)
 
-    def states(self, bounds: tuple[bytes, bytes]) -> Iterator[StateItem]:
+    def states(self, bounds: Bounds) -> Iterator[StateItem]:
         report = partial(self._report, "sessions")
         for name, body in scan(self._snapshot, Table.SESSIONS, bounds, report):
             try:
@@ -173,7 +173,7 @@ class Walker:
             else:
                 yield StateItem(name, head.revision, head.written, packed)
 
-    def entries(self, bounds: tuple[bytes, bytes]) -> Iterator[EntryItem]:
+    def entries(self, bounds: Bounds) -> Iterator[EntryItem]:
         report = partial(self._report, "entries")
         for key, body in scan(self._snapshot, Table.ENTRIES, bounds, report):
             try:

@@ -6,9 +6,11 @@ from lmstore.codec.keys import END
 from lmstore.codec.records import unpack_fields
 from lmstore.engines.base import Table
 from lmstore.transaction import Snapshot, Transaction
+from lmstore.writer.pace import while_short
 from lmstore.writer.write import Write
 
-_ROWS_PER_STEP = 500
+_ROWS_AT_ONCE = 32
+_MOST_TURNS = 256
 _EVERYTHING = (b"\0", END)
 
 
@@ -17,9 +19,12 @@ def has_trash(snapshot: Snapshot) -> bool:
 
 
 def _sweep(txn: Transaction) -> None:
-    for key, body in txn.items(Table.TRASH, *_EVERYTHING, 1):
+    for _ in while_short(range(_MOST_TURNS)):
+        if not (listed := txn.items(Table.TRASH, *_EVERYTHING, 1)):
+            break
+        key, body = listed[0]
         table, prefix = unpack_fields(body)
-        if txn.delete_under(table, prefix, _ROWS_PER_STEP):
+        if txn.delete_under(table, prefix, _ROWS_AT_ONCE):
             txn.delete(Table.TRASH, key)
     txn.has_trash = has_trash(txn)
 

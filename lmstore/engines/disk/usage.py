@@ -16,7 +16,8 @@ def measure(env: Any, rows: Any) -> Usage:
     # Under a heading, each slot is a process, a thread and the commit that it reads, or "-".
     slots = [line.split()[-1] for line in env.readers().splitlines()[1:]]
     commits = [int(slot) for slot in slots if slot.isdigit()]
-    commits.remove(rows.txn.id())
+    if rows.txn.id() in commits:  # Files that cannot be written have no table of readers.
+        commits.remove(rows.txn.id())
     return Usage(
         "lmdb",
         live_bytes=pages * tables[0]["psize"],

@@ -104,8 +104,10 @@ class PageFile:
         offsets = memoryview(content)[_HEADER.size : lower & ~1].cast("H")
         keys: list[bytes] = []
         values: list[bytes | Far | Tree | int] = []
+        # If the count of nodes is what is damaged, the free space may hold ones that were deleted.
+        floor = upper if upper in offsets else lower
         for offset in offsets:
-            if not lower <= offset <= len(content) - _NODE.size:
+            if not floor <= offset <= len(content) - _NODE.size:
                 continue
             size, flags, key_size = _NODE.unpack_from(content, offset)
             start = offset + _NODE.size + key_size

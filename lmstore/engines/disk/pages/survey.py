@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from operator import lt
 from typing import NamedTuple
 
@@ -48,8 +49,11 @@ class Survey:
         self.rows = 0
         self.leaves: dict[str, list[tuple[bytes, int]]] = {table: [] for table in TABLES}
         self._sifted: set[int] = set()
+        self._misplaced: set[int] = set()
         self._last_page = meta.last_page
-        self._is_taken = bytearray(file.page_count)
+        self._is_free, self._is_taken = bytearray(file.page_count), bytearray(file.page_count)
+        self._read_free_list(meta.free)
+        self._is_free, self._is_taken = self._is_taken, bytearray(file.page_count)
         self.main = {
             key: value
             for _, page in self._tree(MAIN, meta.main)
@@ -62,7 +66,6 @@ class Survey:
                 continue
             for number, page in self._tree(table, tree):
                 self._list(table, number, page)
-        self._read_free_list(meta.free)
         self._adopt_strays()
 
     def leaf(self, number: int) -> Page:
@@ -95,7 +98,7 @@ class Survey:
             if not FIRST_TREE_PAGE <= number <= self._last_page:
                 self.damage.append(Damage(table, f"page {number} is out of range", is_loss=False))
             elif number < len(self._is_taken):  # A free page need never have been written.
-                if self._is_taken[number]:
+                if self._is_taken[number] or self._is_free[number]:
                     self.damage.append(Damage(table, f"page {number} has two uses", is_loss=False))
                 self._is_taken[number] = True
 
@@ -128,10 +131,12 @@ class Survey:
             all(map(lt, keys, keys[1:])) and all(map(bounds.covers, keys[:1] + keys[-1:]))
         )
         is_misplaced = not is_ordered and not any(map(bounds.covers, keys))
-        if not (is_ordered and page.is_sound) or self._is_taken[number] or depth > _MAX_DEPTH:
+        if is_misplaced or self._is_taken[number] or depth > _MAX_DEPTH:
             self.damage.append(bounds)
-            if is_misplaced or self._is_taken[number] or depth > _MAX_DEPTH:
-                return
+            self._misplaced.add(number)
+            return
+        if not (is_ordered and page.is_sound) or self._is_free[number]:
+            self.damage.append(bounds)
             page = page._replace(is_sound=False)
         self._take(table, [number])
         if page.kind == LEAF:
@@ -172,10 +177,14 @@ class Survey:
         harmed = {damage.table for damage in self.damage if damage.is_loss}
         if len(harmed) != 1 or (table := harmed.pop()) not in TABLES:
             return
+        reached, self.leaves[table] = self.leaves[table], []
         for number in range(FIRST_TREE_PAGE, min(self._last_page + 1, len(self._is_taken))):
-            try:
-                if not self._is_taken[number] and (page := self.file.page(number)).kind == LEAF:
-                    self._list(table, number, page._replace(is_sound=False))
-            except CorruptError:
-                continue
-        self.leaves[table].sort()
+            if not (self._is_taken[number] or self._is_free[number]):
+                with suppress(CorruptError):
+                    page = self.file.page(number)._replace(is_sound=False)
+                    fits = any(each.covers(key) for key in page.keys[:1] for each in self.damage)
+                    if page.kind == LEAF and (fits or number in self._misplaced):
+                        self._list(table, number, page)
+        if self.leaves[table]:  # Then a free leaf is an old one, reached by mistake.
+            reached = [leaf for leaf in reached if not self._is_free[leaf[1]]]
+        self.leaves[table] = sorted(reached + self.leaves[table])

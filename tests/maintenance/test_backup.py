@@ -1,0 +1,161 @@
+import asyncio
+import os
+import stat
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+import lmstore
+from lmstore.engines.base import Table
+from lmstore.maintenance import backing_up, drafts
+from tests.support import damage
+from tests.support.contents import contents, fill, forget_secrets, holds_a_secret, message
+
+
+def test_a_backup_reads_the_same_and_is_owner_only(store, open_store, tmp_path):
+    fill(store)
+    destination = tmp_path / "backups" / "monday"
+
+    report = asyncio.run(store.aio.backup(destination))
+
+    assert os.listdir(tmp_path / "backups") == ["monday"]
+    assert report.saved == store.stats().counts
+    assert report.file_bytes == os.path.getsize(destination / "data.mdb")
+    for path in (destination.parent, destination, *destination.iterdir()):
+        assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0
+    assert contents(open_store(destination, readonly=True)) == contents(store)
+
+
+def test_a_backup_holds_nothing_that_was_deleted_pruned_or_replaced(store, directory):
+    forget_secrets(store)
+    store.backup(directory)
+    assert not holds_a_secret(directory)
+
+
+def test_numbers_are_not_reused_in_a_backup(store, open_store, directory, durability):
+    gone = [store.entries.append(step) for step in range(5)]
+    for id in gone:
+        store.entries.delete(id)
+    store.backup(directory)
+    assert open_store(directory, durability=durability).entries.append("next") > gone[-1]
+
+
+def test_buffered_writes_are_in_it(open_store, shared_location, directory):
+    store = open_store(shared_location, durability="buffered")
+    store.entries.put("just now", 1)
+    store.backup(directory)
+    assert open_store(directory).entries.list() == ["just now"]
+
+
+def test_it_is_one_snapshot_of_a_store_that_is_being_written(store, open_store, directory):
+    store.entries.extend(range(1000), prefix="ballast:")
+    steps, is_done = [], threading.Event()
+
+    def write():
+        while not is_done.is_set():
+            with store.batch() as batch:
+                batch.checkpoints.append("run", [len(steps)])
+                batch.entries.put("steps", len(steps) + 1)
+            steps.append(None)
+            time.sleep(0.001)
+
+    store.checkpoints.append("run", [])
+    writer = threading.Thread(target=write)
+    writer.start()
+    try:
+        store.backup(directory)
+    finally:
+        is_done.set()
+        writer.join()
+    copy = open_store(directory)
+    assert copy.checkpoints.get("run").messages == list(range(copy.entries.load("steps", 0)))
+
+
+def test_a_suspended_backup_stops_no_write_resize_or_fork(
+    open_store, directory, tmp_path, monkeypatch
+):
+    """The child is held in mid-read, by a module that its interpreter imports."""
+    store = open_store(directory)
+    store.entries.put("early", 1)
+    os.mkfifo(latch := tmp_path / "latch")
+    (tmp_path / "held_backup.py").write_text(
+        "from lmstore.maintenance import backing_up\n"
+        "def copy(*arguments):\n"
+        "    build = backing_up.build\n"
+        f"    backing_up.build = lambda *a: open({str(latch)!r}).read() or build(*a)\n"
+        "    return backing_up._copy_directory(*arguments)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(backing_up, "_copy_directory", __import__("held_backup").copy)
+    backup = threading.Thread(target=store.backup, args=[tmp_path / "copy"])
+    backup.start()
+    with open(latch, "w"):
+        store.entries.put("late", 2)
+        store._backend.engine._environment.resize(2**30)
+        if (child := os.fork()) == 0:
+            os._exit(0)
+        os.waitpid(child, 0)
+        stats = store.stats()
+        assert (stats.readers, stats.reader_lag) == (1, 1)
+        assert not (tmp_path / "copy").exists()
+    backup.join()
+    assert store.stats().readers == 0
+    assert open_store(tmp_path / "copy").entries.list() == ["early"]
+
+
+def test_a_store_in_memory_is_written_to_meanwhile(open_store, directory, monkeypatch):
+    store = open_store(":memory:")
+    store.entries.put("early", 1)
+
+    def build(*arguments):
+        writer = threading.Thread(target=store.entries.put, args=["late", 2], daemon=True)
+        writer.start()
+        writer.join(30)
+        assert not writer.is_alive()
+        return drafts.build(*arguments)
+
+    monkeypatch.setattr(backing_up, "build", build)
+    store.backup(directory)
+    assert open_store(directory).entries.list() == ["early"]
+
+
+def test_an_empty_directory_will_do(open_store, tmp_path):
+    store = open_store(":memory:")
+    store.entries.put("id", message(1))
+    store.backup(tmp_path)
+    assert os.listdir(tmp_path) == ["data.mdb"]
+
+
+@pytest.mark.parametrize("name", ["file", "."])
+def test_nothing_is_overwritten(open_store, tmp_path, name):
+    (tmp_path / "file").write_text("mine")
+    with pytest.raises(lmstore.AlreadyExistsError, match="not an empty directory"):
+        open_store(":memory:").backup(tmp_path / name)
+    assert damage.files_of(tmp_path) == {"file": b"mine"}
+
+
+@pytest.mark.parametrize("destination", ["", ":memory:", None, "postgresql://me:hunter2@host/db"])
+def test_the_destination_must_be_a_directory(open_store, destination):
+    with pytest.raises(lmstore.InvalidArgumentError, match="destination must") as refusal:
+        open_store(":memory:").backup(destination)
+    assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.damages_store
+def test_damage_is_named_and_leaves_no_half_backup(store, tmp_path):
+    store.entries.put("hurt", message(1))
+    damage.flip_row(store, Table.ENTRIES, b"\0hurt")
+    with pytest.raises(lmstore.CorruptError) as refusal:
+        store.backup(tmp_path / "backups" / "monday")
+    assert refusal.value.id == "hurt"
+    assert os.listdir(tmp_path / "backups") == []
+
+
+def test_a_missing_interpreter_is_named(open_store, directory, tmp_path, monkeypatch):
+    store = open_store(directory)
+    monkeypatch.setattr(sys, "executable", str(Path(tmp_path, "no-python")))
+    with pytest.raises(lmstore.EngineError, match=r"cannot start .*no-python"):
+        store.backup(tmp_path / "copy")

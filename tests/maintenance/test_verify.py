@@ -1,0 +1,194 @@
+import asyncio
+import dataclasses
+import json
+import os
+
+import pytest
+
+import lmstore
+from lmstore.checkpoints import lookup, records
+from lmstore.codec.keys import Space
+from lmstore.codec.records import pack_fields
+from lmstore.engines.base import Table
+from tests.support import damage
+from tests.support.contents import fill, message
+from tests.support.disk import write_lock_held
+from tests.support.soundness import verify_here
+
+pytestmark = pytest.mark.damages_store
+
+
+@pytest.fixture
+def full(open_store):
+    store = open_store(":memory:")
+    fill(store)
+    return store
+
+
+def named(report):
+    return {(problem.kind, problem.space, problem.id) for problem in report.problems}
+
+
+def test_a_sound_store_is_ok_and_all_of_it_was_checked(store):
+    fill(store)
+    report = asyncio.run(store.aio.verify())
+    assert report.ok and report.problems == () and report.unreachable_rows == 0
+    assert report.checked == store.stats().counts
+    assert json.dumps(dataclasses.asdict(report))
+
+
+def test_each_damaged_object_is_named_and_no_other(store):
+    fill(store)
+    owner = damage.owner_of(store, "appended")
+    thread = damage.owner_of(store, "thread", Space.LANGGRAPH_CHECKPOINTS)
+    damage.flip_row(store, Table.PAYLOADS, damage.keys_of(store, Table.PAYLOADS, owner)[-1])
+    attachment = damage.keys_of(store, Table.CHECKPOINT_ATTACHMENTS, thread)[0]
+    damage.flip_row(store, Table.CHECKPOINT_ATTACHMENTS, attachment)
+    damage.flip_row(store, Table.SESSIONS, Space.ADK + b"saved")
+    damage.flip_row(store, Table.ENTRIES, b"\0none")
+
+    report = store.verify()
+
+    assert not report.ok
+    assert named(report) == {
+        ("checkpoints", "user", "appended"),
+        ("checkpoints", "langgraph", "thread"),
+        ("sessions", "adk", "saved"),
+        ("entries", "user", "none"),
+    }
+    newest = store.checkpoints.list("appended", limit=1)[0].id
+    assert str(report.problems[0]) == (
+        f"checkpoint session 'appended', checkpoint '{newest}': "
+        "a record does not match its checksum"
+    )
+
+
+@pytest.mark.parametrize("harm", ["flipped", "deleted"])
+def test_harm_to_any_one_row_is_found(open_store, harm):
+    store = open_store(":memory:")
+    for step in range(4):
+        store.checkpoints.put("run", [message(step, 60_000 // 4**step)])
+        store.checkpoints.append("other", [message(step)])
+    store.sessions.save("state", {"key": message(1, 2000)})
+    store.entries.put("large", message(2, 20_000))
+    tables = store._backend.engine._rows.tables
+    # Without its only row, an object is simply deleted.
+    spared = (Table.CHECKPOINT_SESSIONS, Table.SESSIONS, Table.ENTRIES) if harm == "deleted" else ()
+    rows = [(name, *row) for name, table in tables.items() for row in table.records.items()]
+    assert len(rows) > 25
+
+    for table, key, record in rows:
+        if harm == "flipped":
+            damage.flip_row(store, table, key)
+        else:
+            tables[table].set(key, None)
+        report = store.verify()
+        assert report.unreachable_rows if table in spared else not report.ok, (table, key)
+        assert len(named(report)) <= 1, (table, key)
+        tables[table].set(key, record)
+    assert store.verify().ok
+
+
+def _miscounted(head):
+    (number, state), *others = head.revisions[1]
+    return head._replace(revisions=(head.revisions[0], ((number, (*state[:3], 1)), *others)))
+
+
+@pytest.mark.parametrize(
+    ("mistake", "finding"),
+    [
+        (lambda head: head._replace(total=head.total + 1), "31 of 32 headers remain"),
+        (lambda head: head._replace(next_position=3), "behind its headers"),
+        (lambda head: head._replace(newest_position=3), "does not describe its newest"),
+        (lambda head: head._replace(name=b"\0other"), "belongs to another session"),
+        (lambda head: head._replace(rank=1), "an index row is missing"),
+        (_miscounted, "does not match its use"),
+    ],
+)
+def test_a_wrong_head_with_a_sound_checksum_is_found(full, mistake, finding):
+    owner = damage.owner_of(full, "appended")
+
+    def apply(txn):
+        head = mistake(lookup.read_head(txn, owner))
+        txn.put(Table.CHECKPOINT_HEADERS, records.head_key(owner), pack_fields(head))
+
+    damage.change(full, apply)
+    (problem,) = full.verify().problems
+    assert problem.id == "appended" and finding in problem.detail
+
+
+def test_a_wrong_count_of_needs_is_found(full):
+    owner = damage.owner_of(full, "thread", Space.LANGGRAPH_CHECKPOINTS)
+
+    def apply(txn):
+        header = lookup.header_at(txn, owner, 0)._replace(needed_by=0)
+        txn.put(Table.CHECKPOINT_HEADERS, records.header_key(owner, 0), pack_fields(header))
+
+    damage.change(full, apply)
+    assert named(full.verify()) == {("checkpoints", "langgraph", "thread")}
+
+
+def test_a_counter_that_would_reuse_numbers_is_found(full):
+    full._backend.engine._rows._number -= 3
+    assert "would reuse a number" in full.verify().problems[0].detail
+
+
+def test_deleting_the_damaged_object_makes_the_store_ok_again(full):
+    damage.flip_row(full, Table.ENTRIES, b"\0large")
+    assert not full.verify().ok
+    full.entries.delete("large")
+    report = full.verify()
+    assert report.ok and report.unreachable_rows > 0
+
+
+def test_rows_that_wait_to_be_swept_are_no_problem(store, monkeypatch):
+    with store.batch() as batch:
+        for step in range(200):
+            batch.checkpoints.append("run", [step])
+    monkeypatch.setattr(store._backend.writer, "_ensure_running", lambda: None)
+    store.checkpoints.delete_session("run")
+    report = verify_here(store)
+    assert damage.keys_of(store, Table.TRASH)
+    assert report.ok and report.unreachable_rows == 0
+
+
+def test_a_lost_page_is_named_with_the_ids_around_it(filled):
+    lost = damage.leaves_of(filled, Table.ENTRIES)[3]
+    damage.overwrite(filled, lost * damage.PAGE, bytes(damage.PAGE))
+    (problem,) = lmstore.verify(filled).problems
+    assert f"page {lost} is damaged; ids from 'log:" in str(problem)
+
+
+def test_a_row_that_a_page_hides_is_missed(filled):
+    """LMDB itself would answer that there is no such entry."""
+    offset = damage.leaves_of(filled, Table.ENTRIES)[3] * damage.PAGE + 12
+    lower = (filled / "data.mdb").read_bytes()[offset]
+    damage.overwrite(filled, offset, bytes([lower - 2]))
+    assert [problem.kind for problem in lmstore.verify(filled).problems] == ["entries"]
+
+
+@pytest.mark.parametrize("share", [0, 0.5])
+def test_a_truncated_store_gets_a_report(filled, share):
+    os.truncate(filled / "data.mdb", int(os.path.getsize(filled / "data.mdb") * share))
+    before = (filled / "data.mdb").read_bytes()
+    assert not lmstore.verify(filled).ok
+    assert (filled / "data.mdb").read_bytes() == before
+
+
+def test_it_does_not_wait_for_a_writer(filled, open_store):
+    store = open_store(filled, readonly=True)
+    with write_lock_held(filled):
+        assert store.verify().ok
+
+
+def test_a_mistyped_path_is_refused_and_nothing_is_made(directory):
+    with pytest.raises(lmstore.NotFoundError, match="there is no store"):
+        lmstore.verify(directory)
+    assert not directory.exists()
+
+
+@pytest.mark.parametrize("call", ["verify", "stats"])
+def test_a_closed_store_refuses(store, call):
+    store.close()
+    with pytest.raises(lmstore.ClosedError):
+        getattr(store, call)()
