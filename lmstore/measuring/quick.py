@@ -46,9 +46,7 @@ class Outcome:
         return median(self.samples[measure][contender])
 
     def ratio(self, measure: str, contender: str) -> float:
-        """The median of each round's own ratio to the baseline, which cancels the disk's drift."""
-        samples = self.samples[measure]
-        return median(a / b for a, b in zip(samples[contender], samples[BASELINE], strict=True))
+        return self.median(measure, contender) / self.median(measure, BASELINE)
 
 
 class QuickRun:
