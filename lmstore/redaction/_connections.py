@@ -49,8 +49,8 @@ def find_connection_secrets(text: str, lowered: bytes) -> Iterator[Span]:
         login = _GO_LOGIN.search(text, max(address.start() - _GO_REACH, 0), address.start())
         if login and not is_placeholder(login[1]):
             yield login.span(1)
-    for url in _SIGNED_URL.finditer(lowered):
-        yield url.span(1)
+    for signature in _SIGNED_URL.finditer(lowered):
+        yield signature.span(1)
     for header in (*_BEARER.finditer(lowered), *_OTHER_SCHEME.finditer(lowered)):
         token = text[header.start(1) : header.end(1)].rstrip(".")
         if (_GENERATED.search(token) or looks_random(token)) and not is_placeholder(token):

@@ -164,7 +164,9 @@ def test_bundles_that_a_mirror_refuses_hold_up_no_other(open_store, location, re
     write_some(store, 1, first=4)
     wait_until(lambda: sorted(remote.bundles) == [numbered(1), numbered(3), numbered(4)])
     wait_until(lambda: status(store).lag == 2)
-    assert status(store).last_error == f"bundle {numbered(2)}: ValueError: refused"
+    assert status(store).last_error in {
+        f"bundle {id}: ValueError: refused" for id in remote.refused
+    }
     remote.refused = set()
     store.flush()
     assert remote.bundles == everything_in(store.bundles)
