@@ -60,7 +60,7 @@ class CheckpointPruning(Rules):
                     except CorruptError as error:
                         damage.append(error)  # The sessions after it still get their turn.
 
-        count = sum(1 for _ in _unneeded(doomed())) if dry_run else self.remove(doomed())
+        count = count_removable(doomed()) if dry_run else self.remove(doomed())
         if damage:
             raise damage[0]
         return count
@@ -129,6 +129,11 @@ def _rows_read(doomed: Doomed) -> list[tuple[str, bytes]]:
         (Table.CHECKPOINT_HEADERS, records.header_key(owner, position)),
         (Table.CHECKPOINT_HEADERS, records.header_key(owner, position + 1)),
     ]
+
+
+def count_removable(doomed: Iterable[Doomed]) -> int:
+    """Return what `remove` would."""
+    return sum(1 for _ in _unneeded(doomed))
 
 
 def _unneeded(doomed: Iterable[Doomed]) -> Iterator[Doomed]:
