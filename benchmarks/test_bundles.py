@@ -147,6 +147,24 @@ def test_write_a_small_bundle(bench: Bench, lines: list[bytes]) -> None:
     compare(bench, "bundle, write one of one message", trial, None)
 
 
+def test_write_with_a_mirror(bench: Bench, lines: list[bytes]) -> None:
+    """The mirror's thread shares the interpreter and the disk with the writer."""
+
+    def trial(is_mirrored: bool, lap: Lap) -> None:
+        mirror = f"{THEIRS}:{lap.folder / 'mirror'}"
+        with lmstore.open(lap.folder / "store", bundle_mirrors=[mirror] * is_mirrored) as store:
+            with lap.timed(100):
+                for number, line in enumerate(lines[:100]):
+                    store.bundles.write(
+                        WriteSession(f"{number:012x}", "s", transcript=line, redact=False)
+                    )
+            store.flush()
+        assert len(list(open_backend(mirror).ids())) == 100 * is_mirrored
+
+    row = Row("bundle, write with a JSON mirror", partial(trial, True))
+    bench.compare(row, peers={"with no mirror": partial(trial, False)})
+
+
 @pytest.mark.scale
 def test_first_page(bench: Bench, folder: Path, lines: list[bytes]) -> None:
     """Each transcript is one message, which favours the backend that has to read them all."""

@@ -141,6 +141,11 @@ class Attempt:
         self._unsaved, self._saved_at = [], monotonic()
         return is_own
 
+    def is_recorded_in(self, store: Backend) -> bool:
+        """Tell whether a store is the primary itself, however its location is spelled."""
+        record = store.read(partial(journal.read_mirror, row=self._row))
+        return record is not None and self._lease.is_own(record.lease)
+
     def renew(self, silence: str | None) -> None:
         """Keep the lease through a long call. Another thread calls this."""
 

@@ -16,6 +16,7 @@ from lmstore.codec.diagnosis import MAX_VALUE_BYTES, too_large
 from lmstore.errors import InvalidArgumentError, NotFoundError, UnsupportedValueError
 
 _SEPARATOR = "\n\n---\n\n"
+_SESSION_FIELDS = {"session_id", "metadata", "transcript", "prompts", "prompt_lengths"}
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
 
@@ -105,8 +106,9 @@ def _read_session(document: object, path: str) -> SessionContent:
         return value
 
     metadata = read_record(SessionMetadata, extra.pop("metadata", None) or {}, f"{path}.metadata")
+    encoded = text("transcript").replace("\r", "").replace("\n", "")
     try:
-        transcript = base64.b64decode("".join(text("transcript").splitlines()), validate=True)
+        transcript = base64.b64decode(encoded, validate=True)
     except ValueError:
         raise UnsupportedValueError(f"{path}.transcript must be base64") from None
     return SessionContent(
@@ -125,6 +127,13 @@ def read_transcript(value: object, path: str) -> bytes:
     return bytes(value)
 
 
+def _read_extra(value: object, path: str, taken: set[str]) -> dict[str, Any]:
+    extra = read_object(value, path)
+    if clashes := sorted(taken & extra.keys()):
+        raise UnsupportedValueError(f"{path} cannot hold {clashes[0]!r}, a field of the layout")
+    return extra
+
+
 def checked_copy(bundle: Bundle) -> Bundle:
     """Return a copy that shares nothing mutable with a caller's bundle."""
     if not isinstance(bundle, Bundle):
@@ -137,13 +146,13 @@ def checked_copy(bundle: Bundle) -> Bundle:
             metadata=read_record(SessionMetadata, session.metadata, f"{path}.metadata"),
             transcript=read_transcript(session.transcript, f"{path}.transcript"),
             prompts=read_texts(session.prompts, f"{path}.prompts"),
-            extra=read_object(session.extra, f"{path}.extra"),
+            extra=_read_extra(session.extra, f"{path}.extra", _SESSION_FIELDS),
         )
 
     return Bundle(
         summary=read_record(BundleSummary, bundle.summary, "summary"),
         sessions=[copy(session, f"sessions[{i}]") for i, session in enumerate(bundle.sessions)],
-        extra=read_object(bundle.extra, "extra"),
+        extra=_read_extra(bundle.extra, "extra", {"summary", "sessions"}),
     )
 
 

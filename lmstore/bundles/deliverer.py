@@ -16,7 +16,8 @@ from lmstore.bundles.locations import Location
 from lmstore.bundles.protocol import BundleBackend
 from lmstore.bundles.registry import Factory
 from lmstore.bundles.rules import BundleRules
-from lmstore.errors import ClosedError
+from lmstore.bundles.store_backend import StoreBackend
+from lmstore.errors import ClosedError, InvalidArgumentError
 from lmstore.log import logger
 from lmstore.transaction import Snapshot
 
@@ -182,6 +183,7 @@ class Deliverer:
             self._calling_since = monotonic()
             if self._backend is None:
                 self._backend = self.mirror.factory(self.mirror.location.text)
+                self._check_is_not_primary(self._backend)
             if bundle:
                 self._backend.save(bundle)
             else:
@@ -192,6 +194,12 @@ class Deliverer:
         finally:
             self._calling_since = None
         return None
+
+    def _check_is_not_primary(self, backend: BundleBackend) -> None:
+        """A copy sent to the primary could replace a later write."""
+        attempt = self._attempt
+        if isinstance(backend, StoreBackend) and attempt and attempt.is_recorded_in(backend.store):
+            raise InvalidArgumentError("a store cannot be a mirror of itself")
 
     def _close_backend(self) -> None:
         backend, self._backend = self._backend, None

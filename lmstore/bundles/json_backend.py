@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import errno
 import json
 import os
@@ -9,6 +10,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from lmstore.bundles.bundle import Bundle, checked_copy
@@ -17,6 +19,25 @@ from lmstore.bundles.layouts import parse_document
 from lmstore.bundles.protocol import BundleBackend
 from lmstore.engines.disk.directory import make_directory, sync_directory
 from lmstore.errors import CorruptError, EngineError, LMStoreError, StoreFullError
+
+_ENCODED_AT_ONCE = 3 * 2**16  # A multiple of three, so that only the last piece is padded.
+
+
+def _document_pieces(bundle: Bundle) -> Iterator[bytes]:
+    """Yield `to_json()` as text. In one call, a long transcript would stall every other thread."""
+    bare = [replace(session, transcript=b"") for session in bundle.sessions]
+    document = replace(bundle, sessions=bare).to_json()
+    sessions = document.pop("sessions")
+    yield json.dumps(document).encode()[:-1] + b', "sessions": ['
+    for index, session in enumerate(bundle.sessions):
+        yield (b", " if index else b"") + json.dumps(sessions[index]).encode()[:-1]
+        if transcript := session.transcript:
+            yield b', "transcript": "'
+            for start in range(0, len(transcript), _ENCODED_AT_ONCE):
+                yield base64.b64encode(transcript[start : start + _ENCODED_AT_ONCE])
+            yield b'"'
+        yield b"}"
+    yield b"]}\n"
 
 
 class JsonBackend(BundleBackend):
@@ -31,13 +52,13 @@ class JsonBackend(BundleBackend):
         return self._directory / f"{check_id(bundle_id)}.json"
 
     def save(self, bundle: Bundle) -> None:
-        content = json.dumps(checked_copy(bundle).to_json()).encode()
+        bundle = checked_copy(bundle)
         with self.locked():
             self._sweep_drafts()
             descriptor, draft = tempfile.mkstemp(".tmp", f".{bundle.bundle_id}-", self._directory)
             try:
                 with open(descriptor, "wb") as file:
-                    file.write(content)
+                    file.writelines(_document_pieces(bundle))
                     file.flush()
                     os.fsync(descriptor)
                 os.replace(draft, self._file(bundle.bundle_id))

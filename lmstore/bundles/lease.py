@@ -11,6 +11,7 @@ import os
 import platform
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 SECONDS = 15.0
@@ -23,8 +24,9 @@ _in_use: set[str] = set()
 def _machine() -> str:
     """Name the set of processes whose ids this one can check."""
     parts = [platform.node()]
-    with suppress(OSError):  # Containers may share a host name.
+    with suppress(OSError):  # Containers and machines may share a host name.
         parts.append(os.readlink("/proc/self/ns/pid"))
+        parts.append(Path("/proc/sys/kernel/random/boot_id").read_text())
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 

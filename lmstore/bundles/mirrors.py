@@ -20,7 +20,7 @@ from lmstore.bundles.journal import MirrorRecord
 from lmstore.bundles.locations import Location
 from lmstore.bundles.registry import find_factory
 from lmstore.engines import MEMORY, is_url
-from lmstore.errors import InvalidArgumentError, LMStoreError
+from lmstore.errors import ClosedError, InvalidArgumentError, LMStoreError
 from lmstore.forking import ForkAware
 from lmstore.transaction import Snapshot, Transaction
 
@@ -110,7 +110,7 @@ class Mirrors(ForkAware):
         """Make a last attempt, and stop. If the primary cannot be flushed, raise and go on."""
         if not (primary := self._primary):
             return
-        if not primary.writer.is_closed:
+        with suppress(ClosedError):
             primary.writer.flush()
             if self._deliverers:
                 self.flush(CLOSING_PATIENCE)

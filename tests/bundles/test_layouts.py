@@ -8,7 +8,7 @@ from datetime import datetime, timezone
 import pytest
 
 import lmstore
-from lmstore.bundles import WriteAttribution, WriteSession, WriteSummary, open_backend
+from lmstore.bundles import Bundle, WriteAttribution, WriteSession, WriteSummary, open_backend
 from lmstore.bundles.layouts import find_bundles, read_bundle
 from tests.support.bundles import ID, numbered
 
@@ -160,6 +160,13 @@ def test_an_unreadable_file_is_named_kept_and_left_out(backend, file, caplog, co
     with pytest.raises(lmstore.CorruptError, match=f"{file.name}.*{cause}"):
         backend.write(WriteAttribution(ID, None))
     assert file.read_text() == content
+
+
+def test_an_extra_field_cannot_take_the_name_of_a_known_one(backend):
+    bundle = Bundle.from_json(document())
+    bundle.sessions[0].extra["transcript"] = 1
+    with pytest.raises(lmstore.UnsupportedValueError, match="cannot hold 'transcript'"):
+        backend.save(bundle)
 
 
 def test_a_bad_id_makes_no_file_or_directory(tmp_path):

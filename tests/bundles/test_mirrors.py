@@ -19,6 +19,7 @@ from lmstore.bundles import (
     lease,
     mirrors,
     open_backend,
+    register_backend,
 )
 from tests.support.bundles import (
     ID,
@@ -287,6 +288,16 @@ def test_a_password_is_never_stored_and_may_change(open_store, shared_location, 
     remote.failure, remote.calls = None, []
     open_store(shared_location, bundle_mirrors=[second]).flush()
     assert remote.calls == [numbered(1)]
+
+
+def test_a_store_does_not_mirror_itself_under_another_name(
+    open_store, shared_location, own_registry
+):
+    register_backend("alias", lambda location: open_backend(shared_location))
+    store = open_store(shared_location, bundle_mirrors=["alias:"])
+    write_some(store, 1)
+    store.flush()
+    assert (status(store).lag, "mirror of itself" in status(store).last_error) == (1, True)
 
 
 def test_a_relative_mirror_stays_put(open_store, tmp_path, monkeypatch):
