@@ -42,7 +42,7 @@ def capture_checkpoint(
     """`transcripts` stands in for the values of the channels that it names."""
     core, transcripts = dict(checkpoint), transcripts or {}
     channels: dict[str, Value | TranscriptWrite] = {
-        _check_name(name, "a channel's name"): transcripts.get(name) or encoder.encode(value)
+        _check_name(name, "a channel's name"): transcripts.get(name) or encoder.encode(value, name)
         for name, value in core.pop("channel_values", {}).items()
     }
     return Captured(
@@ -62,7 +62,7 @@ def capture_writes(
     _check_name(task_path, "task_path")
     captured = [
         PendingWrite(
-            idx, task_path, _check_name(channel, "a channel's name"), encoder.encode(value)
+            idx, task_path, _check_name(channel, "a channel's name"), encoder.encode(value, ("write", channel))
         )
         for idx, channel, value in writes
     ]

@@ -133,7 +133,7 @@ def unpack_metadata(packed: Buffer) -> Typed:
     return metadata
 
 
-def pack_channels(core: Typed, channels: Mapping[str, Value]) -> tuple[bytes, int, bytes]:
+def pack_channels(core: Typed, channels: Mapping[str, Value]) -> tuple[Buffer, int, bytes]:
     """Return the stream of large values, its count of pieces, and the record of all the rest."""
     streamed: list[Buffer] = []
     count = 0
@@ -145,7 +145,8 @@ def pack_channels(core: Typed, channels: Mapping[str, Value]) -> tuple[bytes, in
             listed.append((name, shape, pieces, len(packed)))
             streamed.append(packed)
             count += pieces
-    return b"".join(streamed), count, pack_fields((core, listed))
+    stream = streamed[0] if len(streamed) == 1 else b"".join(streamed)
+    return stream, count, pack_fields((core, listed))
 
 
 def unpack_channels(stream: Buffer, data: Buffer) -> tuple[Typed, dict[str, Value]]:

@@ -1,109 +1,136 @@
 """Spares serializing again what has not changed since a thread's last checkpoint.
 
-A value is known by a fingerprint of all its content and types, taken anew at every write, so
-an edit made in place is always seen. The fingerprint is a pickle, which is exact and several
-times as fast as LangGraph's serializer. It is only compared: never stored, never loaded.
+Every write reads all of a value's content and types anew, so an edit made in place is always
+seen. The graph runs on while a checkpoint is saved, so a value is read once more after it has
+been serialized, and is remembered only if it did not change in between.
 """
 
 from __future__ import annotations
 
-import sys
 import threading
 from collections import OrderedDict
-from collections.abc import Callable
-from operator import attrgetter
+from collections.abc import Callable, Hashable
 from pickle import Pickler
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
-from lmstore.codec.shapes import is_model
+from lmstore.codec.native import Buffer
+from lmstore.codec.traces import Trace, count_unchanged, model_base, take_trace
 from lmstore.forking import ForkAware
+from lmstore.revisions.growth import grow
 
 MAX_BYTES = 32 * 2**20
-_ENTRY_SIZE = 250
-_RUN_LENGTH = 24
-# A thread's live values weigh three times their size. Past this, it has gathered dead ones.
-_MAX_WEIGHT_RATIO = 6
-_WEIGHT_SLACK = 256 * 1024
+_ENTRY_SIZE = 500
+_WORTH_REMEMBERING = 4
+# Past this many times a write's size, most of the remembered pieces are dead.
+_MAX_PIECES_RATIO = 6
+_PIECES_SLACK = 256 * 1024
 
-_state_of_model = attrgetter("__dict__", "__pydantic_extra__", "__pydantic_private__")
+Serialize: TypeAlias = Callable[[Any], bytes]
 
 
-class Fingerprinter:
-    """For one caller at a time."""
+def is_model(value: object) -> bool:
+    return (base := model_base()) is not None and issubclass(type(value), base)
 
-    def __init__(self) -> None:
-        self._frames: list[bytes] = []
-        self._pickler = Pickler(SimpleNamespace(write=self._frames.append), 4)
-        self._pickler.fast = True  # No memo, so that equal content gives equal bytes.
 
-    def take(self, values: list[Any], are_models: bool) -> bytes | None:
-        """Return None for what cannot be pickled. Models' own classes are left to the caller."""
-        self._frames.clear()
-        try:
-            self._pickler.dump(list(map(_state_of_model, values)) if are_models else values)
-        except Exception:
-            return None
-        return b"".join(self._frames)
+def _fingerprint(value: Any) -> bytes | None:
+    """Return a pickle, which is only compared: never stored, never loaded. None if there is none."""
+    frames: list[bytes] = []
+    pickler = Pickler(SimpleNamespace(write=frames.append), 4)
+    pickler.fast = True  # No memo, so that equal content gives equal bytes.
+    try:
+        if is_model(value):  # Without its set of given fields, which loading changes.
+            value = vars(value), value.__pydantic_extra__, value.__pydantic_private__
+        pickler.dump(value)
+    except Exception:
+        return None
+    return b"".join(frames)
+
+
+class _Traced(NamedTuple):
+    """A list as it was last written."""
+
+    traces: list[Trace]
+    pieces: list[bytes]
+
+
+class _Joined(NamedTuple):
+    pieces: list[bytes]
+    packed: memoryview
 
 
 class Reuse:
-    """The serialized values of one thread. Any entry is true whoever made it, so none is locked."""
+    """The serialized values of one thread. An entry is true whoever made it, so none is locked."""
 
     def __init__(self, serde: object) -> None:
         self.serde = serde
-        self.weight = 0
-        self._peak = 0
+        self._lists: dict[Hashable, _Traced] = {}
+        self._joined: dict[Hashable, _Joined] = {}
+        self._list_weights: dict[Hashable, int] = {}
         self._pieces: dict[tuple[type, bytes], bytes] = {}
-        self._runs: dict[tuple[int, int], tuple[list[type], bytes, list[bytes]]] = {}
+        self._pieces_weight = 0
+        self._peak = 0
 
-    def piece(self, value: Any, prints: Fingerprinter, serialize: Callable[[Any], bytes]) -> bytes:
-        cls = type(value)
-        is_a_model = _are_models({cls})
-        fingerprint = prints.take([value], is_a_model)
-        if fingerprint is None:
+    @property
+    def weight(self) -> int:
+        return self._pieces_weight + sum(list(self._list_weights.values()))
+
+    def piece(self, value: Any, serialize: Serialize) -> bytes:
+        """Give equal content the same bytes wherever it is, though the serializer would not."""
+        if (fingerprint := _fingerprint(value)) is None:
             return serialize(value)
-        piece = self._pieces.get((cls, fingerprint))
-        if piece is None:
+        key = type(value), fingerprint
+        if (piece := self._pieces.get(key)) is None:
             piece = serialize(value)
-            # The graph runs on while a checkpoint is saved, and may have just edited the value.
-            if prints.take([value], is_a_model) == fingerprint:
-                self._pieces[cls, fingerprint] = piece
-                self.weight += _ENTRY_SIZE + len(fingerprint) + len(piece)
+            if _fingerprint(value) == fingerprint:
+                self._pieces[key] = piece
+                self._pieces_weight += _ENTRY_SIZE + len(fingerprint) + len(piece)
         return piece
 
-    def pieces(
-        self, values: list[Any], prints: Fingerprinter, serialize: Callable[[Any], bytes]
-    ) -> list[bytes]:
-        """Like `piece` for each value. An unchanged run of them takes only one fingerprint."""
-        classes = list(map(type, values))
-        are_models = _are_models(set(classes))
-        pieces: list[bytes] = []
-        for start in range(0, len(values), _RUN_LENGTH):
-            run, run_classes = (whole[start : start + _RUN_LENGTH] for whole in (values, classes))
-            fingerprint = prints.take(run, are_models)
-            key = start, len(fingerprint or b"")
-            known = self._runs.get(key)
-            if known and known[0] == run_classes and known[1] == fingerprint:
-                pieces += known[2]
-                continue
-            made = [self.piece(value, prints, serialize) for value in run]
-            pieces += made
-            is_full = len(run) == _RUN_LENGTH
-            if is_full and fingerprint and prints.take(run, are_models) == fingerprint:
-                self._runs[key] = run_classes, fingerprint, made
-                # The pieces are counted already, unless they could not be kept.
-                self.weight += 2 * _ENTRY_SIZE + len(fingerprint)
-        return pieces
+    def pieces(self, where: Hashable, values: list[Any], serialize: Serialize) -> list[bytes]:
+        """Serialize the values that the last list at `where` did not hold."""
+        if len(values) < _WORTH_REMEMBERING:
+            return list(map(serialize, values))
+        old, new = self._lists.get(where) or _Traced([], []), _Traced([], [])
+        positions: dict[bytes, int] | None = None
+        at = 0
+        while True:
+            end = at + count_unchanged(values, len(new.pieces), old.traces, at)
+            new.traces.extend(old.traces[at:end])
+            new.pieces.extend(old.pieces[at:end])
+            if len(new.pieces) == len(values):
+                break
+            value = values[len(new.pieces)]
+            trace, piece = take_trace(value), serialize(value)
+            new.traces.append(trace if count_unchanged([value], 0, [trace], 0) else None)
+            new.pieces.append(piece)
+            at = end + 1
+            if end < len(old.pieces) and piece != old.pieces[end]:
+                # If the value has moved, so have those that follow it.
+                positions = positions or {known: i for i, known in enumerate(old.pieces, 1)}
+                at = positions.get(piece, at)
+        self._lists[where] = new
+        return new.pieces
 
-    def is_stale(self, size: int, pieces: int) -> bool:
-        """Return whether most of what is held is dead, given what a write just used."""
+    def join(self, where: Hashable, pieces: list[bytes]) -> Buffer:
+        """Lay pieces end to end. If they only add to the last ones, the store needs no diff."""
+        if len(pieces) < _WORTH_REMEMBERING:
+            return b"".join(pieces)
+        old = self._joined.pop(where, None)  # Taking it keeps other threads from growing it too.
+        if old and pieces[: len(old.pieces)] == old.pieces:
+            packed = grow(old.packed, b"".join(pieces[len(old.pieces) :]))
+        else:
+            packed = memoryview(b"".join(pieces))
+        self._joined[where] = _Joined(pieces, packed)
+        # The buffer, the pieces, and the text that their traces keep alive.
+        self._list_weights[where] = len(packed) * 7 // 2 + len(pieces) * _ENTRY_SIZE
+        return packed
+
+    def trim(self, size: int, pieces: int) -> None:
+        """Note what a write used, and let go of the pieces once most of them are dead."""
         self._peak = max(self._peak, size + pieces * _ENTRY_SIZE)
-        return self.weight > _MAX_WEIGHT_RATIO * self._peak + _WEIGHT_SLACK
-
-
-def _are_models(classes: set[type]) -> bool:
-    return "pydantic" in sys.modules and all(map(is_model, classes))
+        if self._pieces_weight > _MAX_PIECES_RATIO * self._peak + _PIECES_SLACK:
+            self._pieces, self._pieces_weight, self._peak = {}, 0, 0
 
 
 class Reuses(ForkAware):

@@ -21,6 +21,7 @@ from lmstore.codec.keys import Space, check_limit
 from lmstore.errors import InvalidArgumentError
 from lmstore.faces import in_thread, write_async
 from lmstore.integrations._lease import Lease, Location
+from lmstore.integrations.langgraph._carpool import Carpool
 from lmstore.integrations.langgraph._reading import Thread
 from lmstore.integrations.langgraph._records import Typed, id_prefix
 from lmstore.integrations.langgraph._reuse import Reuses
@@ -61,6 +62,7 @@ class LMStoreSaver(BaseCheckpointSaver[str]):
         super().__init__(serde=serde)
         self._lease = Lease(store, Space.LANGGRAPH_CHECKPOINTS)
         self._reuses = Reuses()
+        self._carpool = Carpool()
 
     @property
     def _threads(self) -> Threads:
@@ -116,8 +118,10 @@ class LMStoreSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
+        thread_id = place_of(config).thread_id
+        self._carpool.announce(thread_id)
         write = self._put(config, checkpoint, metadata, new_versions)
-        raise_refusal(self._threads.backend.write(write))
+        raise_refusal(self._carpool.drive(self._threads.backend, thread_id, write))
         return _config_after(config, checkpoint)
 
     async def aput(
@@ -146,7 +150,8 @@ class LMStoreSaver(BaseCheckpointSaver[str]):
         task_path: str = "",
     ) -> None:
         if writes:
-            self._threads.backend.write(self._put_writes(config, writes, task_id, task_path))
+            write = self._put_writes(config, writes, task_id, task_path)
+            self._carpool.ride(self._threads.backend, place_of(config).thread_id, write)
 
     async def aput_writes(
         self,

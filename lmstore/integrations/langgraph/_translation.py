@@ -94,10 +94,8 @@ class Translator:
         try:
             yield encoder
         finally:
-            if reuse.is_stale(encoder.size, encoder.pieces):
-                reuses.forget(thread_id)
-            elif reuse.weight:
-                reuses.keep(thread_id, reuse)
+            reuse.trim(encoder.size, encoder.pieces)
+            reuses.keep(thread_id, reuse)
 
     def capture(
         self,

@@ -11,10 +11,9 @@ from itertools import islice
 from typing import Any, Protocol
 
 from lmstore.codec.records import pack_fields, unpack_fields
-from lmstore.codec.shapes import is_model
 from lmstore.codec.values import array_header
 from lmstore.integrations.langgraph._records import DICT, SNAPSHOT, Shape, Typed, Value
-from lmstore.integrations.langgraph._reuse import Fingerprinter, Reuse
+from lmstore.integrations.langgraph._reuse import Reuse, is_model
 
 # A subgraph's input is a dict that holds lists. Larger and deeper dicts are data, and stay whole.
 _MAX_DICT_DEPTH = 3
@@ -45,12 +44,12 @@ class Encoder:
         self.size = self.pieces = 0
         self._is_stock = is_stock
         self._snapshot_class: Any = snapshot_class
-        self._prints = Fingerprinter()
 
-    def encode(self, value: Any) -> Value:
+    def encode(self, value: Any, where: object) -> Value:
+        """`where` names the value's place, such as its channel, from one write to the next."""
         pieces: list[bytes] = []
-        shape = self._cut(value, pieces, 0)
-        packed = b"".join(pieces)
+        shape = self._cut(value, (where,), pieces)
+        packed = self.reuse.join(where, pieces) if self.reuse else b"".join(pieces)
         self.size += len(packed)
         self.pieces += len(pieces)
         return Value(shape, len(pieces), packed)
@@ -58,34 +57,36 @@ class Encoder:
     def _serialize(self, value: Any) -> bytes:
         return pack_fields(self.serde.dumps_typed(value))
 
+    def _piece(self, value: Any) -> bytes:
+        if self.reuse is None or self._is_stock:
+            return self._serialize(value)
+        return self.reuse.piece(value, self._serialize)
+
     def _is_worth_cutting(self, value: Any, depth: int) -> bool:
         if type(value) is list and value:
-            first = type(value[0])
-            return is_model(first) if self._is_stock else not issubclass(first, int | float)
-        if type(value) is dict and depth < _MAX_DICT_DEPTH and len(value) <= _MAX_DICT_LENGTH:
+            first = value[0]
+            return is_model(first) if self._is_stock else not isinstance(first, int | float)
+        if type(value) is dict and depth <= _MAX_DICT_DEPTH and len(value) <= _MAX_DICT_LENGTH:
             members = value.copy()
             return all(type(key) is str for key in members) and any(
                 self._is_worth_cutting(member, depth + 1) for member in members.values()
             )
         return False
 
-    def _cut(self, value: Any, pieces: list[bytes], depth: int) -> Shape:
+    def _cut(self, value: Any, path: tuple[object, ...], pieces: list[bytes]) -> Shape:
         if type(value) is self._snapshot_class:
-            return SNAPSHOT, self._cut(value.value, pieces, depth)
-        if not self._is_worth_cutting(value, depth):
-            if self.reuse is None or self._is_stock:
-                pieces.append(self._serialize(value))
-            else:
-                pieces.append(self.reuse.piece(value, self._prints, self._serialize))
+            return SNAPSHOT, self._cut(value.value, path, pieces)
+        if not self._is_worth_cutting(value, len(path)):
+            pieces.append(self._piece(value))
             return None
         value = value.copy()  # The graph runs on while a checkpoint is saved.
         if type(value) is dict:
             members = [part for pair in value.items() for part in pair]  # Keys are data too.
-            return DICT, *(self._cut(member, pieces, depth + 1) for member in members)
+            return DICT, *(self._cut(part, (*path, at), pieces) for at, part in enumerate(members))
         if self.reuse is None:
             pieces += map(self._serialize, value)
         else:
-            pieces += self.reuse.pieces(value, self._prints, self._serialize)
+            pieces += self.reuse.pieces(path, value, self._piece)
         return len(value)
 
 

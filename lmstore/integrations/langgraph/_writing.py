@@ -10,6 +10,7 @@ from lmstore.checkpoints.lookup import Located
 from lmstore.checkpoints.records import DATA, MESSAGES, METADATA, SUMMARY, Header
 from lmstore.checkpoints.session import Session, create_session, open_session
 from lmstore.codec.keys import encode_id
+from lmstore.codec.native import Buffer
 from lmstore.codec.records import pack_fields
 from lmstore.engines.base import Table
 from lmstore.errors import AlreadyExistsError, ConflictError, InvalidArgumentError
@@ -59,7 +60,7 @@ class _Put:
         # A transcript is whole only once its parent's entries have been read.
         self.packed = None if self.transcripts else self.pack({})
 
-    def pack(self, transcripts: dict[str, Value]) -> tuple[bytes, int, bytes]:
+    def pack(self, transcripts: dict[str, Value]) -> tuple[Buffer, int, bytes]:
         values = self.values | transcripts
         return records.pack_channels(
             self.captured.core, {name: values[name] for name in self.captured.channels}
@@ -69,7 +70,7 @@ class _Put:
         self,
         txn: Transaction,
         session: Session,
-        packed: tuple[bytes, int, bytes],
+        packed: tuple[Buffer, int, bytes],
         parent: Located | None,
         old: Located | None,
     ) -> None:

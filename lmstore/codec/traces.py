@@ -1,0 +1,25 @@
+"""Exact tests for change in values that lmstore does not pack itself. See csrc/python/trace.c."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from lmstore import _trace
+
+# None stands for a value that cannot be traced, and matches nothing.
+Trace: TypeAlias = "list[Any] | None"
+
+# How many values from a start on are still what the traces from a start on say.
+count_unchanged: Callable[[list[Any], int, list[Trace], int], int] = _trace.count_unchanged
+
+
+def model_base() -> type | None:
+    """Return Pydantic's `BaseModel`, without importing it."""
+    return getattr(sys.modules.get("pydantic.main"), "BaseModel", None)
+
+
+def take_trace(value: Any) -> Trace:
+    trace: Trace = _trace.take_trace(value, model_base())
+    return trace

@@ -1,0 +1,91 @@
+"""Lets a step's pending writes share one commit with the checkpoint that follows them.
+
+A graph hands the two over from different threads, a fraction of a millisecond apart: too late
+for the store's own grouping. So `put_writes` waits a moment for a `put`, but only while the two
+have been overlapping. A caller that waits for one before it makes the other is never held up twice.
+"""
+
+from __future__ import annotations
+
+import threading
+from typing import TypeVar
+
+from lmstore.backend import Backend
+from lmstore.forking import ForkAware
+from lmstore.writer.write import CompoundWrite, Write
+
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 0.003
+
+
+class _Rider:
+    __slots__ = ("is_stored", "latch", "write")
+
+    def __init__(self, write: Write[None]) -> None:
+        self.write = write
+        self.is_stored = False
+        self.latch = threading.Lock()
+        self.latch.acquire()
+
+
+class Carpool(ForkAware):
+    def __init__(self) -> None:
+        self.after_fork_in_child()
+        self.watch_forks()
+
+    def after_fork_in_child(self) -> None:
+        self._lock = threading.Lock()
+        self._waiting: dict[_Rider, str] = {}
+        self._alone: dict[_Rider, str] = {}
+        self._is_worth_waiting = False
+
+    def ride(self, backend: Backend, thread_id: str, write: Write[None]) -> None:
+        """Store pending writes, which does no harm if it happens twice."""
+        rider = _Rider(write)
+        try:
+            if self._is_worth_waiting and not backend.writer.is_buffered:
+                self._wait(rider, thread_id)
+            if not rider.is_stored:
+                with self._lock:
+                    self._alone[rider] = thread_id
+                backend.write(write)
+        finally:
+            with self._lock:
+                self._waiting.pop(rider, None)
+                self._alone.pop(rider, None)
+
+    def _wait(self, rider: _Rider, thread_id: str) -> None:
+        with self._lock:
+            self._waiting[rider] = thread_id
+        if not rider.latch.acquire(timeout=PATIENCE_SECONDS):
+            with self._lock:
+                is_taken = self._waiting.pop(rider, None) is None
+            if is_taken:
+                rider.latch.acquire()
+            else:
+                self._is_worth_waiting = False
+
+    def announce(self, thread_id: str) -> None:
+        """Note that a checkpoint is on its way."""
+        with self._lock:
+            if thread_id in self._alone.values():
+                self._is_worth_waiting = True
+
+    def drive(self, backend: Backend, thread_id: str, write: Write[T]) -> T:
+        """Store a checkpoint, after the pending writes that are waiting for one."""
+        riders: list[_Rider] = []
+        try:
+            with self._lock:
+                riders += [rider for rider, id in self._waiting.items() if id == thread_id]
+                for rider in riders:
+                    del self._waiting[rider]
+            if not riders:
+                return backend.write(write)
+            result: T = backend.write(CompoundWrite([*(r.write for r in riders), write]))[-1]
+            for rider in riders:
+                rider.is_stored = True
+            return result
+        finally:
+            for rider in riders:
+                rider.latch.release()  # After a failure, each tries by itself.
