@@ -8,7 +8,9 @@ names them by content alone, so that a copy of the session may lay its chains ou
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from itertools import groupby
+from typing import TypeAlias
 
 from lmstore.checkpoints import records
 from lmstore.checkpoints.records import MESSAGES, Header
@@ -17,10 +19,10 @@ from lmstore.codec import native
 from lmstore.codec.compression import MAX_BLOCK_SIZE, compress_block, expand_block
 from lmstore.codec.keys import END, encode_number
 from lmstore.codec.native import Buffer
-from lmstore.codec.records import append_header, pack_fields, unpack_fields
+from lmstore.codec.records import Row, append_header, pack_fields, unpack_fields
 from lmstore.engines.base import Table
 from lmstore.errors import CorruptError
-from lmstore.revisions.revisions import size_of
+from lmstore.revisions.revisions import read_revision, size_of
 from lmstore.transaction import Snapshot, Transaction
 
 NAME_SIZE = 12  # A name never starts with END.
@@ -29,33 +31,52 @@ _WORTH_A_DELTA = 1024
 # A diff costs by the size of its base, so it is not tried for a value far smaller than that.
 _MAX_BASE_RATIO = 64
 
+# Returns the messages of the checkpoint that an attachment belongs to.
+ReadBase: TypeAlias = Callable[[], Buffer]
+
 
 def read_attachments(
-    snapshot: Snapshot,
-    owner: bytes,
-    checkpoint_id: str,
-    read_base: Callable[[], Buffer],
-    name: bytes = b"",
+    snapshot: Snapshot, owner: bytes, checkpoint_id: str, read_base: ReadBase, name: bytes = b""
 ) -> dict[bytes, bytes]:
-    """Return a checkpoint's attachments, or the named one. `read_base` gives its messages."""
+    """Return a checkpoint's attachments, or the named one."""
     prefix = records.attachment_prefix(owner, checkpoint_id)
-    rows = snapshot.items(_TABLE, prefix + name, prefix + name + END + END)
-    found = {}
-    for key, blocks in groupby(rows, lambda row: row[0][len(prefix) : len(prefix) + NAME_SIZE]):
+    rows = snapshot.items(_TABLE, prefix + name, prefix + name + END)
+    return _decode(rows, len(prefix), read_base)
+
+
+def read_neighbours(snapshot: Snapshot, owner: bytes, headers: list[Header]) -> list[list[bytes]]:
+    """Return each checkpoint's attachments, from one range. It suits ids that lie close."""
+    prefixes = [records.attachment_prefix(owner, str(header.id)) for header in headers]
+    rows = _by_checkpoint(snapshot.items(_TABLE, min(prefixes), max(prefixes) + END), owner)
+
+    def values(header: Header, prefix: bytes) -> list[bytes]:
+        read_base = partial(read_revision, snapshot, owner, header.refs[MESSAGES])
+        return list(_decode(rows.get(prefix, []), len(prefix), read_base).values())
+
+    return list(map(values, headers, prefixes))
+
+
+def read_early(snapshot: Snapshot, owner: bytes) -> list[bytes]:
+    """Return the values that wait for their checkpoints, in a session that has none yet."""
+    rows = snapshot.items(_TABLE, owner, records.attachment_prefix(owner, ""))
+    waiting = _by_checkpoint(rows, owner).items()
+    return [value for key, own in waiting for value in _decode(own, len(key), no_base).values()]
+
+
+def _by_checkpoint(rows: list[Row], owner: bytes) -> dict[bytes, list[Row]]:
+    grouped = groupby(rows, lambda row: row[0][: row[0].index(END, len(owner)) + 1])
+    return {prefix: list(own) for prefix, own in grouped}
+
+
+def _decode(rows: list[Row], skip: int, read_base: ReadBase) -> dict[bytes, bytes]:
+    found, chain = {}, b""
+    for name, blocks in groupby(rows, lambda row: row[0][skip : skip + NAME_SIZE]):
         size, is_delta, content = unpack_fields(b"".join(expand_block(row[1]) for row in blocks))
         if is_delta:
-            chain = _chain_of(read_base())
+            chain = chain or _chain_of(read_base())
             content = bytes(native.patch(chain + content, len(chain), size))
-        found[key] = content
+        found[name] = content
     return found
-
-
-def early_attachments(snapshot: Snapshot, owner: bytes) -> list[bytes]:
-    """Return the values that wait for their checkpoints, in a session that has none yet."""
-    keys = snapshot.keys(_TABLE, owner, records.attachment_prefix(owner, ""))
-    waited_for = {key[len(owner) :].partition(END)[0].decode() for key in keys}
-    found = (read_attachments(snapshot, owner, each, no_base) for each in waited_for)
-    return [value for attachments in found for value in attachments.values()]
 
 
 def no_base() -> Buffer:

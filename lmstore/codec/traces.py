@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from lmstore import _trace
+import lmstore._trace as _trace
 
 # None stands for a value that cannot be traced, and matches nothing.
 Trace: TypeAlias = "list[Any] | None"

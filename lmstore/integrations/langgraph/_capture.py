@@ -62,7 +62,10 @@ def capture_writes(
     _check_name(task_path, "task_path")
     captured = [
         PendingWrite(
-            idx, task_path, _check_name(channel, "a channel's name"), encoder.encode(value, ("write", channel))
+            idx,
+            task_path,
+            _check_name(channel, "a channel's name"),
+            encoder.encode(value, ("write", channel)),
         )
         for idx, channel, value in writes
     ]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from typing import NamedTuple, TypeVar
 
 from lmstore.checkpoints import lookup
-from lmstore.checkpoints.attachments import no_base, read_attachments
+from lmstore.checkpoints.attachments import no_base, read_attachments, read_neighbours
 from lmstore.checkpoints.chosen import greatest_ids
 from lmstore.checkpoints.records import DATA, MESSAGES, METADATA, SUMMARY, Head, Header
 from lmstore.codec.keys import decode_id, id_range
@@ -25,6 +25,7 @@ from lmstore.transaction import Snapshot
 T = TypeVar("T")
 
 _PAGE = 256
+_READ_AHEAD = 48
 
 # A task's id, a channel and a value.
 Written = tuple[str, str, Value]
@@ -56,6 +57,13 @@ class Listed(NamedTuple):
     checkpoint_id: str
     thread_id: str
     prefix: str
+
+
+def _in_order(tasks: Iterable[Task]) -> list[Written]:
+    """Return a checkpoint's pending writes, in the order that LangGraph applies them."""
+    writes = [(task.id, write) for task in tasks for write in task.writes]
+    writes.sort(key=lambda pair: (pair[1].task_path, pair[0], pair[1].idx))
+    return [(task_id, write.channel, write.value) for task_id, write in writes]
 
 
 class Thread:
@@ -92,16 +100,9 @@ class Thread:
         )
 
     def tasks(self, header: Header) -> list[Task]:
-        # Not kept in `read`, since a walk would gather the stream of every ancestor.
-        base = cache(lambda: read_revision(self.snapshot, self.owner, header.refs[MESSAGES]))
-        found = read_attachments(self.snapshot, self.owner, str(header.id), base)
+        read_base = partial(self.read, header.refs[MESSAGES])
+        found = read_attachments(self.snapshot, self.owner, str(header.id), read_base)
         return list(map(records.unpack_task, found.values()))
-
-    def writes(self, header: Header) -> list[Written]:
-        """Return a checkpoint's pending writes, in the order that LangGraph applies them."""
-        writes = [(task.id, write) for task in self.tasks(header) for write in task.writes]
-        writes.sort(key=lambda pair: (pair[1].task_path, pair[0], pair[1].idx))
-        return [(task_id, write.channel, write.value) for task_id, write in writes]
 
     def channels(self, header: Header) -> tuple[Typed, dict[str, Value]]:
         return records.unpack_channels(
@@ -109,28 +110,43 @@ class Thread:
         )
 
     def load(self, header: Header) -> Loaded:
-        return Loaded(self.describe(header), *self.channels(header), self.writes(header))
+        return Loaded(self.describe(header), *self.channels(header), _in_order(self.tasks(header)))
 
-    def history(self, header: Header | None, channels: Sequence[str]) -> dict[str, History]:
+    def history(self, header: Header, channels: Sequence[str]) -> dict[str, History]:
         """Gather each channel's writes from the ancestors, back to one that holds its value."""
         seeds: dict[str, Value] = {}
-        steps: dict[str, list[list[Written]]] = {channel: [] for channel in channels}
-        remaining, seen = set(channels), {header.id} if header else set()
-        while header and remaining and header.parent and header.parent not in seen:
-            if not (header := self.header(*records.split_id(header.parent))):
-                break
-            seen.add(header.id)
-            writes = self.writes(header)
-            for channel in remaining:
-                steps[channel].append([write for write in writes if write[1] == channel])
-            if held := self._held(header, remaining):
-                values = self.channels(header)[1]
+        path: list[tuple[Header, set[str]]] = []
+        remaining, ancestors = set(channels), self._ancestors(header)
+        while remaining and (ancestor := next(ancestors, None)):
+            path.append((ancestor, remaining))
+            if held := self._held(ancestor, remaining):
+                values = self.channels(ancestor)[1]
                 seeds.update((channel, values[channel]) for channel in held)
-                remaining -= held
-        return {
-            channel: History(seeds.get(channel), [w for step in reversed(walked) for w in step])
-            for channel, walked in steps.items()
-        }
+                remaining = remaining - held
+
+        found = {channel: History(seeds.get(channel), []) for channel in channels}
+        while page := path[: -_PAGE - 1 : -1]:
+            del path[-_PAGE:]
+            attached = read_neighbours(self.snapshot, self.owner, [each for each, _ in page])
+            for (_, wanted), tasks in zip(page, attached, strict=True):
+                for write in _in_order(map(records.unpack_task, tasks)):
+                    if write[1] in wanted:
+                        found[write[1]].writes.append(write)
+        return found
+
+    def _ancestors(self, header: Header) -> Iterator[Header]:
+        """Follow parents. They mostly lie just before their children, so a page is read ahead."""
+        seen = {header.id}
+        nearby: dict[object, Header] = {}
+        while isinstance(header.parent, str) and header.parent not in seen:
+            if header.parent not in nearby:
+                if not (found := lookup.locate(self.snapshot, self.owner, header.parent)):
+                    return
+                page = lookup.headers_before(self.snapshot, self.owner, found.position, _READ_AHEAD)
+                nearby = {each.id: each for _, each in (found, *page)}
+            header = nearby[header.parent]
+            seen.add(header.id)
+            yield header
 
     def _held(self, header: Header, channels: set[str]) -> set[str]:
         deltas = records.unpack_outline(self.read(header.refs[SUMMARY])).deltas

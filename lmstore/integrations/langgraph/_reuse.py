@@ -22,9 +22,9 @@ from lmstore.revisions.growth import grow
 MAX_BYTES = 32 * 2**20
 _ENTRY_SIZE = 500
 _WORTH_REMEMBERING = 4
-# Past this many times a write's size, most of the remembered pieces are dead.
-_MAX_PIECES_RATIO = 6
-_PIECES_SLACK = 256 * 1024
+# Past so many times the size of a write, most of what a thread remembers is dead.
+_MAX_PIECES_RATIO, _MAX_LAST_RATIO = 6, 16
+_SLACK = 256 * 1024
 
 Serialize: TypeAlias = Callable[[Any], bytes]
 
@@ -34,7 +34,7 @@ def is_model(value: object) -> bool:
 
 
 def _fingerprint(value: Any) -> bytes | None:
-    """Return a pickle, which is only compared: never stored, never loaded. None if there is none."""
+    """Return a pickle, if there is one. It is only compared: never stored, never loaded."""
     frames: list[bytes] = []
     pickler = Pickler(SimpleNamespace(write=frames.append), 4)
     pickler.fast = True  # No memo, so that equal content gives equal bytes.
@@ -47,16 +47,48 @@ def _fingerprint(value: Any) -> bytes | None:
     return b"".join(frames)
 
 
-class _Traced(NamedTuple):
-    """A list as it was last written."""
+class Traced(NamedTuple):
+    """A list as it was written."""
 
     traces: list[Trace]
     pieces: list[bytes]
 
 
-class _Joined(NamedTuple):
+def serialize_changes(values: list[Any], old: Traced | None, serialize: Serialize) -> Traced:
+    """Serialize just the values that `old` does not hold."""
+    if len(values) < _WORTH_REMEMBERING:
+        return Traced([], list(map(serialize, values)))
+    old, new = old or Traced([], []), Traced([], [])
+    positions: dict[bytes, int] | None = None
+    at = 0
+    while True:
+        end = at + count_unchanged(values, len(new.pieces), old.traces, at)
+        new.traces.extend(old.traces[at:end])
+        new.pieces.extend(old.pieces[at:end])
+        if len(new.pieces) == len(values):
+            return new
+        value = values[len(new.pieces)]
+        trace, piece = take_trace(value), serialize(value)
+        new.traces.append(trace if count_unchanged([value], 0, [trace], 0) else None)
+        new.pieces.append(piece)
+        at = end + 1
+        if end < len(old.pieces) and piece != old.pieces[end]:
+            # If the value has moved, so have those that follow it.
+            positions = positions or {known: i for i, known in enumerate(old.pieces, 1)}
+            at = positions.get(piece, at)
+
+
+class Last(NamedTuple):
+    """A value as it was last written: its lists in order, all its pieces, and those joined."""
+
+    lists: list[Traced]
     pieces: list[bytes]
     packed: memoryview
+
+    @property
+    def weight(self) -> int:
+        # The buffer, the pieces, and the text that the traces keep alive.
+        return len(self.packed) * 7 // 2 + len(self.pieces) * _ENTRY_SIZE
 
 
 class Reuse:
@@ -64,16 +96,10 @@ class Reuse:
 
     def __init__(self, serde: object) -> None:
         self.serde = serde
-        self._lists: dict[Hashable, _Traced] = {}
-        self._joined: dict[Hashable, _Joined] = {}
-        self._list_weights: dict[Hashable, int] = {}
+        self._last: dict[Hashable, Last] = {}
         self._pieces: dict[tuple[type, bytes], bytes] = {}
         self._pieces_weight = 0
         self._peak = 0
-
-    @property
-    def weight(self) -> int:
-        return self._pieces_weight + sum(list(self._list_weights.values()))
 
     def piece(self, value: Any, serialize: Serialize) -> bytes:
         """Give equal content the same bytes wherever it is, though the serializer would not."""
@@ -83,54 +109,36 @@ class Reuse:
         if (piece := self._pieces.get(key)) is None:
             piece = serialize(value)
             if _fingerprint(value) == fingerprint:
-                self._pieces[key] = piece
                 self._pieces_weight += _ENTRY_SIZE + len(fingerprint) + len(piece)
+                # Another thread may be storing the same value, and the two must agree.
+                piece = self._pieces.setdefault(key, piece)
         return piece
 
-    def pieces(self, where: Hashable, values: list[Any], serialize: Serialize) -> list[bytes]:
-        """Serialize the values that the last list at `where` did not hold."""
-        if len(values) < _WORTH_REMEMBERING:
-            return list(map(serialize, values))
-        old, new = self._lists.get(where) or _Traced([], []), _Traced([], [])
-        positions: dict[bytes, int] | None = None
-        at = 0
-        while True:
-            end = at + count_unchanged(values, len(new.pieces), old.traces, at)
-            new.traces.extend(old.traces[at:end])
-            new.pieces.extend(old.pieces[at:end])
-            if len(new.pieces) == len(values):
-                break
-            value = values[len(new.pieces)]
-            trace, piece = take_trace(value), serialize(value)
-            new.traces.append(trace if count_unchanged([value], 0, [trace], 0) else None)
-            new.pieces.append(piece)
-            at = end + 1
-            if end < len(old.pieces) and piece != old.pieces[end]:
-                # If the value has moved, so have those that follow it.
-                positions = positions or {known: i for i, known in enumerate(old.pieces, 1)}
-                at = positions.get(piece, at)
-        self._lists[where] = new
-        return new.pieces
+    def lists_at(self, where: Hashable) -> list[Traced]:
+        last = self._last.get(where)
+        return last.lists if last else []
 
-    def join(self, where: Hashable, pieces: list[bytes]) -> Buffer:
+    def join(self, where: Hashable, lists: list[Traced], pieces: list[bytes]) -> Buffer:
         """Lay pieces end to end. If they only add to the last ones, the store needs no diff."""
         if len(pieces) < _WORTH_REMEMBERING:
             return b"".join(pieces)
-        old = self._joined.pop(where, None)  # Taking it keeps other threads from growing it too.
+        old = self._last.pop(where, None)  # Taking it keeps other threads from growing it too.
         if old and pieces[: len(old.pieces)] == old.pieces:
             packed = grow(old.packed, b"".join(pieces[len(old.pieces) :]))
         else:
             packed = memoryview(b"".join(pieces))
-        self._joined[where] = _Joined(pieces, packed)
-        # The buffer, the pieces, and the text that their traces keep alive.
-        self._list_weights[where] = len(packed) * 7 // 2 + len(pieces) * _ENTRY_SIZE
+        self._last[where] = Last(lists, pieces, packed)
         return packed
 
-    def trim(self, size: int, pieces: int) -> None:
-        """Note what a write used, and let go of the pieces once most of them are dead."""
+    def trim(self, size: int, pieces: int) -> int:
+        """Note what a write used, let go of what is mostly dead, and return the weight left."""
         self._peak = max(self._peak, size + pieces * _ENTRY_SIZE)
-        if self._pieces_weight > _MAX_PIECES_RATIO * self._peak + _PIECES_SLACK:
+        if self._pieces_weight > _MAX_PIECES_RATIO * self._peak + _SLACK:
             self._pieces, self._pieces_weight, self._peak = {}, 0, 0
+        weight = sum(last.weight for last in self._last.copy().values())
+        if weight > max(_MAX_LAST_RATIO * self._peak, MAX_BYTES):
+            self._last, weight = {}, 0
+        return weight + self._pieces_weight
 
 
 class Reuses(ForkAware):
@@ -149,11 +157,15 @@ class Reuses(ForkAware):
         self.clear()
 
     def get(self, thread_id: str, serde: object) -> Reuse:
-        held = self._held.get(thread_id)
-        return held[0] if held and held[0].serde is serde else Reuse(serde)
+        with self._lock:
+            reuse, weight = self._held.get(thread_id, (None, 0))
+            if reuse is None or reuse.serde is not serde:
+                reuse = Reuse(serde)
+                self._held[thread_id] = reuse, weight
+            return reuse
 
-    def keep(self, thread_id: str, reuse: Reuse) -> None:
-        weight = reuse.weight + 4 * _ENTRY_SIZE + len(thread_id)
+    def keep(self, thread_id: str, reuse: Reuse, weight: int) -> None:
+        weight += 2 * _ENTRY_SIZE + len(thread_id)
         with self._lock:
             self.weight += weight - self._held.pop(thread_id, (None, 0))[1]
             self._held[thread_id] = reuse, weight

@@ -8,11 +8,12 @@ from itertools import islice
 
 from lmstore.checkpoints import lookup
 from lmstore.checkpoints import records as rows
-from lmstore.checkpoints.attachments import early_attachments
+from lmstore.checkpoints.attachments import read_early
 from lmstore.checkpoints.session import delete_session, open_session
 from lmstore.codec.keys import decode_id, id_range
 from lmstore.engines.base import Table
 from lmstore.errors import CorruptError
+from lmstore.integrations._names import PART_END
 from lmstore.integrations.langgraph import _records as records
 from lmstore.integrations.langgraph._pins import pin_anew, split_needs, unpin
 from lmstore.integrations.langgraph._reading import Thread, ThreadReading
@@ -41,10 +42,19 @@ class Threads(ThreadReading):
     def delete_where(self, is_doomed: Callable[[Typed], bool]) -> None:
         """Remove checkpoints by their metadata, but none that a survivor needs."""
         self.backend.check_writable()
+        damage: list[CorruptError] = []
         for thread_id in self.thread_ids():
-            walk = self.rules.walk(records.session_id_of(thread_id), None, _CHECKPOINTS_PER_STEP)
-            doomed = (d for d in walk if is_doomed(records.unpack_metadata(d.metadata)))
-            self._remove(thread_id, (str(described.header.id) for described in doomed))
+            try:
+                walk = self.rules.walk(
+                    records.session_id_of(thread_id), None, _CHECKPOINTS_PER_STEP
+                )
+                doomed = (d for d in walk if is_doomed(records.unpack_metadata(d.metadata)))
+                self._remove(thread_id, (str(described.header.id) for described in doomed))
+            except CorruptError as error:
+                error.id = thread_id
+                damage.append(error)  # The threads after it still get their turn.
+        if damage:
+            raise damage[0]
 
     def _remove(self, thread_id: str, newest_first: Iterable[str]) -> None:
         self.backend.check_writable()
@@ -81,8 +91,8 @@ class Threads(ThreadReading):
             try:
                 return _last_written(snapshot, name) <= cutoff
             except CorruptError as error:
-                error.id = decode_id(name)
-                damage.append(error)  # The threads after it still get their turn.
+                error.id = decode_id(name).removesuffix(PART_END)
+                damage.append(error)
                 return False
 
         count = remove_in_steps(
@@ -108,7 +118,7 @@ def _last_written(snapshot: Snapshot, name: bytes) -> float:
         return float("inf")
     owner, head = session
     if head.newest is None:
-        early = early_attachments(snapshot, owner)
+        early = read_early(snapshot, owner)
         return max((records.unpack_task(task).written for task in early), default=0)
     tasks = Thread(snapshot, decode_id(name), owner, head).tasks(head.newest)
     return max([head.newest.created, *(task.written for task in tasks)])

@@ -94,8 +94,7 @@ class Translator:
         try:
             yield encoder
         finally:
-            reuse.trim(encoder.size, encoder.pieces)
-            reuses.keep(thread_id, reuse)
+            reuses.keep(thread_id, reuse, reuse.trim(encoder.size, encoder.pieces))
 
     def capture(
         self,

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from lmstore.codec.records import pack_fields, unpack_fields
 from lmstore.codec.values import array_header
 from lmstore.integrations.langgraph._records import DICT, SNAPSHOT, Shape, Typed, Value
-from lmstore.integrations.langgraph._reuse import Reuse, is_model
+from lmstore.integrations.langgraph._reuse import Reuse, Traced, is_model, serialize_changes
 
 # A subgraph's input is a dict that holds lists. Larger and deeper dicts are data, and stay whole.
 _MAX_DICT_DEPTH = 3
@@ -22,6 +22,14 @@ _MAX_DICT_LENGTH = 64
 
 class Serializer(Protocol):
     def dumps_typed(self, obj: Any) -> Typed: ...
+
+
+class _Cuts(NamedTuple):
+    """One value on its way into pieces. `earlier` has the lists that it held the last time."""
+
+    earlier: Iterator[Traced]
+    lists: list[Traced]
+    pieces: list[bytes]
 
 
 class Encoder:
@@ -47,12 +55,13 @@ class Encoder:
 
     def encode(self, value: Any, where: object) -> Value:
         """`where` names the value's place, such as its channel, from one write to the next."""
-        pieces: list[bytes] = []
-        shape = self._cut(value, (where,), pieces)
-        packed = self.reuse.join(where, pieces) if self.reuse else b"".join(pieces)
+        reuse = self.reuse
+        cuts = _Cuts(iter(reuse.lists_at(where) if reuse else ()), [], [])
+        shape = self._cut(value, cuts, 0)
+        packed = reuse.join(where, cuts.lists, cuts.pieces) if reuse else b"".join(cuts.pieces)
         self.size += len(packed)
-        self.pieces += len(pieces)
-        return Value(shape, len(pieces), packed)
+        self.pieces += len(cuts.pieces)
+        return Value(shape, len(cuts.pieces), packed)
 
     def _serialize(self, value: Any) -> bytes:
         return pack_fields(self.serde.dumps_typed(value))
@@ -66,27 +75,28 @@ class Encoder:
         if type(value) is list and value:
             first = value[0]
             return is_model(first) if self._is_stock else not isinstance(first, int | float)
-        if type(value) is dict and depth <= _MAX_DICT_DEPTH and len(value) <= _MAX_DICT_LENGTH:
+        if type(value) is dict and depth < _MAX_DICT_DEPTH and len(value) <= _MAX_DICT_LENGTH:
             members = value.copy()
             return all(type(key) is str for key in members) and any(
                 self._is_worth_cutting(member, depth + 1) for member in members.values()
             )
         return False
 
-    def _cut(self, value: Any, path: tuple[object, ...], pieces: list[bytes]) -> Shape:
+    def _cut(self, value: Any, cuts: _Cuts, depth: int) -> Shape:
         if type(value) is self._snapshot_class:
-            return SNAPSHOT, self._cut(value.value, path, pieces)
-        if not self._is_worth_cutting(value, len(path)):
-            pieces.append(self._piece(value))
+            return SNAPSHOT, self._cut(value.value, cuts, depth)
+        if not self._is_worth_cutting(value, depth):
+            cuts.pieces.append(self._piece(value))
             return None
         value = value.copy()  # The graph runs on while a checkpoint is saved.
         if type(value) is dict:
-            members = [part for pair in value.items() for part in pair]  # Keys are data too.
-            return DICT, *(self._cut(part, (*path, at), pieces) for at, part in enumerate(members))
+            parts = [part for pair in value.items() for part in pair]  # Keys are data too.
+            return DICT, *(self._cut(part, cuts, depth + 1) for part in parts)
         if self.reuse is None:
-            pieces += map(self._serialize, value)
+            cuts.pieces.extend(map(self._serialize, value))
         else:
-            pieces += self.reuse.pieces(path, value, self._piece)
+            cuts.lists.append(serialize_changes(value, next(cuts.earlier, None), self._piece))
+            cuts.pieces.extend(cuts.lists[-1].pieces)
         return len(value)
 
 

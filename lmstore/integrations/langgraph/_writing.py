@@ -121,6 +121,15 @@ class ThreadWriting:
     def name_of(self, thread_id: str) -> bytes:
         return self.rules.name_of(records.session_id_of(thread_id))
 
+    def _reads(self, name: bytes, stored_id: str, key: bytes = b"") -> list[tuple[str, bytes]]:
+        """Hint at what a write of one checkpoint gets, if the session still has its last owner."""
+        owner = self.backend.memos.get(name).stored[0]
+        return [
+            (Table.CHECKPOINT_SESSIONS, name),
+            (Table.CHECKPOINT_INDEX, rows.id_key(owner, stored_id)),
+            (Table.CHECKPOINT_ATTACHMENTS, rows.attachment_prefix(owner, stored_id) + key),
+        ]
+
     def _create(self, txn: Transaction, thread_id: str) -> Session:
         session = create_session(txn, self.backend.memos, self.name_of(thread_id))
         _note_thread_id(txn, session, thread_id)
@@ -153,7 +162,7 @@ class ThreadWriting:
             return None
 
         promised = UNSET if put.transcripts else None
-        reads = ((Table.CHECKPOINT_SESSIONS, name),)
+        reads = self._reads(name, put.stored_id)
         return Write(apply, (rows.claim(name),), place.thread_id, promised, captured.size, reads)
 
     def put_writes(
@@ -179,7 +188,7 @@ class ThreadWriting:
             store(key, pack_fields((task_id, written, list(kept.values()))))
 
         size = sum(len(write.value.packed) for write in writes)
-        reads = ((Table.CHECKPOINT_SESSIONS, name),)
+        reads = self._reads(name, stored_id, key)
         return Write(apply, (rows.claim(name),), place.thread_id, None, size, reads)
 
     def copy(self, source_id: str, target_id: str) -> Write[None]:

@@ -57,7 +57,9 @@ class Calls:
                 messages.insert(rng.choice([0, 99, 99]), kind(noise(rng.random(), 200)))
         del messages[:-14]
         wrapped = [messages, messages, {"inner": messages, "n": 1}, _DeltaSnapshot(messages)]
-        return rng.choice([*wrapped, None, 1, 1.0, True, b"x", (1, 2), {2: "b"}, [], noise(1, 2000)])
+        return rng.choice(
+            [*wrapped, None, 1, 1.0, True, b"x", (1, 2), {2: "b"}, [], noise(1, 2000)]
+        )
 
     def put(self):
         rng, checkpoint_id = self.random, self.id()
@@ -101,7 +103,9 @@ class Calls:
         config = self.random.choice([None, thread(self.random.choice(THREADS))])
         wanted = self.random.choice(FILTERS[2:])
         # Equal ids in different namespaces come in no set order.
-        return lambda saver: sorted(repr(found.config) for found in saver.list(config, filter=wanted))
+        return lambda saver: sorted(
+            repr(found.config) for found in saver.list(config, filter=wanted)
+        )
 
     def history(self):
         config = {"configurable": self.place(checkpoint_id=self.random.choice([None, self.id()]))}
@@ -211,7 +215,9 @@ def test_random_transcript_writes_are_stored_or_refused_as_in_memory(saver, seed
             assert saver.get_tuple(thread(checkpoint_id=checkpoint_id)) is None
             calls.pop()
         elif is_new:
-            pointers[checkpoint_id] = _TranscriptRef(*saver.get(outcome)["channel_values"]["messages"])
+            pointers[checkpoint_id] = _TranscriptRef(
+                *saver.get(outcome)["channel_values"]["messages"]
+            )
             replay = rng.choice(calls)
             assert not isinstance(outcome_of(replay, saver), str)
         if ref := rng.choice(list(pointers.values())):

@@ -196,7 +196,9 @@ def test_a_run_that_loses_the_race_for_a_transcript_goes_on_in_a_fork(saver):
         rival.invoke(said("rival"), thread())
         return answer(state)
 
-    graph = chat_graph(saver, TranscriptChat, lambda s: run_in_threads(1, lambda _: answer_late(s))[0])
+    graph = chat_graph(
+        saver, TranscriptChat, lambda s: run_in_threads(1, lambda _: answer_late(s))[0]
+    )
     result = graph.invoke(said("mine"), thread(), durability="sync")
     assert texts(result) == texts(graph.get_state(thread()).values)
     assert texts(result) == ["hello", "answer 1", "mine", "answer 3"]
@@ -206,7 +208,9 @@ def test_a_run_that_loses_the_race_for_a_transcript_goes_on_in_a_fork(saver):
 def test_one_saver_serves_many_threads_at_once(open_store, location, durability):
     saver = LMStoreSaver(open_store(location, durability=durability))
     graph = looping_graph(saver, Chat, answer, lambda state: len(state["messages"]) == 12)
-    results = run_in_threads(6, lambda n: graph.invoke(said(f"{n}"), thread(n), durability=MODES[n % 2]))
+    results = run_in_threads(
+        6, lambda n: graph.invoke(said(f"{n}"), thread(n), durability=MODES[n % 2])
+    )
     for number, result in enumerate(results):
         history = list(saver.list(thread(number)))
         assert history[0].checkpoint["channel_values"] == result
