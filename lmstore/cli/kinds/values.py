@@ -35,7 +35,7 @@ class States(Kind):
         size = size_of(head.saved) + size_of(head.patches)
         is_small = size <= _MOST_PREVIEWED
         description = preview(self.store.sessions.load(id)) if is_small else format_size(size)
-        return Listed(moment(head.written), {"size": size}, description)
+        return Listed(moment(head.written), {"revision": head.revision}, description)
 
     def read(self, id: str) -> Shown | None:
         head, state = self._head(id), self.store.sessions.state(id)
