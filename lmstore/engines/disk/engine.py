@@ -66,17 +66,13 @@ class DiskEngine:
                     if gate.is_open:
                         env, rows = connection.lmdb, DiskRows(None, connection.databases)
                         try:
-                            rows.txn = env.begin()
-                            result = reading(rows)
-                            rows.txn.abort()
+                            with env.begin() as rows.txn:
+                                result = reading(rows)
+                            rows.txn = None  # Only this frees the reader's slot.
                             return result
                         except BaseException:
-                            # Ends its cursors, by which a traceback would keep it alive.
-                            if rows.txn is not None:
-                                rows.txn.abort()
+                            rows.txn = None  # A `finally` would not cover an interrupt in itself.
                             raise
-                        finally:
-                            rows.txn = None  # Only this frees the reader's slot.
                 environment.open_gate()
             except lmdb.Error as error:
                 if isinstance(error, lmdb.ReadersFullError) and waits < _WAITS_FOR_A_SLOT:
@@ -114,17 +110,12 @@ class DiskEngine:
                         if gate.is_open:
                             env, rows = connection.lmdb, DiskRows(None, connection.databases)
                             map_size = connection.map_size
-                            try:
-                                rows.txn = env.begin(write=True)
+                            with env.begin(write=True) as rows.txn:
                                 result = writing(rows)
                                 if quota and map_size > quota.live_size:
                                     quota.check(rows)
-                                rows.commit()
-                                return result
-                            except BaseException:
-                                if rows.txn is not None:
-                                    rows.txn.abort()
-                                raise
+                                rows.commit()  # The block's end would not say if it could not.
+                            return result
                     environment.open_gate()
                 except lmdb.MapFullError:
                     environment.grow(quota.next_map_size(map_size) if quota else roomy(map_size))

@@ -65,9 +65,9 @@ def translate(error: Exception, path: str) -> LMStoreError:
         return CorruptError(f"LMDB's pages in {path!r} are damaged: {error}")
     if isinstance(error, lmdb.MemoryError):
         return out_of_addresses(path)
+    if code == errno.EBUSY and isinstance(error, lmdb.Error):
+        return reentered()  # This thread already has a write transaction.
     if isinstance(error, lmdb.LockError):
-        if code == errno.EBUSY:
-            return reentered()
         return EngineError(
             f"{path!r} is open in another process with the same id: all processes that share a "
             "store must be in one PID namespace"
