@@ -27,7 +27,7 @@ sanitize: $(VENV)/.test
 	$(RUN) python -m tests.support.sanitized
 
 package: $(VENV)/.test
-	$(RUN) python -m tests.packaging.check $(ARGS)
+	$(RUN) python .ci/package.py $(ARGS)
 
 bench: $(VENV)/.bench
 	$(RUN) python -m pytest -q --timeout 0 benchmarks $(TRANSCRIPTS_OPTION) $(ARGS)

@@ -14,7 +14,6 @@ enum {
     MIN_COPY = 32, /* More than a copy step and the next insert's header, so a copy always pays. */
     MAX_BLOCKS = 1 << 20,
     MAX_CANDIDATES = 8,
-    LONG_ENOUGH = 4096, /* No other candidate is tried after a match this long. */
     MAX_SKIP = 15
 };
 
@@ -135,21 +134,43 @@ static size_t reach_back(const Index *index, size_t block, const uint8_t *end, s
     return size;
 }
 
-static Match longest_match(Index *index, Span wanted) {
+/* Finds the longest match of more than `least` bytes, or one of size 0. */
+static Match longest_match(Index *index, Span wanted, size_t least) {
     Match best = {0, 0};
     uint32_t *link = bucket_of(index, wanted.data);
-    for (int tried = 0; *link && tried < MAX_CANDIDATES && best.size < LONG_ENOUGH;) {
-        size_t number = *link - 1;
+    for (int tried = 0; *link && tried < MAX_CANDIDATES && least < wanted.size;) {
+        size_t number = *link - 1, source = number * index->block_size;
         Block *block = &index->blocks[number];
         if (block->taken_front || block->taken_back) {
             *link = block->next;
             continue;
         }
-        size_t size = reach_forward(index, number, wanted);
-        if (size >= index->block_size && size > best.size)
-            best = (Match){number * index->block_size, size};
+        /* Most candidates fail where the best one did, so look there first. */
+        bool may_win = least < index->base.size - source &&
+                       load_word(index->base.data + source + least - 7) ==
+                           load_word(wanted.data + least - 7);
+        size_t size = may_win ? reach_forward(index, number, wanted) : 0;
+        if (size > least)
+            best = (Match){source, least = size};
         link = &block->next;
         tried++;
+    }
+    return best;
+}
+
+/* In repetitive text the first match may be a look-alike, whose bytes a later run would need.
+ * The true run has a block boundary within one block, so take what reaches furthest from there. */
+static Match furthest_match(Index *index, const uint8_t *target, size_t *at, size_t end) {
+    size_t first = *at, size = index->block_size;
+    Match best = longest_match(index, (Span){target + first, end - first}, size - 1);
+    for (size_t next = first + 1; best.size && next < first + size && next + size <= end; next++) {
+        size_t least = *at + best.size - next;
+        Span wanted = {target + next, end - next};
+        Match match = longest_match(index, wanted, least < size ? size - 1 : least);
+        if (match.size > least + size) {
+            best = match;
+            *at = next;
+        }
     }
     return best;
 }
@@ -172,9 +193,9 @@ static bool copy_moved_runs(Steps *steps, size_t end, Span middle, size_t offset
     Index index;
     bool built = build_index(&index, middle);
     for (size_t at = steps->covered; built && at + index.block_size <= end;) {
+        Match match = furthest_match(&index, steps->target.data, &at, end);
         const uint8_t *here = steps->target.data + at;
         size_t unmatched = at - steps->covered;
-        Match match = longest_match(&index, (Span){here, end - at});
         if (!match.size) {
             /* Hurry through new content. An odd stride still meets every block alignment. */
             at += 1 + 2 * smaller(unmatched >> 13, MAX_SKIP);

@@ -69,7 +69,9 @@ class Backend:
     ) -> list[str]:
         check_limit(limit)
         start, stop = id_range(space, prefix, after, reverse)
-        keys = self.read(lambda snapshot: snapshot.keys(table, start, stop, limit, reverse))
+        self.check_open()
+        self.writer.catch_up()
+        keys = self.engine.read(lambda rows: rows.keys(table, start, stop, limit, reverse))
         return decode_ids(space, keys)
 
     def write(self, write: Write[T]) -> T:

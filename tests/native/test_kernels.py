@@ -110,6 +110,17 @@ def test_a_diff_finds_runs_that_moved():
     assert reference.inserted(revision) < 500
 
 
+@pytest.mark.parametrize("counter", [b"8", b"10"])
+def test_a_diff_of_repetitive_text_does_not_stray_to_a_look_alike(counter):
+    rng = random.Random(0)
+    phrases = [rng.randbytes(rng.randint(50, 900)) for _ in range(9)]
+    text = b"".join(rng.choices(phrases, k=400))
+
+    revision = native.diff(b"7" + text, counter + text + b"one more", 1)
+
+    assert len(revision) < 50
+
+
 @pytest.mark.parametrize(
     ("revision", "size"),
     [

@@ -17,7 +17,7 @@ from lmstore.errors import CorruptError
 FORMAT_KEY = b"lmstore:format"
 COUNTER_KEY = b"lmstore:counter"
 
-_FIRST_RUN, _LONGEST_RUN = 128, 512
+_FIRST_RUN, _LATER_RUN, _COUNTED_AT_ONCE = 128, 512, 4096
 _WORTH_A_CURSOR = 4
 
 
@@ -59,33 +59,27 @@ class DiskRows:
             walk = cursor.iterprev(True, values)
         return walk
 
-    def _key_runs(
-        self, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool
-    ) -> Iterator[list[bytes]]:
-        # Reading a little too far and cutting back is faster than testing every key.
-        walk = self._walk(table, start, stop, reverse, False)
-        is_past = start.__gt__ if reverse else stop.__le__
-        size = _FIRST_RUN
-        while limit != 0:
-            run = list(islice(walk, size if limit is None else min(size, limit)))
-            if not run or is_past(run[-1]):
-                yield run[: bisect_left(run, True, key=is_past)]
-                return
-            yield run
-            size = _LONGEST_RUN
-            if limit is not None:
-                limit -= len(run)
-
     def keys(
         self, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool
     ) -> list[bytes]:
-        keys: list[bytes] = []
-        for run in self._key_runs(table, start, stop, limit, reverse):
-            keys += run
+        walk = self._walk(table, start, stop, reverse, False)
+        is_past = start.__gt__ if reverse else stop.__le__
+        # Reading a little too far and cutting back is faster than testing every key.
+        keys = list(islice(walk, _FIRST_RUN if limit is None or limit > _FIRST_RUN else limit))
+        size = 0
+        while size < (size := len(keys)):
+            if is_past(keys[-1]):
+                del keys[bisect_left(keys, True, key=is_past) :]
+                break
+            if size != limit:
+                keys += islice(walk, _LATER_RUN if limit is None else min(_LATER_RUN, limit - size))
         return keys
 
     def count(self, table: str, start: bytes, stop: bytes) -> int:
-        return sum(map(len, self._key_runs(table, start, stop, None, False)))
+        count = 0
+        while keys := self.keys(table, start, stop, _COUNTED_AT_ONCE, False):
+            count, start = count + len(keys), keys[-1] + b"\0"
+        return count
 
     def rows(
         self, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool
