@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from lmstore.codec.diagnosis import MAX_VALUE_BYTES, too_large
+from lmstore.transfer.from_export import looks_like_export
 from lmstore.transfer.job import BYTES_PER_STEP, Job, Standing
 from lmstore.transfer.sources import Text, blaming
 
@@ -21,6 +22,8 @@ def _messages(job: Job, text: Text) -> _Sized:
         values = ((text.where(at), text.parse(line, at)) for at, _, line in text.lines())
     for where, message in values:
         with blaming(where):
+            if not total and looks_like_export(message):
+                raise ValueError("this is a record of an export, which must have one on each line")
             total += (size := len(pack(message, "message")))
             if total > MAX_VALUE_BYTES:
                 raise too_large("the conversation")

@@ -7,10 +7,13 @@ its channels' values, and those move as the bytes that they are.
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from lmstore.batch import Collections
 from lmstore.checkpoints.records import Header
+from lmstore.codec.json_form import split_items
 from lmstore.codec.keys import Space
 from lmstore.codec.records import pack_fields, unpack_fields
 from lmstore.codec.values import split_maps
@@ -25,6 +28,9 @@ from lmstore.transfer.sqlite import Database, json_in, microseconds_in
 
 _CHANNEL_VALUES = pack_fields("channel_values")
 _EXTENSION_MARKERS = b"\xc7\xc8\xc9\xd4\xd5\xd6\xd7\xd8"
+# A message is an extension or a map.
+_MESSAGE_MARKERS = _EXTENSION_MARKERS + bytes(range(0x80, 0x90)) + b"\xde\xdf"
+_ARRAY_HEADER_SIZES = {**dict.fromkeys(range(0x90, 0xA0), 1), 0xDC: 3, 0xDD: 5}
 _DELTA_SNAPSHOT_EXTENSION = 7
 
 _THREADS = "SELECT thread_id FROM checkpoints GROUP BY thread_id ORDER BY max(checkpoint_id)"
@@ -45,7 +51,7 @@ class _Serialized(NamedTuple):
 
 
 class _DeltaSnapshot(NamedTuple):
-    value: _Serialized
+    value: Any
 
 
 class _PassThrough:
@@ -72,12 +78,26 @@ def count(database: Database) -> int:
     return int(next(database.rows("SELECT count(*) FROM checkpoints"))[0])
 
 
-def _channel_value(packed: bytes) -> _Serialized | _DeltaSnapshot:
+def _cut(packed: bytes) -> Any:
+    """Cut a list of messages into its items, as the saver does, so that a step is an append."""
     if packed[0] in _EXTENSION_MARKERS:
         extension = unpack_fields(packed)
         if getattr(extension, "code", None) == _DELTA_SNAPSHOT_EXTENSION:
-            return _DeltaSnapshot(_Serialized("msgpack", extension.data))
+            return _DeltaSnapshot(_cut(extension.data))
+    header_size = _ARRAY_HEADER_SIZES.get(packed[0])
+    if header_size and len(packed) > header_size and packed[header_size] in _MESSAGE_MARKERS:
+        return [_Serialized("msgpack", item) for item in split_items(packed[header_size:])]
     return _Serialized("msgpack", packed)
+
+
+@contextmanager
+def _reading(complaint: str) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception:  # Damaged bytes can make a decoder raise nearly anything.
+        raise ValueError(complaint) from None
 
 
 def _open_checkpoint(kind: str, content: bytes) -> dict[str, Any]:
@@ -86,8 +106,7 @@ def _open_checkpoint(kind: str, content: bytes) -> dict[str, Any]:
             f"it is stored as {kind!r}, which only the application's own serializer can read: "
             "docs/moving.md has a short program for that"
         )
-    values: dict[str, _Serialized | _DeltaSnapshot]
-    try:
+    with _reading(f"it is not a checkpoint in {kind}"):
         if kind == "json":
             checkpoint = json.loads(content)
             values = {
@@ -98,17 +117,13 @@ def _open_checkpoint(kind: str, content: bytes) -> dict[str, Any]:
             [fields] = split_maps(content)
             [channels] = split_maps(fields.pop(_CHANNEL_VALUES))
             checkpoint = {unpack_fields(name): unpack_fields(fields[name]) for name in fields}
-            values = {unpack_fields(name): _channel_value(channels[name]) for name in channels}
+            values = {unpack_fields(name): _cut(channels[name]) for name in channels}
         return {**checkpoint, "ts": checkpoint["ts"], "channel_values": values}
-    except MemoryError:
-        raise
-    except Exception:  # Damaged bytes can make the reader raise nearly anything.
-        raise ValueError(f"it is not a checkpoint in {kind}") from None
 
 
 def _read_step(database: Database, place: Place) -> _Step:
     [(parent_id, kind, content, metadata_text)] = database.rows(_CHECKPOINT, *place)
-    encoder = Encoder(_PassThrough(), is_stock=True, snapshot_class=_DeltaSnapshot)
+    encoder = Encoder(_PassThrough(), snapshot_class=_DeltaSnapshot)
     checkpoint = _open_checkpoint(kind, content)
     metadata = {} if metadata_text is None else json_in(metadata_text)
     if not isinstance(metadata, dict):
@@ -118,7 +133,8 @@ def _read_step(database: Database, place: Place) -> _Step:
     for task_id, path, idx, channel, kind, value in database.rows(query, *place):
         if not (isinstance(kind, str) and isinstance(value, bytes) and isinstance(idx, int)):
             raise ValueError(f"a pending write of task {task_id!r} has no type, value or index")
-        write = idx, channel, _Serialized(kind, value)
+        with _reading(f"a pending write of task {task_id!r} is damaged"):
+            write = idx, channel, _cut(value) if kind == "msgpack" else _Serialized(kind, value)
         tasks.setdefault(task_id, []).extend(capture_writes(encoder, [write], path))
     captured = capture_checkpoint(encoder, checkpoint, metadata)
     return _Step(parent_id, microseconds_in(checkpoint["ts"]), captured, tasks)

@@ -41,6 +41,15 @@ def blaming(where: str) -> Iterator[None]:
         raise SourceError(f"{where}: {error}") from None
 
 
+def _fault_in(error: json.JSONDecodeError) -> str:
+    found = error.doc[error.pos : error.pos + 1]
+    if error.msg == "Extra data" and error.doc.endswith("\r", 0, error.pos):
+        return "lines must end with LF or CRLF, not with CR alone"
+    if error.msg.startswith(("Expecting", "Extra")):
+        return f"{error.msg}, found {repr(found) if found else 'the end'}"
+    return error.msg.removesuffix(" at")
+
+
 class Line(NamedTuple):
     number: int
     offset: int
@@ -101,7 +110,7 @@ class Text:
             raise SourceError(f"{where}: the text is not UTF-8; save it as UTF-8") from None
         except json.JSONDecodeError as error:
             where = f"{self.where(number + error.lineno - 1)}, column {error.colno}"
-            raise SourceError(f"{where}: not JSON: {error.msg.removesuffix(' at')}") from None
+            raise SourceError(f"{where}: not JSON: {_fault_in(error)}") from None
         except (ValueError, TypeError, RecursionError):
             with blaming(self.where(number)):
                 raise

@@ -64,10 +64,13 @@ def test_a_conversation_is_the_same_however_it_was_saved(memory, bring_in, write
         ("a.jsonl", "1\n" + "[" * 100_000, "a.jsonl, line 2: .*nested too deeply"),
         ("a.json", "[\n1,\n2,\n]", "a.json, line [34], column .: not JSON"),
         ("a.json", '{\n"a": 1\n"b": 2}', "a.json, line 3, column 1: not JSON"),
+        ("a.jsonl", "1\r2\r", "a.jsonl, line 1, column 3: .*not with CR alone"),
+        ("a.jsonl", "// note\n1\n", "a.jsonl, line 1, column 1: .*found '/'"),
+        ("a.json", '[{"format": "lmstore-export"}]', "a.json, message 1: .*of an export"),
         ("a.json", "7", "a.json: a session's state must be a JSON object"),
         ("a.json", BOM + "\n", "a.json is empty"),
     ],
-    ids=range(10),
+    ids=range(13),
 )
 def test_a_broken_file_is_named_with_its_line_and_none_of_it_imported(
     memory, bring_in, write, monkeypatch, name, content, complaint
