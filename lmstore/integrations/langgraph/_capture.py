@@ -11,6 +11,8 @@ from lmstore.integrations.langgraph._records import MAX_NAME_BYTES, PendingWrite
 from lmstore.integrations.langgraph._transcripts import TranscriptWrite
 from lmstore.integrations.langgraph._values import Encoder
 
+DELTA_COUNTERS = "counters_since_delta_snapshot"
+
 
 class Captured(NamedTuple):
     core: Typed  # The checkpoint without its channels' values.
@@ -50,7 +52,7 @@ def capture_checkpoint(
         encoder.serde.dumps_typed(metadata),
         channels,
         frozenset(core.get("channel_versions", ())),
-        frozenset(metadata.get("counters_since_delta_snapshot") or ()),
+        frozenset(metadata.get(DELTA_COUNTERS) or ()),
         _check_size(channels.values(), "channel_values"),
     )
 

@@ -1,8 +1,8 @@
 """Lets a step's pending writes share one commit with the checkpoint that follows them.
 
 A graph hands the two over from different threads, a fraction of a millisecond apart: too late
-for the store's own grouping. So `put_writes` waits a moment for a `put`, but only while the two
-have been overlapping. A caller that waits for one before it makes the other is never held up twice.
+for the store's own grouping. So `put_writes` waits a moment for a `put`, but only in a thread where
+the two have been overlapping, and until it has once waited in vain.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from lmstore.writer.write import CompoundWrite, Write
 T = TypeVar("T")
 
 PATIENCE_SECONDS = 0.003
+_MAX_THREADS = 1024
 
 
 class _Rider:
@@ -38,13 +39,13 @@ class Carpool(ForkAware):
         self._lock = threading.Lock()
         self._waiting: dict[_Rider, str] = {}
         self._alone: dict[_Rider, str] = {}
-        self._is_worth_waiting = False
+        self._overlapping: set[str] = set()
 
     def ride(self, backend: Backend, thread_id: str, write: Write[None]) -> None:
         """Store pending writes, which does no harm if it happens twice."""
         rider = _Rider(write)
         try:
-            if self._is_worth_waiting and not backend.writer.is_buffered:
+            if thread_id in self._overlapping and not backend.writer.is_buffered:
                 self._wait(rider, thread_id)
             if not rider.is_stored:
                 with self._lock:
@@ -64,13 +65,15 @@ class Carpool(ForkAware):
             if is_taken:
                 rider.latch.acquire()
             else:
-                self._is_worth_waiting = False
+                self._overlapping.discard(thread_id)
 
     def announce(self, thread_id: str) -> None:
         """Note that a checkpoint is on its way."""
         with self._lock:
             if thread_id in self._alone.values():
-                self._is_worth_waiting = True
+                if len(self._overlapping) >= _MAX_THREADS:
+                    self._overlapping.clear()
+                self._overlapping.add(thread_id)
 
     def drive(self, backend: Backend, thread_id: str, write: Write[T]) -> T:
         """Store a checkpoint, after the pending writes that are waiting for one."""

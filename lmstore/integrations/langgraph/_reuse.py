@@ -10,20 +10,19 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from pickle import Pickler
-from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
 from lmstore.codec.native import Buffer
 from lmstore.codec.traces import Trace, count_unchanged, model_base, take_trace
 from lmstore.forking import ForkAware
+from lmstore.integrations.langgraph._records import Typed
 from lmstore.revisions.growth import grow
 
 MAX_BYTES = 32 * 2**20
 _ENTRY_SIZE = 500
 _WORTH_REMEMBERING = 4
 # Past so many times the size of a write, most of what a thread remembers is dead.
-_MAX_PIECES_RATIO, _MAX_LAST_RATIO = 6, 16
+_MAX_ENCRYPTED_RATIO, _MAX_LAST_RATIO = 6, 16
 _SLACK = 256 * 1024
 
 Serialize: TypeAlias = Callable[[Any], bytes]
@@ -31,20 +30,6 @@ Serialize: TypeAlias = Callable[[Any], bytes]
 
 def is_model(value: object) -> bool:
     return (base := model_base()) is not None and issubclass(type(value), base)
-
-
-def _fingerprint(value: Any) -> bytes | None:
-    """Return a pickle, if there is one. It is only compared: never stored, never loaded."""
-    frames: list[bytes] = []
-    pickler = Pickler(SimpleNamespace(write=frames.append), 4)
-    pickler.fast = True  # No memo, so that equal content gives equal bytes.
-    try:
-        if is_model(value):  # Without its set of given fields, which loading changes.
-            value = vars(value), value.__pydantic_extra__, value.__pydantic_private__
-        pickler.dump(value)
-    except Exception:
-        return None
-    return b"".join(frames)
 
 
 class Traced(NamedTuple):
@@ -97,22 +82,18 @@ class Reuse:
     def __init__(self, serde: object) -> None:
         self.serde = serde
         self._last: dict[Hashable, Last] = {}
-        self._pieces: dict[tuple[type, bytes], bytes] = {}
-        self._pieces_weight = 0
+        self._encrypted: dict[bytes, Typed] = {}
+        self._encrypted_weight = 0
         self._peak = 0
 
-    def piece(self, value: Any, serialize: Serialize) -> bytes:
-        """Give equal content the same bytes wherever it is, though the serializer would not."""
-        if (fingerprint := _fingerprint(value)) is None:
-            return serialize(value)
-        key = type(value), fingerprint
-        if (piece := self._pieces.get(key)) is None:
-            piece = serialize(value)
-            if _fingerprint(value) == fingerprint:
-                self._pieces_weight += _ENTRY_SIZE + len(fingerprint) + len(piece)
-                # Another thread may be storing the same value, and the two must agree.
-                piece = self._pieces.setdefault(key, piece)
-        return piece
+    def encrypt(self, plaintext: bytes, encrypt: Callable[[bytes], Typed]) -> Typed:
+        """Give equal content the same ciphertext, wherever in the thread it is."""
+        plaintext = bytes(plaintext)
+        if (encrypted := self._encrypted.get(plaintext)) is None:
+            # Another thread may be storing the same value, and the two must agree.
+            encrypted = self._encrypted.setdefault(plaintext, encrypt(plaintext))
+            self._encrypted_weight += _ENTRY_SIZE + 2 * len(plaintext)
+        return encrypted
 
     def lists_at(self, where: Hashable) -> list[Traced]:
         last = self._last.get(where)
@@ -133,12 +114,12 @@ class Reuse:
     def trim(self, size: int, pieces: int) -> int:
         """Note what a write used, let go of what is mostly dead, and return the weight left."""
         self._peak = max(self._peak, size + pieces * _ENTRY_SIZE)
-        if self._pieces_weight > _MAX_PIECES_RATIO * self._peak + _SLACK:
-            self._pieces, self._pieces_weight, self._peak = {}, 0, 0
+        if self._encrypted_weight > _MAX_ENCRYPTED_RATIO * self._peak + _SLACK:
+            self._encrypted, self._encrypted_weight, self._peak = {}, 0, 0
         weight = sum(last.weight for last in self._last.copy().values())
         if weight > max(_MAX_LAST_RATIO * self._peak, MAX_BYTES):
             self._last, weight = {}, 0
-        return weight + self._pieces_weight
+        return weight + self._encrypted_weight
 
 
 class Reuses(ForkAware):

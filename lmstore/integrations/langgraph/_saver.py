@@ -8,6 +8,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
     BaseCheckpointSaver,
     ChannelVersions,
     Checkpoint,
@@ -21,6 +22,7 @@ from lmstore.codec.keys import Space, check_limit
 from lmstore.errors import InvalidArgumentError
 from lmstore.faces import in_thread, write_async
 from lmstore.integrations._lease import Lease, Location
+from lmstore.integrations.langgraph._capture import DELTA_COUNTERS
 from lmstore.integrations.langgraph._carpool import Carpool
 from lmstore.integrations.langgraph._reading import Thread
 from lmstore.integrations.langgraph._records import Typed, id_prefix
@@ -119,7 +121,8 @@ class LMStoreSaver(BaseCheckpointSaver[str]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         thread_id = place_of(config).thread_id
-        self._carpool.announce(thread_id)
+        if DELTA_COUNTERS not in metadata:  # With a delta channel, a `put` waits for the writes.
+            self._carpool.announce(thread_id)
         write = self._put(config, checkpoint, metadata, new_versions)
         raise_refusal(self._carpool.drive(self._threads.backend, thread_id, write))
         return _config_after(config, checkpoint)
@@ -149,8 +152,12 @@ class LMStoreSaver(BaseCheckpointSaver[str]):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        if writes:
-            write = self._put_writes(config, writes, task_id, task_path)
+        if not writes:
+            return
+        write = self._put_writes(config, writes, task_id, task_path)
+        if writes[0][0] in WRITES_IDX_MAP:  # No checkpoint follows an interrupt or an error.
+            self._threads.backend.write(write)
+        else:
             self._carpool.ride(self._threads.backend, place_of(config).thread_id, write)
 
     async def aput_writes(

@@ -18,11 +18,13 @@ from lmstore.integrations.langgraph import _records as records
 from lmstore.integrations.langgraph._pins import pin_anew, split_needs, unpin
 from lmstore.integrations.langgraph._reading import Thread, ThreadReading
 from lmstore.integrations.langgraph._records import Typed
-from lmstore.removal import remove_in_steps
+from lmstore.removal import remove_in_steps, write_in_steps
 from lmstore.transaction import Snapshot, Transaction
-from lmstore.writer.write import Write
 
-_CHECKPOINTS_PER_STEP = 200
+# The pins are worked out anew once for a group at most.
+_CHECKPOINTS_PER_GROUP = 16
+_GROUPS_PER_STEP = 12
+_PAGE = 256
 _THREADS_PER_STEP = 32
 
 
@@ -45,9 +47,7 @@ class Threads(ThreadReading):
         damage: list[CorruptError] = []
         for thread_id in self.thread_ids():
             try:
-                walk = self.rules.walk(
-                    records.session_id_of(thread_id), None, _CHECKPOINTS_PER_STEP
-                )
+                walk = self.rules.walk(records.session_id_of(thread_id), None, _PAGE)
                 doomed = (d for d in walk if is_doomed(records.unpack_metadata(d.metadata)))
                 self._remove(thread_id, (str(described.header.id) for described in doomed))
             except CorruptError as error:
@@ -57,16 +57,20 @@ class Threads(ThreadReading):
             raise damage[0]
 
     def _remove(self, thread_id: str, newest_first: Iterable[str]) -> None:
-        self.backend.check_writable()
         name, remaining = self.name_of(thread_id), iter(newest_first)
-        while step := list(islice(remaining, _CHECKPOINTS_PER_STEP)):
-            apply = partial(self._remove_step, name, step)
-            self.backend.write(Write(apply, (rows.claim(name),), thread_id, is_delete=True))
+        write_in_steps(
+            self.backend,
+            iter(lambda: list(islice(remaining, _CHECKPOINTS_PER_GROUP)), []),
+            step=_GROUPS_PER_STEP,
+            claim=lambda _: rows.claim(name),
+            reads=lambda _: [(Table.CHECKPOINT_SESSIONS, name)],
+            remove=partial(self._remove_group, name),
+        )
 
-    def _remove_step(self, name: bytes, stored_ids: list[str], txn: Transaction) -> None:
+    def _remove_group(self, name: bytes, txn: Transaction, stored_ids: list[str]) -> bool:
         session = open_session(txn, self.backend.memos, name)
         if session is None or session.newest is None:
-            return
+            return False
         pins = split_needs(session, session.newest)[1]
         found = [located for located in map(session.locate, stored_ids) if located]
         moves_pins = any(at in pins or header.id == session.newest.id for at, header in found)
@@ -81,6 +85,7 @@ class Threads(ThreadReading):
             delete_session(txn, self.backend.memos, name)
         elif moves_pins:
             pin_anew(txn, session)
+        return True
 
     def cleanup_old(self, days: float, prefix: str, dry_run: bool) -> int:
         """Delete the threads that were last written over `days` ago, and return how many."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from langgraph.checkpoint.base import (
     WRITES_IDX_MAP,
@@ -16,6 +16,7 @@ from langgraph.checkpoint.base import (
     TranscriptConflictError,
     get_checkpoint_metadata,
 )
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.serde.types import (
     _DeltaSnapshot,
@@ -30,12 +31,12 @@ from lmstore.integrations.langgraph import _transcripts as transcripts
 from lmstore.integrations.langgraph._capture import Captured, capture_checkpoint, capture_writes
 from lmstore.integrations.langgraph._reading import History, Loaded, Written
 from lmstore.integrations.langgraph._records import TRANSCRIPT, PendingWrite, Place, Value, kind_of
-from lmstore.integrations.langgraph._reuse import Reuses
+from lmstore.integrations.langgraph._reuse import Reuse, Reuses
 from lmstore.integrations.langgraph._values import Encoder, decode
 
 if TYPE_CHECKING:
     from langchain_core.runnables import RunnableConfig
-    from langgraph.checkpoint.serde.base import SerializerProtocol
+    from langgraph.checkpoint.serde.base import CipherProtocol, SerializerProtocol
 
 
 def place_of(config: RunnableConfig) -> Place:
@@ -80,6 +81,19 @@ def raise_refusal(refusal: Exception | None) -> None:
         raise refusal
 
 
+class _ReusingCipher(NamedTuple):
+    """A cipher takes a new nonce each time, which would make every value look changed."""
+
+    cipher: CipherProtocol
+    reuse: Reuse
+
+    def encrypt(self, plaintext: bytes) -> tuple[str, bytes]:
+        return self.reuse.encrypt(plaintext, self.cipher.encrypt)
+
+    def decrypt(self, ciphername: str, ciphertext: bytes) -> bytes:
+        return self.cipher.decrypt(ciphername, ciphertext)
+
+
 class Translator:
     def __init__(self, serde: SerializerProtocol, reuses: Reuses) -> None:
         self._serde = serde
@@ -89,8 +103,16 @@ class Translator:
     def _encoder(self, thread_id: str) -> Iterator[Encoder]:
         serde, reuses = self._serde, self._reuses
         reuse = reuses.get(thread_id, serde)
-        is_stock = type(serde) is JsonPlusSerializer
-        encoder = Encoder(serde, reuse, is_stock=is_stock, snapshot_class=_DeltaSnapshot)
+        piece_serde = serde
+        if type(serde) is EncryptedSerializer:
+            piece_serde = EncryptedSerializer(_ReusingCipher(serde.cipher, reuse), serde.serde)
+        encoder = Encoder(
+            serde,
+            reuse,
+            is_stock=type(serde) is JsonPlusSerializer,
+            snapshot_class=_DeltaSnapshot,
+            piece_serde=piece_serde,
+        )
         try:
             yield encoder
         finally:

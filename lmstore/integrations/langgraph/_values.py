@@ -18,6 +18,8 @@ from lmstore.integrations.langgraph._reuse import Reuse, Traced, is_model, seria
 # A subgraph's input is a dict that holds lists. Larger and deeper dicts are data, and stay whole.
 _MAX_DICT_DEPTH = 3
 _MAX_DICT_LENGTH = 64
+# A cipher costs by the call, which a table of many small rows would not earn back.
+_MAX_LIST_LENGTH = 5000
 
 
 class Serializer(Protocol):
@@ -36,7 +38,8 @@ class Encoder:
     """For one caller at a time.
 
     `is_stock` says that the serializer is LangGraph's own, which gives equal bytes for equal
-    values and is slow only on models. `size` and `pieces` add up what was encoded.
+    values and is slow only on models. `piece_serde` takes its place for channels' values.
+    `size` and `pieces` add up what was encoded.
     """
 
     def __init__(
@@ -46,10 +49,12 @@ class Encoder:
         *,
         is_stock: bool = False,
         snapshot_class: type | None = None,
+        piece_serde: Serializer | None = None,
     ) -> None:
         self.serde = serde
         self.reuse = reuse
         self.size = self.pieces = 0
+        self._piece_serde = piece_serde or serde
         self._is_stock = is_stock
         self._snapshot_class: Any = snapshot_class
 
@@ -64,17 +69,12 @@ class Encoder:
         return Value(shape, len(cuts.pieces), packed)
 
     def _serialize(self, value: Any) -> bytes:
-        return pack_fields(self.serde.dumps_typed(value))
-
-    def _piece(self, value: Any) -> bytes:
-        if self.reuse is None or self._is_stock:
-            return self._serialize(value)
-        return self.reuse.piece(value, self._serialize)
+        return pack_fields(self._piece_serde.dumps_typed(value))
 
     def _is_worth_cutting(self, value: Any, depth: int) -> bool:
         if type(value) is list and value:
-            first = value[0]
-            return is_model(first) if self._is_stock else not isinstance(first, int | float)
+            is_short = len(value) <= _MAX_LIST_LENGTH and not isinstance(value[0], int | float)
+            return is_model(value[0]) or (is_short and not self._is_stock)
         if type(value) is dict and depth < _MAX_DICT_DEPTH and len(value) <= _MAX_DICT_LENGTH:
             members = value.copy()
             return all(type(key) is str for key in members) and any(
@@ -86,7 +86,7 @@ class Encoder:
         if type(value) is self._snapshot_class:
             return SNAPSHOT, self._cut(value.value, cuts, depth)
         if not self._is_worth_cutting(value, depth):
-            cuts.pieces.append(self._piece(value))
+            cuts.pieces.append(self._serialize(value))
             return None
         value = value.copy()  # The graph runs on while a checkpoint is saved.
         if type(value) is dict:
@@ -95,7 +95,7 @@ class Encoder:
         if self.reuse is None:
             cuts.pieces.extend(map(self._serialize, value))
         else:
-            cuts.lists.append(serialize_changes(value, next(cuts.earlier, None), self._piece))
+            cuts.lists.append(serialize_changes(value, next(cuts.earlier, None), self._serialize))
             cuts.pieces.extend(cuts.lists[-1].pieces)
         return len(value)
 

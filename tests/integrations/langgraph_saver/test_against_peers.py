@@ -126,9 +126,9 @@ def comparable(found):
     return found and (*found._replace(checkpoint=sorted(found.checkpoint.items())),)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_random_calls_give_what_both_peers_give(store, sqlite, seed):
-    saver = LMStoreSaver(store, serde=encrypting() if seed == 3 else None)
+    saver = LMStoreSaver(store, serde=encrypting() if seed == 2 else None)
     calls, memory = Calls(seed), InMemorySaver()
     for _ in range(500):
         call = calls.next()

@@ -156,7 +156,7 @@ def waiting_write(saver, monkeypatch):
     """A `put_writes` on checkpoint "1" that is waiting for the next `put`."""
     monkeypatch.setattr(_carpool, "PATIENCE_SECONDS", 60)
     config = put(saver, "1")
-    saver._carpool._is_worth_waiting = True
+    saver._carpool._overlapping.add("thread")
     with ThreadPoolExecutor(1) as pool:
         write = pool.submit(saver.put_writes, config, [("a", 1)], "task")
         wait_until(lambda: saver._carpool._waiting)
@@ -192,8 +192,21 @@ def test_writes_are_stored_alone_if_the_shared_commit_fails(
 
 def test_writes_stop_waiting_once_no_checkpoint_has_followed(saver, monkeypatch):
     config = put(saver, "1")
-    saver._carpool._is_worth_waiting = True
+    saver._carpool._overlapping.add("thread")
     saver.put_writes(config, [("a", 1)], "first")
     monkeypatch.setattr(_carpool, "PATIENCE_SECONDS", 10**6)
     saver.put_writes(config, [("a", 2)], "second")
     assert saver.get_tuple(config).pending_writes == [("first", "a", 1), ("second", "a", 2)]
+
+
+@in_a_loop
+async def test_writes_start_waiting_once_a_checkpoint_has_come_during_their_commit(saver, store):
+    config = put(saver, "1")
+    async with commits_held_up(store):
+        writing = asyncio.create_task(asyncio.to_thread(saver.put_writes, config, [("a", 1)], "t"))
+        await asyncio.to_thread(wait_until, lambda: saver._carpool._alone)
+        assert not saver._carpool._overlapping
+        putting = asyncio.create_task(asyncio.to_thread(put, saver, "2", parent="1"))
+        await asyncio.to_thread(wait_until, lambda: saver._carpool._overlapping == {"thread"})
+    await asyncio.gather(writing, putting)
+    assert ids_in(saver) == ["2", "1"]
