@@ -84,35 +84,42 @@ def join_map(pairs: Mapping[bytes, bytes]) -> bytes:
     return b"".join([header, *(part for pair in pairs.items() for part in pair)])
 
 
-class _Packer:
-    """A msgpack packer for one caller at a time, which counts the tags that it writes."""
+class _OutOfRoom(Exception):
+    """A value will pass the limit on size."""
 
-    __slots__ = ("msgpack", "tags")
 
-    def __init__(self, encode: Encoder, unicode_errors: str | None = None) -> None:
-        tags: list[int] = [0]  # Not an attribute: a cycle would keep a large buffer alive.
+class _Tally:
+    """How many tags a packer has written, and how many more bytes it may."""
 
-        def tagged(value: Any) -> list[Any]:
-            parts = encode(value)
-            parts[0] = MARKERS[parts[0]]
-            tags[0] += 1
-            return parts
+    __slots__ = ("room", "tags")
 
-        self.tags = tags
-        self.msgpack: Any = Packer(
-            default=tagged,
-            strict_types=True,
-            autoreset=False,
-            unicode_errors=unicode_errors,
-            buf_size=4096,
-        )
+    def __init__(self) -> None:
+        self.room = self.tags = 0
 
-    def fill(self, parts: Sequence[Any]) -> int:
-        """Pack the parts, and return their size."""
-        packer = self.msgpack
-        for part in parts:
-            packer.pack(part)
-        return len(memoryview(packer))
+
+def _new_packer(encode: Encoder, unicode_errors: str | None = None) -> tuple[Any, _Tally]:
+    """Return a msgpack packer, for one caller at a time."""
+    tally = _Tally()
+
+    def tagged(value: Any) -> list[Any]:
+        parts = encode(value)
+        parts[0] = MARKERS[parts[0]]
+        tally.tags += 1
+        if type(value) is not tuple:  # A tuple was weighed along with what holds it.
+            room = native.room_after(parts, tally.room)
+            if room is None or room < 0:
+                raise ValueError("it nests too deep") if room is None else _OutOfRoom
+            tally.room = room
+        return parts
+
+    packer = Packer(
+        default=tagged,
+        strict_types=True,
+        autoreset=False,
+        unicode_errors=unicode_errors,
+        buf_size=4096,
+    )
+    return packer, tally
 
 
 class Codec:
@@ -138,7 +145,7 @@ class Codec:
             **numpy_types.DECODERS,
             Tag.OBJECT: classes.decode,
         }
-        self._idle: list[_Packer] = []
+        self._idle: list[tuple[Any, _Tally]] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Codec, (self._types,)
@@ -171,53 +178,66 @@ class Codec:
 
     def pack_each(self, values: list[Any], path: str) -> list[bytes]:
         """Pack each value by itself."""
-        try:
-            # Plain values, which are most, need only msgpack and one survey for them all.
-            packed = list(map(Packer(strict_types=True, buf_size=4096).pack, values))
-            if sum(map(len, packed)) <= _MAX_IDLE_BUFFER:
+        if (native.room_after(values, _MAX_IDLE_BUFFER) or 0) > 0:
+            try:
+                # Plain values, which are most, need only msgpack and one survey for them all.
+                packed = list(map(Packer(strict_types=True, buf_size=4096).pack, values))
                 extensions, depth = native.survey(b"".join(packed))
                 if not extensions and depth <= MAX_DEPTH:
                     return packed
-        except (TypeError, ValueError, OverflowError, BufferError, MemoryError):
-            pass
+            except (TypeError, ValueError, OverflowError, BufferError, MemoryError):
+                pass
         return [self.pack(value, f"{path}[{index}]") for index, value in enumerate(values)]
 
     def _pack(
-        self, parts: Sequence[Any], whole: Any, path: str, part_depth: int, whole_depth: int
+        self,
+        parts: Sequence[Any],
+        whole: Any,
+        path: str,
+        part_depth: int,
+        whole_depth: int,
+        unicode_errors: str | None = None,
     ) -> bytes:
         """Pack `parts` end to end. A fault is named by its place in `whole`."""
+        room = native.room_after(parts, MAX_VALUE_BYTES + 1)
+        if room is None:
+            raise self._explain(ValueError("it nests too deep"), whole, path, whole_depth)
+        if room < 0:
+            raise too_large(path)
         try:
-            packer = self._idle.pop()
+            own = _new_packer(self._encode, unicode_errors) if unicode_errors else self._idle.pop()
         except IndexError:
-            packer = _Packer(self._encode)
-        is_reusable = True
+            own = _new_packer(self._encode)
+        packer, tally = own
+        tally.room, tally.tags = room, 0
         try:
-            try:
-                size = packer.fill(parts)
-            except UnicodeEncodeError:
-                # Passing lone surrogates halves the speed, so it is not the first choice.
-                packer, is_reusable = _Packer(self._encode, "surrogatepass"), False
-                size = packer.fill(parts)
+            for part in parts:
+                packer.pack(part)
         except Exception as error:
-            del packer
+            del own, packer  # A traceback would keep its buffer.
+            if type(error) is UnicodeEncodeError and not unicode_errors:
+                # Passing lone surrogates halves the speed, so it is not the first choice.
+                return self._pack(parts, whole, path, part_depth, whole_depth, "surrogatepass")
             fault = self._explain(error, whole, path, whole_depth)
             raise fault from fault.__cause__
-        if size > MAX_VALUE_BYTES:
-            del packer
-            raise too_large(path)
 
-        packed: bytes = packer.msgpack.bytes()
+        packed: bytes = packer.bytes()
+        size, tags = len(packed), tally.tags
+        if size <= _MAX_IDLE_BUFFER and len(self._idle) < _MAX_IDLE_PACKERS and not unicode_errors:
+            packer.reset()
+            self._idle.append(own)
+        elif size > MAX_VALUE_BYTES:
+            del own, packer, packed
+            raise too_large(path)
         extensions, depth = native.survey(packed)
         # An extension that is not ours is the caller's ExtType or Timestamp.
-        if depth > part_depth or extensions != packer.tags[0]:
+        if depth > part_depth or extensions != tags:
             diagnose(whole, path, self._encode, whole_depth)
-        if is_reusable and size <= _MAX_IDLE_BUFFER and len(self._idle) < _MAX_IDLE_PACKERS:
-            packer.msgpack.reset()
-            packer.tags[0] = 0
-            self._idle.append(packer)
         return packed
 
     def _explain(self, error: Exception, value: Any, path: str, max_depth: int) -> Exception:
+        if isinstance(error, _OutOfRoom):
+            return too_large(path)
         try:
             diagnose(value, path, self._encode, max_depth)
         except LMStoreError as fault:

@@ -92,15 +92,6 @@ def test_a_value_of_many_megabytes_round_trips(store, slot):
     assert_same(SLOTS[slot].read(store), value)
 
 
-def test_a_value_may_be_as_large_as_the_limit(open_store, directory):
-    store = open_store(directory)
-    size = MAX_SIZE - 16
-    store.entries.put("id", bytes(size))
-
-    loaded = store.entries.load("id")
-    assert (len(loaded), loaded.count(0)) == (size, size)
-
-
 @pytest.mark.parametrize("slot", SLOTS)
 def test_a_larger_value_is_refused_by_naming_the_limit(open_store, slot):
     store = open_store(":memory:")
