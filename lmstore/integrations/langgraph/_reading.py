@@ -242,20 +242,27 @@ class ThreadReading(ThreadWriting):
         records.check_id(before)
         runs: list[Iterator[Listed]] = []
         for each in self.thread_ids() if thread_id is None else [thread_id]:
-            if namespace is not None:
-                prefixes = [records.id_prefix(namespace)]
+            if namespace is None:
+                latest = dict(map(records.split_id, self.latest_ids(each)))
             else:
-                prefixes = [records.split_id(latest)[0] for latest in self.latest_ids(each)]
+                latest = {records.id_prefix(namespace): ""}
             if not checkpoint_id:
-                runs += [self._descending(each, prefix, before) for prefix in prefixes]
+                runs += [self._descending(each, *start, before) for start in latest.items()]
             elif not before or checkpoint_id < before:
-                runs += [iter([Listed(checkpoint_id, each, prefix)]) for prefix in prefixes]
+                runs += [iter([Listed(checkpoint_id, each, prefix)]) for prefix in latest]
         return heapq.merge(*runs, reverse=True)
 
-    def _descending(self, thread_id: str, prefix: str, before: str | None) -> Iterator[Listed]:
+    def _descending(
+        self, thread_id: str, prefix: str, latest: str, before: str | None
+    ) -> Iterator[Listed]:
+        """`latest`, if it is known, spares a read for a namespace that the merge never reaches."""
+
         def page(below: str | None, size: int, thread: Thread) -> list[str]:
             return greatest_ids(thread.snapshot, thread.owner, prefix, below, size)
 
+        if latest and (not before or latest < before):
+            yield Listed(latest, thread_id, prefix)
+            before = latest
         # Pages start small, since a merge holds one for every namespace.
         below, size = prefix + before if before else None, 2
         while stored_ids := self.inspect(thread_id, partial(page, below, size)):
