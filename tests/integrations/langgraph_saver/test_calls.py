@@ -73,6 +73,15 @@ def test_versions_go_on_from_those_of_other_savers(saver):
     assert saver.get_next_version(9, None) == 10
 
 
+def test_writes_that_repeat_a_checkpoints_values_outlive_its_replacement(saver):
+    text = noise(0, 5000)
+    saver.put_writes(thread(checkpoint_id="1"), [("text", text + "early")], "a")
+    saver.put_writes(put(saver, "1", {"text": text}), [("text", text + "late")], "b")
+    config = put(saver, "1", {"text": noise(1, 5000)})
+    expected = [("a", "text", text + "early"), ("b", "text", text + "late")]
+    assert saver.get_tuple(config).pending_writes == expected
+
+
 def test_a_cycle_of_parents_ends_the_walk(saver):
     for checkpoint_id, parent in ("1", "2"), ("2", "1"):
         saver.put_writes(put(saver, checkpoint_id, parent=parent), [("a", checkpoint_id)], "task")

@@ -4,6 +4,7 @@ import asyncio
 import random
 
 import pytest
+from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
 
@@ -84,6 +85,14 @@ def test_a_delta_channel_is_protected_after_every_kind_of_update(saver):
         prune(saver)
         assert texts(graph.get_state(thread()).values) == before
         assert before[:4] == ["turn 0", "answer 1", "turn 1", "answer 3"]
+
+
+def test_a_delta_channel_is_protected_where_the_metadata_does_not_name_it(saver):
+    config = put(saver, "1", {"messages": _DeltaSnapshot(["seed"])})
+    later = {**saver.get(config), "id": "2", "channel_values": {}}
+    saver.put(config, later, {}, {})
+    prune(saver)
+    assert ids_in(saver) == ["2", "1"]
 
 
 @each_chat
