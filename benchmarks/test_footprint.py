@@ -55,10 +55,12 @@ def test_import_and_open(bench: Bench, messages: Conversation, folder: Path) -> 
         store.checkpoints.put("long", messages)
 
     def in_new_interpreter(statement: str) -> Trial:
+        # Without `site`, whose .pth files may import much of what is being timed.
         program = (
-            f"import time; t = time.perf_counter(); {statement}; print(time.perf_counter() - t)"
+            f"import os, sys, time; sys.path[:] = {sys.path!r}; sys.dont_write_bytecode = False; "
+            f"t = time.perf_counter(); {statement}; print(time.perf_counter() - t)"
         )
-        command = [sys.executable, "-c", program]
+        command = [sys.executable, "-S", "-c", program]
         subprocess.check_output(command)  # The first import may have to compile.
 
         def trial(lap: Lap) -> None:

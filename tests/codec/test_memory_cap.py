@@ -24,8 +24,9 @@ def cycle():
 
 value = {value}
 with lmstore.open(sys.argv[1]) as store:
+    checkpoints = store.checkpoints
     for write, read in [
-        (lambda: store.checkpoints.put("id", [value]), lambda: store.checkpoints.get("id").messages),
+        (lambda: checkpoints.put("id", [value]), lambda: checkpoints.get("id").messages),
         (lambda: store.entries.extend([value]), lambda: [store.entries.load_all()[0][1]]),
     ]:
         try:
@@ -34,7 +35,7 @@ with lmstore.open(sys.argv[1]) as store:
             print(error)
         else:
             print(read() == [value])
-            store.checkpoints.delete_session("id")
+            checkpoints.delete_session("id")
 """
 
 
