@@ -8,13 +8,14 @@ from lmstore.redaction._spans import Span
 
 _REACH = 200
 
+# A search is faster from a rare character, so the space before a flag is checked afterwards.
 _SHORT_FLAG = re.compile(
-    r""" -p( ?)(?:\\*["'](?=\w))?(?!\d+:\d)([^\s"'`\\;|&-][^\s"'`\\;|&]{2,})"""
+    r"""-p(?<= -p)( ?)(?:\\*["'](?=\w))?(?!\d+:\d)([^\s"'`\\;|&-][^\s"'`\\;|&]{2,})"""
 )
 _ARGUMENTS = r"(?: [^\n;|&\\]*)?\Z"
 # After a space, MySQL's clients take the name of a database.
 _TAKES_IT_JOINED = re.compile(rf"(?:mysql|mariadb)(?:dump|admin)?{_ARGUMENTS}")
-_TAKES_IT_APART = re.compile(rf"sshpass\Z|(?:docker|podman|az|oc) login{_ARGUMENTS}")
+_TAKES_IT_APART = re.compile(rf"sshpass \Z|(?:docker|podman|az|oc) login{_ARGUMENTS}")
 
 _SQL_STRING = rb" '([^'\"\\\n]{3,200})'"
 _SQL_PASSWORDS = [re.compile(word + _SQL_STRING) for word in (rb"password", rb"identified by")]

@@ -17,13 +17,14 @@ _URL = re.compile(
     rf"(?:({_IN_PASSWORD}+){_HOST}|(?![$<{{%])((?:{_IN_PASSWORD}|/(?!/))+?)(?<!/){_HOST})"
 )
 _CURL_USER = re.compile(
-    rf""" -(?:u|-user)[ =]?(?:\\*["'])?[\w.@$-]{{1,64}}:((?:(?!')(?:{_IN_PASSWORD}|/)){{3,}})"""
+    rf"""-u(?:(?<= -u)|(?<= --u)ser)[ =]?(?:\\*["'])?[\w.@$-]{{1,64}}:"""
+    rf"((?:(?!')(?:{_IN_PASSWORD}|/)){{3,}})"
 )
 _CURL_REACH = 500
 _GO_ADDRESS = re.compile(r"@(?:tcp|unix)\(")  # user:password@tcp(host:3306)/database
 _GO_LOGIN = re.compile(r"""(?<![\w.-])[\w.-]+:([^\s"'`\\/]{3,})\Z""")
 _GO_REACH = 100
-_SIGNED_URL = re.compile(rb"sig=(?<=[?&;]sig=)([\w%+/]{40,}=?)")  # Azure's shared access.
+_SIGNED_URL = re.compile(rb"g=(?<=[?&;]sig=)([\w%+/]{40,}=?)")  # Azure's shared access.
 
 _BEARER = re.compile(rb"bearer(?: |%20|\t|\\+t)+([\w.~+/-]{6,}=*)")
 _BASIC = re.compile(rb"basic +([a-z0-9+/]{6,}={0,2})")

@@ -25,8 +25,9 @@ def redact_bytes(data: bytes, options: Options) -> bytes:
         text = redact_text(data[:whole].decode(encoding, "surrogatepass"), options)
         data = text.encode(encoding, "surrogatepass") + data[whole:]
     # Also after a byte order mark, which may be mere damage.
-    text = redact_text(data.decode("utf-8", "surrogateescape"), options)
-    return text.encode("utf-8", "surrogateescape")
+    text = data.decode("utf-8", "surrogateescape")
+    redacted = redact_text(text, options)
+    return data if redacted is text else redacted.encode("utf-8", "surrogateescape")
 
 
 def redact_text(text: str, options: Options) -> str:

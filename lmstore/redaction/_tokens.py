@@ -58,10 +58,12 @@ _FILE_EXTENSION = re.compile(r"\.[a-z][a-z0-9]{1,4}(?![\w-])")
 def find_tokens(text: str, ascii_text: bytes) -> Iterator[Span]:
     for token in TILDE_TOKEN.finditer(text):
         yield token.start(1 if token[1] else 2), token.end()
+    only_words: set[str] = set()  # Most come again and again.
     wrapped_end = -1  # The end of the last full line of a harmless blob.
     for run in _MASKED_RUN.finditer(ascii_text.translate(_TO_MASK)):
         start, end = run.span()
-        if _ONLY_WORDS.fullmatch(text, start, end):
+        if (content := text[start:end]) in only_words or _ONLY_WORDS.fullmatch(content):
+            only_words.add(content)
             continue
         random_strings = []
         candidates = (
