@@ -25,6 +25,8 @@ def main() -> NoReturn:
         code = Exit.CLOSED_PIPE
     except KeyboardInterrupt:
         code = Exit.INTERRUPTED
+        if sys.stderr.isatty():
+            note("")  # Ends the line of the ^C.
     try:
         sys.stdout.flush()
     except OSError:

@@ -8,6 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from rich.cells import cell_len
+from rich.console import JustifyMethod
 from rich.text import Text
 
 from lmstore.cli.output import new_console, safe
@@ -78,14 +79,14 @@ def print_table(
             return
     from rich.table import Table
 
-    table = Table(box=None, pad_edge=False, width=_total(widths))
-    for name, size in widths.items():
-        is_number = name in numeric
-        table.add_column(
-            Text(name), justify="right" if is_number else "left", width=size, no_wrap=True
-        )
+    # The gaps are part of the cells, since versions of Rich count their own padding differently.
+    gaps = ["", *[" " * _GAP] * (len(widths) - 1)]
+    table = Table(box=None, padding=0, width=_total(widths))
+    for gap, (name, size) in zip(gaps, widths.items(), strict=True):
+        side: JustifyMethod = "right" if name in numeric else "left"
+        table.add_column(Text(gap + name), justify=side, width=len(gap) + size, no_wrap=True)
     for row in zip(*(columns[name] for name in widths), strict=True):
-        table.add_row(*map(Text, row))
+        table.add_row(*(Text(gap + cell) for gap, cell in zip(gaps, row, strict=True)))
     console.print(table, crop=False)
 
 

@@ -1,6 +1,8 @@
 import json
+import os
 
-from tests.support.command import run_command
+from tests.support.command import run_command, start_command
+from tests.support.processes import PATIENCE_SECONDS, wait_until
 
 PEER_PACKAGES = ["langgraph", "langgraph_checkpoint_lmdb", "rocksdict"]
 
@@ -36,6 +38,14 @@ def test_the_table_has_a_row_for_each_store(tmp_path):
     assert lines[0].split() == ["STORE", "LONG", "SHORT", "RESUME", "DISK"]
     assert lines[1].startswith("lmstore put ") and lines[1].count("1.0x") == 4
     assert any(line.startswith("SQLite, row per message") for line in lines)
+
+
+def test_a_terminated_run_removes_its_folder(tmp_path):
+    with start_command("bench", tmp_path) as process:
+        wait_until(lambda: any(os.listdir(folder) for folder in tmp_path.iterdir()))
+        process.terminate()
+        assert process.wait(PATIENCE_SECONDS) == 130
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_broken_transcript_is_named_with_its_line(tmp_path):

@@ -133,6 +133,7 @@ def test_log_and_diff_follow_a_thread_and_its_subgraph(written, open_store):
     assert (earlier["checkpoint_id"], len(earlier["messages"])) == (history[1], 1)
     (namespace,) = earlier["namespaces"]
     change = run_command("diff", written, "acme", "--namespace", namespace, "--json").json
+    assert change["values"]["new"]["city"] == "Oslo" and "pending_writes" not in change
     assert change["new"]["checkpoint_id"] not in history
     assert [message["content"] for message in change["messages"][0]["added"]] == ["", "Rain"]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import platform
+import signal
 import sqlite3
 import time
 from importlib.metadata import version
@@ -60,6 +61,10 @@ def command(directory: Path, transcripts: str | None, seconds: int, as_json: boo
     except TranscriptError as error:
         raise Failure(f"--transcripts: {error}", Exit.BAD_INPUT) from None
 
+    # Ended like this, it still removes its folder.
+    for name in {"SIGHUP", "SIGTERM"} & signal.Signals.__members__.keys():
+        if signal.getsignal(signal.Signals[name]) == signal.SIG_DFL:
+            signal.signal(signal.Signals[name], signal.default_int_handler)
     with scratch_folder(directory) as scratch, progress("Measuring", seconds) as advance:
         start, shown = time.monotonic(), 0
 

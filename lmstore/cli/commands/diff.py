@@ -22,6 +22,9 @@ from lmstore.cli.stored_json import stored_form
 from lmstore.store import Store
 
 _CONTEXT_LINES = 2
+_GAP = Line("…", "dim", "      ")
+# Pending writes belong to the step after their checkpoint, and namespaces to the whole thread.
+_NOT_VALUES = ("messages", "pending_writes", "namespaces")
 _NOTHING = Shown("nothing", {}, {})
 
 
@@ -85,7 +88,7 @@ def _changed_values(store: Store, old: Shown, new: Shown) -> dict[str, list[Any]
         # Before the first checkpoint there is nothing, which an empty value does not change.
         is_empty = isinstance(value, dict | list) and not value
         pair = [old.contents.get(name, value if is_empty else None), value]
-        if name != "messages" and len(set(store._backend.codec.pack_each(pair, name))) > 1:
+        if name not in _NOT_VALUES and len(set(store._backend.codec.pack_each(pair, name))) > 1:
             changed[name] = pair
     return changed
 
@@ -152,13 +155,16 @@ def _marked(mark: str, lines: Iterable[Line]) -> Iterator[Line]:
 
 
 def _compared(before: list[Line], after: list[Line]) -> Iterator[Line]:
-    groups = SequenceMatcher(None, before, after).get_grouped_opcodes(_CONTEXT_LINES)
-    for position, group in enumerate(groups):
-        if position or group[0][1]:
-            yield Line("…", "dim", "      ")
+    shown_to = 0
+    for group in SequenceMatcher(None, before, after).get_grouped_opcodes(_CONTEXT_LINES):
+        if group[0][1] > shown_to:
+            yield _GAP
+        shown_to = group[-1][2]
         for action, a, b, c, d in group:
             if action == "equal":
                 yield from _marked(" ", before[a:b])
             else:
                 yield from _marked("-", before[a:b])
                 yield from _marked("+", after[c:d])
+    if shown_to < len(before):
+        yield _GAP

@@ -178,7 +178,10 @@ class Checkpoints(Conversation):
                 except CorruptError as error:
                     damage.append(error)
 
-        count = count_removable(doomed()) if dry_run else rules.remove(doomed())
+        if dry_run:
+            count = count_removable(doomed())
+        else:
+            count = rules.remove(doomed(), spares_newest=keep_last > 0)
         if damage:
             raise damage[0]
         return count
