@@ -35,7 +35,7 @@ def test_transcripts_are_replayed_beside_sqlite_and_nothing_is_left(tmp_path):
 
 def test_the_table_has_a_row_for_each_store(tmp_path):
     lines = run_command("bench", "--seconds", 1, cwd=without_peers(tmp_path)).lines
-    assert lines[0].split() == ["STORE", "LONG", "SHORT", "RESUME", "DISK"]
+    assert lines[0].replace(", ms", "").split() == ["STORE", "LONG", "SHORT", "RESUME", "DISK"]
     assert lines[1].startswith("lmstore put ") and lines[1].count("1.0x") == 4
     assert any(line.startswith("SQLite, row per message") for line in lines)
 

@@ -22,9 +22,9 @@ from lmstore.measuring.rounds import flush_seconds, scratch_folder
 from lmstore.workloads import TranscriptError, load_conversations
 
 _COLUMNS = {
-    "LONG": ("long", "checkpoint_seconds"),
-    "SHORT": ("short", "checkpoint_seconds"),
-    "RESUME": ("long", "resume_seconds"),
+    "LONG, ms": ("long", "checkpoint_seconds"),
+    "SHORT, ms": ("short", "checkpoint_seconds"),
+    "RESUME, ms": ("long", "resume_seconds"),
     "DISK": ("long", "disk_bytes"),
 }
 
@@ -116,7 +116,7 @@ def _document(
 
 
 def _milliseconds(seconds: float) -> str:
-    return f"{seconds * 1000:,.2f} ms"
+    return f"{seconds * 1000:,.2f}"
 
 
 def _cell(outcome: Outcome, measure: str, name: str) -> str:
@@ -146,7 +146,7 @@ def _print_report(
         "Every write is flushed but the buffered ones, whose last flush is counted.",
         "'append' and 'row per message' are given only the new message.",
         f"Messages: {'generated' if transcripts is None else f'from {transcripts}'}. "
-        f"One flush of this disk: {_milliseconds(flush)}.",
+        f"One flush of this disk: {_milliseconds(flush)} ms.",
         *(f"Left out: {name} ({reason})." for name, reason in run.left_out.items()),
     ]
     screen.print_lines(map(Line, notes))
