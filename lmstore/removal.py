@@ -10,13 +10,12 @@ from typing import TypeVar
 
 from lmstore.backend import Backend
 from lmstore.transaction import Snapshot, Transaction
-from lmstore.writer.pace import while_short
+from lmstore.writer.pace import usual_step, while_short
 from lmstore.writer.write import Write
 
 T = TypeVar("T")
 
 _PAUSE = 0.001  # The write lock is not fair, and a waiter in another process must wake first.
-_LEAST_STEP = 8
 
 
 def write_in_steps(
@@ -27,11 +26,12 @@ def write_in_steps(
     claim: Callable[[T], bytes],
     reads: Callable[[T], Collection[tuple[str, bytes]]],
     remove: Callable[[Transaction, T], bool],
+    seconds: Callable[[], float] = usual_step,
 ) -> int:
     """Call `remove` on each item in order, at most `step` to a commit, and count its successes."""
 
     def apply(offered: list[T], txn: Transaction) -> list[bool]:
-        return [remove(txn, item) for item in while_short(offered)]
+        return [remove(txn, item) for item in while_short(offered, seconds())]
 
     backend.check_writable()
     removed, size, remaining = 0, step, iter(items)
@@ -40,7 +40,7 @@ def write_in_steps(
         claims, rows = set(map(claim, offered)), {row for item in offered for row in reads(item)}
         done = backend.write(Write(partial(apply, offered), claims, reads=rows, is_delete=True))
         removed += sum(done)
-        size = min(step, max(_LEAST_STEP, 2 * len(done)))
+        size = min(step, max(size // 2, 2 * len(done)))
         del pending[: len(done)]
         pending += islice(remaining, max(0, size - len(pending)))
         if pending:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from lmstore.errors import CorruptError
 from lmstore.faces import Rules
 from lmstore.removal import remove_in_steps, write_in_steps
 from lmstore.transaction import Snapshot, Transaction
+from lmstore.writer.pace import usual_step
 
 _CHECKPOINTS_PER_STEP = 512
 _SESSIONS_PER_STEP = 32
@@ -93,15 +94,23 @@ class CheckpointPruning(Rules):
                 if cutoff is None or header.created <= cutoff:
                     yield Doomed(name, owner, position, header)
 
-    def remove(self, doomed: Iterable[Doomed], *, spares_newest: bool = False) -> int:
+    def remove(
+        self,
+        doomed: Iterable[Doomed],
+        *,
+        spares_newest: bool = False,
+        step: int = _CHECKPOINTS_PER_STEP,
+        seconds: Callable[[], float] = usual_step,
+    ) -> int:
         """Remove those that no surviving checkpoint needs, and return how many that was."""
         return write_in_steps(
             self.backend,
             _unneeded(doomed),
-            step=_CHECKPOINTS_PER_STEP,
+            step=step,
             claim=lambda checkpoint: records.claim(checkpoint.name),
             reads=_rows_read,
             remove=partial(self._remove_one, spares_newest),
+            seconds=seconds,
         )
 
     def _remove_one(self, spares_newest: bool, txn: Transaction, doomed: Doomed) -> bool:

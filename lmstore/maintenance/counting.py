@@ -15,7 +15,6 @@ from lmstore.codec.keys import END, Space, decode_id, split_owner
 from lmstore.codec.records import pack_fields, unpack_fields
 from lmstore.engines.base import Table
 from lmstore.errors import CorruptError
-from lmstore.maintenance.committed import Committed
 from lmstore.maintenance.reports import Counts, Latency, SessionSize, Stats, space_name
 from lmstore.maintenance.scanning import EVERYTHING, scan_keys, spaces_in, under
 from lmstore.transaction import Snapshot
@@ -35,7 +34,8 @@ def stats(backend: Backend, mirrors: Mirrors | None) -> Stats:
     backend.check_open()
     queue_depth, queued_bytes = len(writer.queue), writer.queued_bytes
     writer.catch_up(_PATIENCE)
-    backend = Committed(backend)
+    # Reads through this one do not wait for the queue.
+    backend = Backend(backend.engine, backend.codec, is_buffered=False, is_readonly=True)
     sessions: Counter[str] = Counter()
     checkpoints: Counter[str] = Counter()
 

@@ -62,8 +62,9 @@ def restore(backend: Backend, items: Iterable[Item], *, overwrite: bool = False)
         return [restorer.add(item) for item in step]
 
     for step, size in in_steps(items):
-        claims = {claim_of(item) for item in step}
-        outcomes = backend.write(_Step(partial(apply, step, previous), claims, size=size))
+        claims, reads = set(map(claim_of, step)), {row for item in step for row in _reads_of(item)}
+        write = _Step(partial(apply, step, previous), claims, size=size, reads=reads)
+        outcomes = backend.write(write)
         written += outcomes.count(True)
         skipped += outcomes.count(False)
         previous = next((i for i in reversed(step) if isinstance(i, CheckpointItem)), previous)
@@ -76,6 +77,16 @@ def claim_of(item: Item) -> bytes:
     if isinstance(item, StateItem):
         return states.claim(item.name)
     return b"counter" if isinstance(item, CounterItem) else records.claim(item.name)
+
+
+def _reads_of(item: Item) -> list[tuple[str, bytes]]:
+    if isinstance(item, CounterItem):
+        return []
+    if isinstance(item, EntryItem):
+        return [(Table.ENTRIES, item.key)]
+    return [
+        (Table.SESSIONS if isinstance(item, StateItem) else Table.CHECKPOINT_SESSIONS, item.name)
+    ]
 
 
 class Restorer:

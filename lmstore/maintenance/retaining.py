@@ -31,7 +31,7 @@ class Retainer(ForkAware):
 
     def __init__(self, backend: Backend, retention: Retention) -> None:
         self._backend = ref(backend)
-        self._trimmer = Trimmer(retention)
+        self._trimmer = Trimmer(backend, retention)
         age = retention.max_age
         between_tours = _LONGEST_REST if age is None else age.total_seconds() / _TOURS_PER_MAX_AGE
         self._between_tours = min(between_tours, _LONGEST_REST)
@@ -74,18 +74,16 @@ class Retainer(ForkAware):
         if backend.writer.commits == self._commits_at_fork:
             return _POLL_SECONDS  # A child that never writes leaves the store to its parent.
         if monotonic() >= self._next_poll:
+            self._next_poll = monotonic() + _POLL_SECONDS
             number = self._trim_written(backend, by_age=False, may_go_on=self._is_running)
             self._marks = self._marks[1], number
-            self._next_poll = monotonic() + _POLL_SECONDS
         if not self._tour and monotonic() >= self._next_tour:
             self._tour = everything(self._marks[1])
             self._next_tour = monotonic() + max(self._between_tours, _POLL_SECONDS)
         if not self._tour:
-            return _POLL_SECONDS
+            return max(0.0, self._next_poll - monotonic())
         started = monotonic()
-        removed = self._trimmer.trim_slice(
-            backend, self._tour, by_age=True, may_go_on=self._is_running
-        )
+        removed = self._trimmer.trim_slice(self._tour, by_age=True, may_go_on=self._is_running)
         return 0.0 if removed else (monotonic() - started) * _REST_PER_FRUITLESS_WORK
 
     def _is_running(self) -> bool:
@@ -98,7 +96,7 @@ class Retainer(ForkAware):
         number = _last_number(backend)
         ranges = ranked(self._marks[0], number)
         while ranges and may_go_on():
-            self._trimmer.trim_slice(backend, ranges, by_age=by_age, may_go_on=may_go_on)
+            self._trimmer.trim_slice(ranges, by_age=by_age, may_go_on=may_go_on)
         return number
 
     def catch_up(self) -> None:
@@ -121,6 +119,7 @@ class Retainer(ForkAware):
         self._stopping.set()
         if self._thread is not threading.current_thread():
             self._thread.join(_CLOSING_SECONDS)
+        self._trimmer.backend.writer.close()
 
 
 def _last_number(backend: Backend) -> int:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from itertools import takewhile
@@ -20,14 +21,17 @@ from lmstore.codec.keys import Space, decode_id, split_owner
 from lmstore.engines.base import Table
 from lmstore.errors import CorruptError
 from lmstore.log import logger
-from lmstore.maintenance.committed import Committed
 from lmstore.maintenance.retention import Retention
 from lmstore.maintenance.scanning import Bounds
 from lmstore.transaction import Snapshot
+from lmstore.writer.pace import STEP_SECONDS
 
 # The other spaces use checkpoints as storage for one current value.
 _SPACES = (Space.USER, Space.LANGGRAPH_CHECKPOINTS)
-_SESSIONS_PER_SLICE = 64
+_SESSIONS_PER_SLICE = 256
+_CHECKPOINTS_PER_STEP = 4096
+# With this many writes queued, they wait for each other for longer than a long step takes.
+_CROWD, _LONG_STEP_SECONDS = 1024, 0.1
 _MOST_WARNINGS = 1000
 
 
@@ -49,48 +53,64 @@ class _Due(NamedTuple):
 
 
 class Trimmer:
-    def __init__(self, retention: Retention) -> None:
+    """It has its own writer. At the back of a busy queue, it would fall ever further behind."""
+
+    def __init__(self, backend: Backend, retention: Retention) -> None:
+        self.backend = Backend(backend.engine, backend.codec, is_buffered=False, is_readonly=False)
+        self._users_writer = backend.writer
         self._keep_last = retention.keep_last
         age = retention.max_age
         self._max_age = None if age is None else age // timedelta(microseconds=1)
         self._warned_of: set[bytes] = set()
 
     def trim_slice(
-        self, backend: Backend, ranges: list[Bounds], *, by_age: bool, may_go_on: Callable[[], bool]
+        self, ranges: list[Bounds], *, by_age: bool, may_go_on: Callable[[], bool]
     ) -> int:
         """Trim the first few sessions in `ranges`, take them out of it, and count what went."""
         start, stop = ranges[0]
-        pruning, cutoff = CheckpointPruning(Committed(backend), start[:1]), None
+        pruning, cutoff = CheckpointPruning(self.backend, start[:1]), None
         if by_age and self._max_age is not None:
-            cutoff = backend.engine.now() - self._max_age
-        keys, due = pruning.backend.read(partial(self._due_among, start, stop, cutoff))
+            cutoff = self.backend.engine.now() - self._max_age
+        keys, due = self.backend.read(partial(self._due_among, start, stop, cutoff))
 
         def doomed(sessions: list[_Due]) -> Iterator[Doomed]:
             for session in sessions:
                 yield from takewhile(lambda _: may_go_on(), pruning.doomed(*session))
 
+        remove = partial(
+            pruning.remove,
+            spares_newest=True,
+            step=_CHECKPOINTS_PER_STEP,
+            seconds=self._step_seconds,
+        )
         removed = 0
         try:
-            removed = pruning.remove(doomed(due), spares_newest=True)
+            removed = remove(doomed(due))
         except CorruptError:
             for session in due:
                 try:
-                    removed += pruning.remove(doomed([session]), spares_newest=True)
+                    removed += remove(doomed([session]))
                 except CorruptError as error:
                     self._warn(session.name, error)
         ranges[:1] = [(keys[-1] + b"\0", stop)] if len(keys) == _SESSIONS_PER_SLICE else []
         return removed
+
+    def _step_seconds(self) -> float:
+        return _LONG_STEP_SECONDS if len(self._users_writer.queue) >= _CROWD else STEP_SECONDS
 
     def _due_among(
         self, start: bytes, stop: bytes, cutoff: int | None, snapshot: Snapshot
     ) -> tuple[list[bytes], list[_Due]]:
         keys = snapshot.keys(Table.CHECKPOINT_INDEX, start, stop, _SESSIONS_PER_SLICE)
         snapshot.prefetch(Table.CHECKPOINT_INDEX, keys)
-        due = []
+        listed = []
         for key in keys:
-            name = key
+            with suppress(CorruptError):  # The session's next write replaces the row.
+                listed.append(split_owner(snapshot.get(Table.CHECKPOINT_INDEX, key) or key))
+        snapshot.prefetch(Table.CHECKPOINT_SESSIONS, (name for _, name in listed))
+        due = []
+        for owner, name in listed:
             try:
-                owner, name = split_owner(snapshot.get(Table.CHECKPOINT_INDEX, key) or key)
                 if not (found := lookup.find_session(snapshot, name)) or found[0] != owner:
                     continue
                 if self._keep_last is not None and found[1].total > self._keep_last:

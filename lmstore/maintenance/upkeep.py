@@ -79,6 +79,7 @@ class Upkeep(Rules):
             self._retainer.catch_up()
         if self.mirrors:
             self.mirrors.close()
-        self.backend.close()
         if self._retainer:
+            self.backend.writer.close()
             self._retainer.stop()
+        self.backend.close()

@@ -12,12 +12,16 @@ T = TypeVar("T")
 STEP_SECONDS = 0.006
 
 
-def while_short(items: Iterable[T]) -> Iterator[T]:
+def usual_step() -> float:
+    return STEP_SECONDS
+
+
+def while_short(items: Iterable[T], seconds: float = STEP_SECONDS) -> Iterator[T]:
     """Yield one item, and then more until the step has had its time.
 
     A count would not do: beside a busy thread, each call to the engine waits for the GIL.
     """
-    deadline = perf_counter() + STEP_SECONDS
+    deadline = perf_counter() + seconds
     for item in items:
         yield item
         if perf_counter() > deadline:

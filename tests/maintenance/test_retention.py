@@ -54,10 +54,10 @@ def test_one_session_is_trimmed_again_and_again(open_store, location):
 def test_sessions_from_before_it_was_switched_on_are_trimmed(open_store, shared_location):
     plain = open_store(shared_location)
     with plain.batch() as batch:
-        for step in range(450):
-            batch.checkpoints.append(f"run-{step % 150}", [step])
+        for step in range(600):
+            batch.checkpoints.append(f"run-{step % 300}", [step])
     open_store(shared_location, retention=Retention(keep_last=1))
-    wait_until(lambda: plain.stats().counts.checkpoints == 150)
+    wait_until(lambda: plain.stats().counts.checkpoints == 300)
 
 
 def test_another_process_needs_no_retention_of_its_own(open_store, shared_location):
@@ -121,9 +121,10 @@ def test_what_a_survivor_needs_stays_until_it_does_not(open_store, location):
     put_chosen(store, "thread", "delta 2", needs=["delta 1"])
     wait_until(lambda: remaining() == (["delta 2", "delta 1", "snapshot"], 1))
     time.sleep(0.05)
-    commits = store.stats().commits
+    writer = store._rules._retainer._trimmer.backend.writer
+    commits = writer.commits
     time.sleep(0.05)
-    assert store.stats().commits == commits
+    assert writer.commits == commits > 0
     put_chosen(store, "thread", "next snapshot")
     wait_until(lambda: remaining() == (["next snapshot"], 0))
 
@@ -220,3 +221,12 @@ def test_anything_else_is_refused_before_a_store_is_made(directory):
     with pytest.raises(lmstore.InvalidArgumentError, match=r"lmstore\.Retention, not int"):
         lmstore.open(directory, retention=100)
     assert not directory.exists()
+
+
+def test_it_does_not_queue_behind_buffered_writes(open_store, directory):
+    store = open_store(directory, durability="buffered", retention=Retention(keep_last=1))
+    other = open_store(directory)
+    with store._backend.writer._turn:  # As when its queue is never empty.
+        store.entries.put("queued", 1)
+        append(other, "run", 5)
+        wait_until(lambda: len(kept(other, "run")) == 1)
