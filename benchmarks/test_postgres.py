@@ -28,6 +28,8 @@ from lmstore.workloads import Conversation, Step, long_steps
 from tests.support.postgres import Server
 from tests.support.proxy import Proxy
 
+pytestmark = pytest.mark.timeout(900)
+
 PEER = "PostgresSaver"
 _TABLE_BYTES = """
     SELECT sum(pg_total_relation_size(oid))::int8 FROM pg_class

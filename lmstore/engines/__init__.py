@@ -12,7 +12,6 @@ from lmstore.errors import EngineError, InvalidArgumentError, NotFoundError
 MEMORY = ":memory:"
 SERVER_SCHEMES = ("postgresql", "postgres")
 
-# What `Path` makes of a URL. It would name a directory after the password.
 _MANGLED_URLS = tuple(f"{scheme}:/" for scheme in SERVER_SCHEMES)
 
 
@@ -20,11 +19,16 @@ def is_url(location: object) -> bool:
     return isinstance(location, str) and "://" in location
 
 
+def _is_meant_for_a_server(path: str) -> bool:
+    """What `Path` makes of a URL, or libpq's keywords: either would put a password in a name."""
+    return path.startswith(_MANGLED_URLS) or " dbname=" in path or " password=" in path
+
+
 def shown(location: str | os.PathLike[str]) -> str:
     """Return a location as messages name it, which is without any password."""
     text = os.fsdecode(location)
-    if not is_url(text) and not text.startswith(_MANGLED_URLS):
-        return text
+    if not is_url(text):
+        return "(not a valid URL)" if _is_meant_for_a_server(text) else text
     from lmstore.engines.postgres.url import shown_url
 
     return shown_url(text)
@@ -40,8 +44,8 @@ def open_engine(location: str | os.PathLike[str], *, create: bool, max_size: int
     path = os.fsdecode(location)
     if is_url(path):
         return _open_server(path, create=create, max_size=max_size)
-    if path.startswith(_MANGLED_URLS):
-        raise InvalidArgumentError("a URL must be a str that starts with postgresql://, not a path")
+    if _is_meant_for_a_server(path):
+        raise InvalidArgumentError("a server is named by a str that starts with postgresql://")
     if not path or "\0" in path:
         raise InvalidArgumentError(f"location must name a directory, not {path!r}")
     return DiskEngine(path, create=create, max_size=max_size)

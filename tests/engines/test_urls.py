@@ -67,14 +67,15 @@ def test_a_bad_url_is_refused_with_its_cause_and_no_password(place, url, cause):
     assert "tiger" not in told and "lily" not in told
 
 
-def test_a_url_that_was_made_a_path_does_not_become_a_directory(place, tmp_path, monkeypatch):
+def test_another_way_to_name_a_server_does_not_become_a_directory(place, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    mangled = Path(f"postgresql://me:tiger@{place}/db")
+    keywords = "host={} port={} password=tiger".format(*place.split(":"))
 
-    with pytest.raises(lmstore.InvalidArgumentError, match="must be a str"):
-        lmstore.open(mangled)
+    for location in [Path(f"postgresql://me:tiger@{place}/db"), keywords]:
+        with pytest.raises(lmstore.InvalidArgumentError, match="a str that starts with postgres"):
+            lmstore.open(location)
+        assert "tiger" not in shown(location)
     assert list(tmp_path.iterdir()) == []
-    assert "tiger" not in shown(mangled)
 
 
 def test_max_size_is_refused_rather_than_ignored(place):

@@ -187,9 +187,9 @@ class Connections(ForkAware):
 
     def after_fork_in_child(self) -> None:
         # A copy of a socket would keep a killed parent's transaction, and its locks, alive.
+        # libpq is left alone, since another thread may have been inside it.
         with open(os.devnull, "rb") as nothing:
             for connection in self._dialer.made:
                 if not connection.closed:
                     os.dup2(nothing.fileno(), connection.fileno(), inheritable=False)
-                    connection.close()
         self._reset()

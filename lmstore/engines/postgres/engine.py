@@ -30,6 +30,7 @@ T = TypeVar("T")
 
 # The server has room for some thousands of locks. A larger batch locks the whole store instead.
 _MAX_LOCKS = 1024
+_WRITER_SIZE = 16
 _TOKEN_SECONDS = (TOKEN_DAYS - 2) * 86_400
 
 _UNHURRIED: Statement = (
@@ -61,6 +62,12 @@ class _Sent(NamedTuple):
     result: Any
 
 
+class _Acknowledged(NamedTuple):
+    writer: bytes
+    serial: int
+    time: float
+
+
 class PostgresEngine(ForkAware):
     """It runs one write at a time, as `Writer` does. Those of other stores run beside it."""
 
@@ -84,12 +91,8 @@ class PostgresEngine(ForkAware):
 
     def after_fork_in_child(self) -> None:
         self._write_lock = threading.Lock()
-        self._become_new_writer()
-
-    def _become_new_writer(self) -> None:
-        self._writer = os.urandom(16)
-        self._serial = self._acknowledged = 0
-        self._acknowledged_at = 0.0
+        self._writer, self._serial = os.urandom(_WRITER_SIZE), 0
+        self._acknowledged = _Acknowledged(self._writer, 0, 0.0)
 
     def read(self, reading: Callable[[RowReader], T]) -> T:
         return self._connections.run(
@@ -130,7 +133,7 @@ class PostgresEngine(ForkAware):
             rows = ServerWriter(wire, self._schema, self._writer, self._serial)
             try:
                 stored_serial = rows.begin(locked, reads, numbers, self._patience)
-                self._check_nothing_was_lost(stored_serial)
+                self._check_nothing_was_lost(rows, stored_serial)
                 if sent and sent.serial <= stored_serial:
                     # Committing again waits for the standbys, which the first may not have.
                     result: T = sent.result
@@ -147,7 +150,7 @@ class PostgresEngine(ForkAware):
                 if sent and sent.serial == self._serial and failure.code != CONNECTION_LOST:
                     sent = None  # The server itself said no.
                 raise
-            self._acknowledged, self._acknowledged_at = self._serial, monotonic()
+            self._acknowledged = _Acknowledged(self._writer, self._serial, monotonic())
             return result
 
         with self._write_lock:
@@ -156,7 +159,7 @@ class PostgresEngine(ForkAware):
             except LMStoreError as error:
                 if sent is None:
                     raise
-                self._become_new_writer()  # So that the token stays as that commit left it.
+                self._writer = os.urandom(_WRITER_SIZE)  # The old token must stay as it is.
                 doubt = InDoubtError(f"the write may or may not have been stored: {error}")
                 doubt.result = sent.result
                 doubt.has_landed = partial(self._has_landed, sent, locked)
@@ -172,10 +175,13 @@ class PostgresEngine(ForkAware):
 
         return self._connections.run(ask, is_write=True)
 
-    def _check_nothing_was_lost(self, stored_serial: int) -> None:
+    def _check_nothing_was_lost(self, rows: ServerWriter, stored_serial: int) -> None:
         """What this store remembers of its sessions would make wrong deltas on an older copy."""
-        is_token_kept = monotonic() - self._acknowledged_at < _TOKEN_SECONDS
-        if stored_serial < self._acknowledged and (stored_serial or is_token_kept):
+        writer, serial, time = self._acknowledged
+        if writer != self._writer:
+            stored_serial = rows.stored_serial(writer)
+        may_have_expired = not stored_serial and monotonic() - time > _TOKEN_SECONDS
+        if stored_serial < serial and not may_have_expired:
             raise EngineError(
                 f"{self._url.shown} has lost writes that it acknowledged, as after a restore or "
                 "a failover to a standby that lagged: open the store again to go on from there"

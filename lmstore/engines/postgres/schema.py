@@ -204,7 +204,8 @@ class Schema:
             # A plan that was made while a table was small must still suit it once it is large.
             definitions.append(
                 f"CREATE FUNCTION {self._quoted}.{signature} LANGUAGE plpgsql"
-                " SET enable_seqscan = off SET enable_sort = off SET plan_cache_mode = force_generic_plan"
+                " SET enable_seqscan = off SET enable_sort = off"
+                " SET plan_cache_mode = force_generic_plan"
                 f" AS {_literal(self._fill(body, cases=cases))}"
             )
         ((_, record),) = frame_all({_FORMAT_KEY: format_body()})

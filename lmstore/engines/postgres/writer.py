@@ -24,6 +24,7 @@ from lmstore.engines.postgres.wire import (
 
 _CLAIM = "SELECT * FROM {schema}.claim($1, $2, $3, $4)"
 _APPLY = "SELECT {schema}.apply($1, $2, $3, $4, $5)"
+_STORED_SERIAL = "SELECT max(serial) FROM {schema}.commits WHERE writer = $1"
 _MORE_NUMBERS = "SELECT int8send(nextval({numbers})) FROM generate_series(1, $1::int8)"
 # This changes nothing, but keeps others from taking numbers, which `setval` could take back.
 _HOLD_NUMBERS = "ALTER SEQUENCE {schema}.numbers CACHE 1"
@@ -76,6 +77,9 @@ class ServerWriter(ServerReader):
         if self._numbers:
             self._last_number = self._numbers[0] - 1
         return integer(claimed, 1)
+
+    def stored_serial(self, writer: bytes) -> int:
+        return integer(self._ask((self._schema.sql(_STORED_SERIAL), [writer])))
 
     def now(self) -> int:
         return self._now

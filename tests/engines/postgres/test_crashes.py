@@ -27,7 +27,7 @@ WRITER = """
 @pytest.fixture(scope="module")
 def server():
     """One of its own, which would acknowledge commits before writing them if it were let."""
-    with Server(flushes=True, synchronous_commit="off", wal_writer_delay="10s") as server:
+    with Server(synchronous_commit="off", wal_writer_delay="10s") as server:
         yield server
 
 

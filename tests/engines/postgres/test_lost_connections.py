@@ -131,6 +131,8 @@ def test_writes_that_wait_together_give_up_together(connect, proxy):
 
     # One after the other, they would outlast the test's time limit.
     assert all(isinstance(outcome, lmstore.EngineError) for outcome in asyncio.run(swarm()))
+    proxy.is_down = False
+    assert store.entries.count() == 0
 
 
 @pytest.mark.parametrize(("fault", "stored"), [("lose answer", [0, 1]), ("lose request", [1])])
@@ -195,13 +197,21 @@ def test_a_long_read_keeps_its_snapshot_and_is_never_run_twice(connect, proxy, w
     assert counts == [0, 0]
 
 
-def test_a_server_that_lost_acknowledged_writes_is_noticed(server, schema, open_store, url):
-    store = open_store(url)
+@pytest.mark.parametrize("was_in_doubt", [False, True])
+def test_a_server_that_lost_acknowledged_writes_is_noticed(
+    server, schema, connect, proxy, was_in_doubt
+):
+    store = connect(timeout=1)
     for step in range(2):
         write_step(store, step)
+    if was_in_doubt:
+        proxy.at_commit, proxy.stays_down = ["lose request"], True
+        with pytest.raises(lmstore.EngineError, match="may or may not"):
+            write_step(store, "in doubt")
+        proxy.is_down = False
     server.run("UPDATE {schema}.commits SET serial = serial - 1", schema=schema)
 
     with pytest.raises(lmstore.EngineError, match="lost writes that it acknowledged"):
         write_step(store, "refused")
-    write_step(open_store(url), 2)
+    write_step(connect(), 2)
     assert_stored_once(store, [0, 1, 2])

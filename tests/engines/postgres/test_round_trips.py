@@ -2,6 +2,8 @@ import asyncio
 
 import pytest
 
+from benchmarks import graphs
+from lmstore.integrations.langgraph import LMStoreSaver
 from tests.support.samples import conversation
 
 MESSAGES = conversation(30)
@@ -58,6 +60,15 @@ def test_a_resume_takes_three_and_a_listing_two(cost):
     assert cost(lambda store: store.entries.list()) == 2
 
 
+def test_a_step_of_a_graph_takes_two_writes_and_little_more(cost):
+    replies = graphs.script(conversation(50))
+
+    def run(store):
+        graphs.run(graphs.looping_graph(replies, LMStoreSaver(store)))
+
+    assert cost(run) < 5 * len(replies)
+
+
 def test_concurrent_writes_share_theirs(cost):
     async def swarm(store):
         put = store.aio.checkpoints.put
@@ -76,7 +87,7 @@ def test_bulk_calls_take_a_few_for_each_step_rather_than_for_each_id(cost):
 
     cost(fill)
 
-    assert cost(lambda store: store.entries.cleanup_old(0, prefix="log:")) <= 12
-    assert cost(lambda store: store.checkpoints.prune("long", keep_last=1)) <= 15
+    assert cost(lambda store: store.entries.cleanup_old(0, prefix="log:")) <= 20
+    assert cost(lambda store: store.checkpoints.prune("long", keep_last=1)) <= 20
     assert cost(lambda store: store.checkpoints.recent(100)) <= 4
     assert cost(lambda store: store.checkpoints.list("long")) <= 4

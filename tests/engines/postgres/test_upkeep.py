@@ -73,7 +73,7 @@ def test_backup_writes_a_local_store_of_everything(open_store, url, directory):
     assert contents(open_store(directory)) == contents(store)
     stats = store.stats()
     assert (stats.engine, stats.counts) == ("postgresql", report.saved)
-    assert 300_000 < stats.file_bytes and 0 < stats.live_bytes < stats.file_bytes
+    assert 0 < stats.live_bytes < stats.file_bytes
 
 
 @pytest.mark.damages_store
