@@ -23,7 +23,7 @@ def test_it_fails_when_nothing_is_trimmed(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(soak.lmstore, "Retention", lambda **limits: None)
     monkeypatch.setattr(soak.Soak, "await_retention", lambda self: None)
     monkeypatch.setattr(soak, "ENDLESS_AGENTS", soak.AGENTS // 2)
-    assert soak.main(["--checkpoints", "5000", "--untimed", "--disk", str(tmp_path)]) == 1
+    assert soak.main(["--checkpoints", "10000", "--untimed", "--disk", str(tmp_path)]) == 1
     assert "FAILED: live_mib did not level off" in capsys.readouterr().out
 
 
