@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 import click
 
 import lmstore
@@ -22,6 +24,11 @@ def policy_of(overwrite: bool, keep_existing: bool) -> Policy:
     if overwrite and keep_existing:
         raise click.UsageError("give --overwrite or --keep-existing, not both")
     return Policy.OVERWRITE if overwrite else Policy.KEEP if keep_existing else Policy.STOP
+
+
+def check_apart(source: str, location: str) -> None:
+    if os.path.realpath(source) == os.path.realpath(location):
+        raise click.UsageError("the source and the store to write to are the same")
 
 
 def _open_for_trial(location: str) -> lmstore.Store:
@@ -45,7 +52,7 @@ def merge(source: Source, location: str, policy: Policy, *, as_json: bool) -> No
         tally = perform(source, store, trial, advance)
     tally_by_noun = {noun: counts for noun, counts in tally.items() if counts.total()}
     if source.passed_over:
-        note(f"Passed over {counted(source.passed_over, 'file')} of another kind.")
+        note(f"Not imported: {source.passed_over}.")
     if as_json:
         print_json({noun: {o: c[o] for o in _OUTCOMES} for noun, c in tally_by_noun.items()})
         return

@@ -134,7 +134,9 @@ def _folder_source(folder: Path, options: Options) -> Source:
         raise SourceError(f"{folder} has no file that ends in {' or '.join(suffixes)}")
     size = sum(path.stat().st_size for path in files)
     run = partial(_import_files, folder, files, options)
-    return Source(run, size, in_bytes=True, passed_over=len(found) - len(files))
+    others = len(found) - len(files)
+    passed_over = f"files that do not end in {' or '.join(suffixes)} ({others:,})"
+    return Source(run, size, in_bytes=True, passed_over=passed_over if others else "")
 
 
 def _database_source(database: sqlite.Database, options: Options) -> Source:
@@ -151,7 +153,12 @@ def _database_source(database: sqlite.Database, options: Options) -> Source:
         for framework in found:
             framework.run(job, database)
 
-    return Source(run, sum(framework.count(database) for framework in found))
+    has_store = database.has("store", "prefix", "key", "value")
+    return Source(
+        run,
+        sum(framework.count(database) for framework in found),
+        passed_over="the items of LangGraph's SqliteStore" if has_store else "",
+    )
 
 
 @contextmanager

@@ -127,7 +127,7 @@ class Source(NamedTuple):
     run: Callable[[Job], None]
     total: int | None = None
     in_bytes: bool = False
-    passed_over: int = 0
+    passed_over: str = ""  # What the source holds that is not imported.
 
 
 def rehearse(source: Source, store: Store, policy: Policy, advance: Advance) -> Job:

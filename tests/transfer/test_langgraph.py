@@ -8,7 +8,7 @@ from typing import Annotated, TypedDict
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.channels.delta import DeltaChannel
-from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph, add_messages
 from langgraph.types import Command, interrupt
@@ -202,13 +202,27 @@ def test_an_unreadable_row_is_named_and_nothing_imported(
     assert listed(LMStoreSaver(memory)) == []
 
 
+class Reversing:
+    def encrypt(self, plaintext):
+        return "reversed", plaintext[::-1]
+
+    def decrypt(self, name, ciphertext):
+        return ciphertext[::-1]
+
+
 def test_the_program_in_the_docs_moves_threads_with_any_serializer(
-    source, tmp_path, monkeypatch, pytestconfig
+    tmp_path, monkeypatch, pytestconfig
 ):
     page = (pytestconfig.rootpath / "docs" / "moving.md").read_text("utf-8")
     monkeypatch.chdir(tmp_path)
-    exec(page.split("```python\n")[1].split("```")[0], {"serde": JsonPlusSerializer()})
-    with LMStoreSaver("agent.lmstore") as saver:
-        assert [found[:4] for found in listed(saver)] == [found[:4] for found in listed(source)]
-        assert approve(saver, charges := [])["notes"] == ["greeted", "charged"] * 2
+    serde = EncryptedSerializer(Reversing())
+    with SqliteSaver.from_conn_string("graph.db") as source:
+        source.serde = serde
+        start(source), approve(source), start(source)
+        expected = [found[:4] for found in listed(source)]
+    exec(page.split("```python\n")[1].split("```")[0], {"serde": serde})
+    with LMStoreSaver("agent.lmstore", serde=serde) as saver:
+        assert [found[:4] for found in listed(saver)] == expected
+        charges = []
+        assert approve(saver, charges)["notes"] == ["greeted", "charged"] * 2
         assert charges == []

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import os
-
 import click
 
-from lmstore.cli.merging import keep_option, merge, overwrite_option, policy_of
+from lmstore.cli.merging import check_apart, keep_option, merge, overwrite_option, policy_of
 from lmstore.cli.options import json_option, open_store
 from lmstore.transfer.copying import store_source
 
@@ -29,7 +27,6 @@ def command(
       lmstore copy agent.lmstore postgresql://localhost/agents
     """
     policy = policy_of(overwrite, keep_existing)
-    if os.path.realpath(source) == os.path.realpath(destination):
-        raise click.UsageError("SOURCE and DESTINATION are the same store")
+    check_apart(source, destination)
     with open_store(source) as store:
         merge(store_source(store), destination, policy, as_json=as_json)

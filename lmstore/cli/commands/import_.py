@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from lmstore.cli.merging import keep_option, merge, overwrite_option, policy_of
+from lmstore.cli.merging import check_apart, keep_option, merge, overwrite_option, policy_of
 from lmstore.cli.options import json_option, store_argument
 from lmstore.transfer.detection import FORMATS, Options, open_source
 
@@ -44,5 +44,6 @@ def command(
       lmstore import agent.lmstore chat.jsonl --session run-7
     """
     policy = policy_of(overwrite, keep_existing)
+    check_apart(source, location)
     with open_source(source, Options(format, session, redact=not no_redact)) as opened:
         merge(opened, location, policy, as_json=as_json)
