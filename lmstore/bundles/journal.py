@@ -18,6 +18,7 @@ from lmstore.transaction import Snapshot, Transaction
 
 CHANGES, MIRRORS = "change/", "mirror/"
 _TRANSIENT = "/transient"
+_MOST_TOLD_APART = 10_000  # Past this, a lag may count a bundle twice, and needs no memory.
 
 
 class Pending(NamedTuple):
@@ -108,4 +109,7 @@ def store_mirror(txn: Transaction, row: str, record: MirrorRecord | None) -> Non
 
 def lag_of(snapshot: Snapshot, record: MirrorRecord) -> int:
     """Return how many bundles a mirror has yet to be sent, or to have deleted."""
+    start, stop = rows.key_of(CHANGES + _digits(record.cursor + 1)), rows.key_of(CHANGES) + END
+    if (count := snapshot.count(Table.ENTRIES, start, stop)) > _MOST_TOLD_APART:
+        return count + len(record.owed)
     return len({change.bundle_id for change in pending(snapshot, record.cursor)}.union(record.owed))

@@ -16,6 +16,7 @@ from lmstore.bundles import (
     WriteTranscript,
     attempt,
     deliverer,
+    journal,
     lease,
     mirrors,
     open_backend,
@@ -149,6 +150,8 @@ def test_what_a_failing_mirror_lacks_survives_a_restart(
         write_some(store, 8)
         for _ in range(4):
             store.flush()
+    assert status(open_store(shared_location)).lag == 8
+    monkeypatch.setattr(journal, "_MOST_TOLD_APART", 0)
     assert status(open_store(shared_location)).lag == 8
     remote.failure = None
     store = open_store(shared_location, bundle_mirrors=[remote.location])
