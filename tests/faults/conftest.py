@@ -5,7 +5,20 @@ import pytest
 
 pytest.register_assert_rewrite("tests.faults.rig")
 
+from tests.faults.rig import IS_TORTURE  # noqa: E402
+
 _FIGURES = pytest.StashKey[list]()
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if Path(__file__).parent in item.path.parents:
+            # Forking beside threads is among the faults.
+            item.add_marker(
+                pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+            )
+            if IS_TORTURE:
+                item.add_marker(pytest.mark.timeout(900))
 
 
 @pytest.fixture(scope="session")
@@ -32,6 +45,6 @@ def report(request):
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    if figures := config.stash.get(_FIGURES, None):
+    if IS_TORTURE and (figures := config.stash.get(_FIGURES, None)):
         terminalreporter.section("fault figures")
         terminalreporter.write_line("\n".join(figures))

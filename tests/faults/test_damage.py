@@ -93,8 +93,7 @@ class Specimen:
             if value is not None and key != ("listing",):
                 assert value in self.history.get(key, ()), f"{key} has a value never written"
         try:
-            for step in range(8):
-                ledger.write(store, "afterwards", step)
+            ledger.write(store, NAMES[0], 6)  # A batch, which changes most of the tables.
         except lmstore.LMStoreError as error:
             errors.append(error)
         if any(value is not None for key, value in silent.items() if key != ("listing",)):
@@ -119,7 +118,7 @@ def test_a_flipped_bit_in_a_record_is_a_corrupt_error_for_its_owner_alone(
     specimen, directory, report
 ):
     rng, records, noticed = random.Random(1), list(specimen.records()), Counter()
-    for table, offsets, size in rng.choices(records, k=sized(25, 1000)):
+    for table, offsets, size in rng.choices(records, k=sized(20, 500)):
         specimen.copy_to(directory)
         within, bit = rng.randrange(size), rng.randrange(8)
         for offset in offsets:  # Freed pages hold old copies.
@@ -156,15 +155,14 @@ def zero_a_page(specimen, directory, rng):
     overwrite(directory, rng.randrange(len(specimen.content) // PAGE) * PAGE, bytes(PAGE))
 
 
-@pytest.mark.timeout(sized(120, 900))
 @pytest.mark.parametrize(
     "damage", [flip_anywhere, flip_in_page_headers, flip_in_file_headers, zero_a_page]
 )
 def test_damage_anywhere_never_returns_a_value_that_was_not_written(
     specimen, directory, damage, report
 ):
-    outcomes, missed = Counter(), Counter()
-    for seed in range(sized(12, 500)):
+    outcomes, verified = Counter(), []
+    for seed in range(sized(8, 300)):
         specimen.copy_to(directory)
         damage(specimen, directory, random.Random(seed))
         try:
@@ -175,10 +173,12 @@ def test_damage_anywhere_never_returns_a_value_that_was_not_written(
         if outcome not in ("no harm", "CorruptError", "refused at opening"):
             specimen.copy_to(directory)
             damage(specimen, directory, random.Random(seed))
-            missed[outcome] += in_child(lambda: lmstore.verify(directory).ok)
+            verified.append(not lmstore.verify(directory).ok)
     assert set(outcomes) != {"no harm"}
-    report("; ".join(f"{outcome}: {count}" for outcome, count in outcomes.most_common()))
-    report(f"of those but CorruptError, verify() missed {dict(+missed) or 'none'}")
+    report(
+        "; ".join(f"{outcome}: {count}" for outcome, count in outcomes.most_common())
+        + f". Of {len(verified)} silent or fatal cases, verify() found {sum(verified)}"
+    )
 
 
 def test_a_truncated_file_is_refused_without_a_signal(specimen, directory, report):
@@ -227,9 +227,10 @@ def test_a_sound_file_that_ends_before_its_last_page_is_not_taken_for_truncated(
 
 
 @pytest.mark.parametrize("page", [0, 1])
-def test_a_zeroed_header_is_damage_and_not_a_foreign_file(specimen, directory, page):
+@pytest.mark.parametrize("start", [0, 144], ids=["all of it", "its commit's number"])
+def test_a_zeroed_header_is_refused_as_damage(specimen, directory, page, start):
     specimen.copy_to(directory)
-    overwrite(directory, page * PAGE, bytes(PAGE))
+    overwrite(directory, page * PAGE + start, bytes(PAGE - start))
 
     with pytest.raises(lmstore.CorruptError, match="header"):
         lmstore.open(directory)

@@ -15,8 +15,6 @@ from tests.faults.rig.children import child, in_child
 from tests.support.disk import write_lock_held
 from tests.support.processes import PATIENCE_SECONDS, PROJECT_ROOT, run_in_threads
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
-
 
 @contextlib.contextmanager
 def busy(store):

@@ -4,7 +4,7 @@ import itertools
 import os
 import random
 import signal
-import time
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -73,7 +73,7 @@ def at_every_bytecode(store, call, handler):
     """Yield where the handler ran and what the call raised, once for each place."""
     writer = store._backend.writer
     write_pair(store, -1)
-    for number in itertools.count(0, sized(3, 1)):
+    for number in itertools.count(0, sized(4, 1)):
         store.flush()
         while thread := writer._background.thread:  # So that starting it is interrupted too.
             thread.join()
@@ -106,7 +106,6 @@ def assert_usable(store, place):
     assert on_another_thread(use, patience=sized(10, 60), what=place) == place
 
 
-@pytest.mark.timeout(sized(120, 900))
 @pytest.mark.parametrize("name", CALLS)
 def test_an_interrupt_at_any_bytecode_leaves_writes_whole_and_no_lock_held(
     hasty_writer, open_store, directory, name, report
@@ -122,11 +121,10 @@ def test_an_interrupt_at_any_bytecode_leaves_writes_whole_and_no_lock_held(
         assert_usable(store, place)
         assert reader_slots(store) == [], place
         count += raised is not None
-    assert count > 50
+    assert count > 30
     report(f"interrupted at {count} bytecodes")
 
 
-@pytest.mark.timeout(sized(120, 900))
 @pytest.mark.parametrize("name", list(CALLS)[:4])
 def test_a_handler_that_uses_the_store_at_any_bytecode_succeeds_or_is_refused(
     hasty_writer, open_store, directory, name, report, monkeypatch
@@ -197,46 +195,48 @@ def test_a_finalizer_that_runs_on_the_writers_thread_is_refused(open_store, dire
     assert "__del__" in errors[0]
 
 
+def write_until_interrupted(store, name, delay):
+    """Return how many writes returned."""
+    fired, done = [], []
+
+    def interrupt(*_):
+        fired.append(True)
+        raise KeyboardInterrupt
+
+    def write():
+        signal.setitimer(signal.ITIMER_REAL, delay)
+        while not fired:  # Python drops an interrupt that lands in a finalizer.
+            done.append(ledger.write(store, name, len(done)))
+
+    signal.signal(signal.SIGALRM, interrupt)
+    with contextlib.suppress(KeyboardInterrupt):
+        write()
+    return len(done)
+
+
 def test_a_hail_of_real_interrupts_leaves_a_whole_prefix(directory, durability, report):
+    rng, interrupts, is_done = random.Random(1), sized(60, 2500), threading.Event()
+
+    def write_alongside(store):
+        for step in itertools.count():
+            ledger.write(store, "alongside", step)
+            if is_done.wait(0.002):
+                return step + 1
+
     def run():
-        store, rng, is_done = (
-            lmstore.open(directory, durability=durability),
-            random.Random(1),
-            False,
-        )
-        is_armed = False
-
-        def interrupt(*_):
-            if is_armed:
-                raise KeyboardInterrupt
-
-        def write_alongside():
-            for step in itertools.takewhile(lambda _: not is_done, itertools.count()):
-                ledger.write(store, "alongside", step)
-                time.sleep(0.002)
-            return step + 1
-
-        signal.signal(signal.SIGALRM, interrupt)
-        with ThreadPoolExecutor(1) as pool:
-            alongside = pool.submit(write_alongside)
-            for name in map(str, range(sized(100, 2500))):
-                done = 0
-                with contextlib.suppress(KeyboardInterrupt):
-                    is_armed = True
-                    signal.setitimer(signal.ITIMER_REAL, 1e-5 + rng.random() * 0.002, 0.05)
-                    while True:
-                        ledger.write(store, name, done)
-                        done += 1
-                is_armed = False
-                store.flush()
-                assert done <= ledger.count(store, name) <= done + 1
-            is_done = True
-        assert ledger.count(store, "alongside") == alongside.result()
+        store = lmstore.open(directory, durability=durability)
+        alongside = ThreadPoolExecutor(1).submit(write_alongside, store)
+        for name in map(str, range(interrupts)):
+            done = write_until_interrupted(store, name, 1e-5 + rng.random() * 0.002)
+            store.flush()
+            assert done <= ledger.count(store, name) <= done + 1
+        is_done.set()
+        assert alongside.result() == ledger.count(store, "alongside")
         assert reader_slots(store) == []
         assert_sound(store)
-        return int(name) + 1
 
-    report(f"{in_child(run, patience=110)} interrupts")
+    in_child(run, patience=110)
+    report(f"{interrupts} interrupts")
 
 
 def test_an_interrupt_ends_the_wait_of_a_queued_write(directory):

@@ -41,7 +41,6 @@ class Victim:
         self._life.close()
 
 
-@pytest.mark.timeout(sized(120, 900))
 def test_writers_killed_at_random_moments_lose_nothing_acknowledged(directory, durability, report):
     rng, kills, killed = random.Random(durability), sized(15, 500), []
     names = (f"writer {number}" for number in itertools.count())

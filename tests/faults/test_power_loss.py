@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 import lmstore
-from tests.faults.rig import ledger, shim, sized
+from tests.faults.rig import IS_TORTURE, ledger, shim, sized
 from tests.faults.rig.checks import assert_sound
 from tests.faults.rig.children import in_child
 from tests.support.processes import run_python
@@ -118,7 +118,6 @@ def failures_after_power_cuts(tmp_path, cuts, durability, *switched_off):
     assert disk.flushed == (tmp_path / "recorded" / "data.mdb").read_bytes() or switched_off
 
 
-@pytest.mark.timeout(sized(120, 900))
 def test_a_power_cut_at_any_moment_loses_nothing_acknowledged(
     shimmed, tmp_path, durability, report
 ):
@@ -132,7 +131,7 @@ def test_a_power_cut_at_any_moment_loses_nothing_acknowledged(
 def test_the_same_cuts_lose_writes_once_a_flush_is_taken_out(shimmed, tmp_path, flush, report):
     failures = failures_after_power_cuts(tmp_path, 200, "crash_durable", flush)
 
-    if sized(True, False):
+    if not IS_TORTURE:
         assert any(failures)
     else:
         failed = sum(map(bool, failures))

@@ -58,9 +58,9 @@ class Connection:
         self.is_readonly = not os.access(self._data_file, os.W_OK)
         options = {"readonly": self.is_readonly, "lock": self._prepare_lock_file()}
         self.asked_size = map_size or roomy(extent)
-        env = None
         try:
-            env = self._map(extent, self.asked_size - extent, options)
+            self._map(extent, self.asked_size - extent, options)
+            env = self.lmdb
             if options["lock"]:
                 self._locks.take(self._lock_file)
                 env.reader_check()
@@ -68,9 +68,7 @@ class Connection:
             directory.check_is_ours(env, self.path)
             self.databases = self._open_tables(env)
             self.map_size = env.info()["map_size"]
-            self.lmdb = env
         except BaseException:
-            self.lmdb = env
             self.disconnect()
             raise
 
@@ -93,12 +91,12 @@ class Connection:
         lockfile.allocate(self._lock_file)
         return True
 
-    def _map(self, extent: int, spare: int, options: dict[str, bool]) -> Any:
+    def _map(self, extent: int, spare: int, options: dict[str, bool]) -> None:
         """Under a limit on addresses, take no more than half of those that are left."""
         wanted = spare
         while True:
             try:
-                env = lmdb.open(
+                self.lmdb = lmdb.open(
                     self.path,
                     map_size=extent + spare,
                     max_readers=lockfile.READER_SLOTS,
@@ -107,9 +105,10 @@ class Connection:
                     **options,
                 )
                 if spare != wanted:
-                    env.set_mapsize(extent + spare // 2)
-                return env
+                    self.lmdb.set_mapsize(extent + spare // 2)
+                return
             except lmdb.MemoryError:
+                self.disconnect()
                 if spare <= 0:
                     raise
                 spare = spare // 2 if spare > _LEAST_SPARE else 0
@@ -150,13 +149,17 @@ class Connection:
             self.connect(map_size)
 
     def disconnect(self) -> None:
-        env = self.lmdb
         try:
-            self.lmdb = None
-        finally:
-            if env is not None:
-                env.close()
-            self._locks.release()
+            self._let_go()
+        except BaseException:
+            self._let_go()  # An interrupt must not leave a closed handle that passes for open.
+            raise
+
+    def _let_go(self) -> None:
+        if self.lmdb is not None:
+            self.lmdb.close()
+        self._locks.release()
+        self.lmdb = None
 
 
 class _StaleLockFile(EngineError):

@@ -41,7 +41,9 @@ def checked_extent(data_file: str) -> int:
                 raise IncompatibleFormatError(
                     f"{data_file!r} is not an lmstore's data file, or has lost both its headers"
                 ) from None
-            if len(file.metas) < 2:
+            # With a wrong number in either, LMDB might take the older commit for the last.
+            newest, *older = (meta.commit for meta in file.metas)
+            if older != [max(newest - 1, 0)]:
                 raise CorruptError(f"a header of {data_file!r} is damaged or cut off")
             extent = (file.metas[0].last_page + 1) * file.page_size
             if not _lacks_pages(file):

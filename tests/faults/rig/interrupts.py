@@ -38,6 +38,7 @@ class AtBytecode:
 
     def _on_call(self, frame, event, argument):
         if self.place is None and frame.f_code.co_filename.startswith(_TRACED):
+            frame.f_trace = self._on_event  # And Python 3.13 this before `f_trace_opcodes`.
             frame.f_trace_lines, frame.f_trace_opcodes = False, True
             return self._on_event
 
