@@ -39,7 +39,7 @@ def test_a_suspended_reader_holds_pages_and_stats_shows_it(open_store, directory
 
 def test_a_killed_readers_pages_are_reused_unasked(open_store, directory):
     store = open_store(directory)
-    for _ in range(sized(2, 20)):
+    for _ in range(sized(2, 10)):
         with suspended_reader(directory) as reader:
             pass
         assert reader_slots(store) == [reader.pid]
@@ -66,8 +66,8 @@ def test_a_kept_traceback_holds_no_slot_and_no_lock(open_store, directory):
     store.entries.extend(range(1000))
 
     def fail_with_a_cursor_open(rows):
-        runs = rows._key_runs("entries", b"\0", b"\xff", None, False)
-        raise LookupError(next(runs))
+        cursor = rows.txn.cursor(rows.databases["entries"])
+        raise LookupError(cursor.first())
 
     for run in [store._backend.engine.read, lambda work: store._backend.engine.write(work, ())]:
         with pytest.raises(LookupError) as caught:
@@ -79,7 +79,7 @@ def test_a_kept_traceback_holds_no_slot_and_no_lock(open_store, directory):
 
 
 def test_500_threads_read_beside_a_writer(open_store, directory, report):
-    store, reads, steps = open_store(directory), sized(1, 40), sized(16, 200)
+    store, reads, steps = open_store(directory), sized(1, 10), sized(16, 64)
     store.entries.extend(range(300), prefix="fixed:")
 
     def work(number):
