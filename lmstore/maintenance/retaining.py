@@ -17,6 +17,7 @@ from lmstore.maintenance.scanning import Bounds
 from lmstore.maintenance.trimming import Trimmer, everything, ranked
 
 _POLL_SECONDS = 0.25
+_IDLE_SLOWING = 4
 _RETRY_SECONDS = 5.0
 _CLOSING_SECONDS = 1.0
 _LONGEST_REST = 3600.0
@@ -40,7 +41,7 @@ class Retainer(ForkAware):
         self._tour: list[Bounds] = []
         self._next_tour = self._next_poll = 0.0
         self._is_stopped = False
-        self._commits_at_fork = -1
+        self._commits_at_fork = self._commits_seen = -1
         self._start()
         self.watch_forks()
         _retainers.add(self)
@@ -74,9 +75,11 @@ class Retainer(ForkAware):
         if backend.writer.commits == self._commits_at_fork:
             return _POLL_SECONDS  # A child that never writes leaves the store to its parent.
         if monotonic() >= self._next_poll:
-            self._next_poll = monotonic() + _POLL_SECONDS
+            started, commits = monotonic(), backend.writer.commits
             number = self._trim_written(backend, by_age=False, may_go_on=self._is_running)
-            self._marks = self._marks[1], number
+            is_idle = (number, commits) == (self._marks[0], self._commits_seen)
+            self._marks, self._commits_seen = (self._marks[1], number), commits
+            self._next_poll = started + _POLL_SECONDS * (_IDLE_SLOWING if is_idle else 1)
         if not self._tour and monotonic() >= self._next_tour:
             self._tour = everything(self._marks[1])
             self._next_tour = monotonic() + max(self._between_tours, _POLL_SECONDS)

@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 import lmstore
@@ -75,6 +77,27 @@ def test_a_growing_history_is_walked_as_its_additions(store):
     walked = sum(len(part.packed) for item in checkpoints for part in item.parts)
     assert len(checkpoints) == 200
     assert walked < 1.1 * store.checkpoints.list("run", limit=1)[0].size
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_any_history_survives_the_round_trip(open_store, monkeypatch, seed):
+    monkeypatch.setattr(steps, "_ITEMS_PER_STEP", 7)
+    source, copy, rng = open_store(":memory:"), open_store(":memory:"), random.Random(seed)
+    checkpoints = source.checkpoints
+    for step in range(150):
+        session_id, added = rng.choice("ab"), [message(step, rng.choice([10, 300, 9000]))]
+        known = checkpoints.list(session_id)
+        parent = checkpoints.get(session_id, rng.choice(known[:3]).id) if known else None
+        data = rng.choice([None, message(0), {"step": step, **message(0)}])
+        if parent is None or rng.random() < 0.4:
+            checkpoints.append(session_id, added[: rng.randrange(4)], summary=data)
+        elif rng.random() < 0.9:
+            kept = [each for each in parent.messages if rng.random() < 0.93]
+            checkpoints.put(session_id, kept + added, data=data, metadata=data, parent=parent.id)
+        else:
+            checkpoints.prune(session_id, keep_last=rng.randrange(1, 30))
+    restore(copy._backend, items_of(source))
+    assert contents(copy) == contents(source)
 
 
 def test_a_prefix_and_spaces_narrow_the_walk(source):
