@@ -52,6 +52,7 @@ def large_entries(store: lmstore.Store, messages: Conversation) -> None:
 def retention(store: lmstore.Store, folder: Path) -> None:
     with lmstore.open(folder, retention=lmstore.Retention(keep_last=1)):
         for session_id in store.checkpoints.list_sessions("old"):
+            time.sleep(0.0002)  # A thread that never rests would slow every write by itself.
             while len(store.checkpoints.list(session_id, limit=2)) > 1:
                 time.sleep(0.01)
 

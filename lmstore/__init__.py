@@ -7,10 +7,8 @@ from typing import TYPE_CHECKING
 
 from lmstore.aio import AsyncStore
 from lmstore.batch import Batch
-from lmstore.checkpoints.model import Checkpoint, CheckpointInfo, ThreadState
 from lmstore.codec.tags import Placeholder
 from lmstore.durability import Durability
-from lmstore.entries.protocol import EntryLog, NullEntries
 from lmstore.errors import (
     AlreadyExistsError,
     ClosedError,
@@ -28,7 +26,6 @@ from lmstore.errors import (
     TooLargeError,
     UnsupportedValueError,
 )
-from lmstore.sessions.delta import StateDelta
 from lmstore.sessions.state import SessionState
 from lmstore.store import Store, open
 from lmstore.writer.write import UNSET
@@ -36,11 +33,17 @@ from lmstore.writer.write import UNSET
 # A program that only stores does not wait for these to be imported.
 _HOMES = {
     "BackupReport": "maintenance.reports",
+    "Checkpoint": "checkpoints.model",
+    "CheckpointInfo": "checkpoints.model",
     "CompactReport": "maintenance.reports",
+    "EntryLog": "entries.protocol",
+    "NullEntries": "entries.protocol",
     "Problem": "maintenance.reports",
     "Retention": "maintenance.retention",
     "SalvageReport": "maintenance.reports",
+    "StateDelta": "sessions.delta",
     "Stats": "maintenance.reports",
+    "ThreadState": "checkpoints.model",
     "VerifyReport": "maintenance.reports",
     "compact": "maintenance.compacting",
     "redact": "redaction",
@@ -50,6 +53,8 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from lmstore import bundles as bundles
+    from lmstore.checkpoints.model import Checkpoint, CheckpointInfo, ThreadState
+    from lmstore.entries.protocol import EntryLog, NullEntries
     from lmstore.maintenance.compacting import compact
     from lmstore.maintenance.reports import (
         BackupReport,
@@ -63,6 +68,7 @@ if TYPE_CHECKING:
     from lmstore.maintenance.salvaging import salvage
     from lmstore.maintenance.verifying import verify
     from lmstore.redaction import redact
+    from lmstore.sessions.delta import StateDelta
 else:
 
     def __getattr__(name):
