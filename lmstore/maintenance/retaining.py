@@ -13,8 +13,7 @@ from lmstore.errors import ClosedError, LMStoreError
 from lmstore.forking import ForkAware
 from lmstore.log import logger
 from lmstore.maintenance.retention import Retention
-from lmstore.maintenance.scanning import Bounds
-from lmstore.maintenance.trimming import Trimmer, everything, ranked
+from lmstore.maintenance.trimming import Stretch, Trimmer, everything, ranked
 
 _POLL_SECONDS = 0.25
 _IDLE_SLOWING = 4
@@ -38,8 +37,8 @@ class Retainer(ForkAware):
         self._between_tours = min(between_tours, _LONGEST_REST)
         # The counter at the last two polls. A server may commit a number after a later one.
         self._marks = (_last_number(backend),) * 2
-        self._tour: list[Bounds] = []
-        self._next_tour = self._next_poll = 0.0
+        self._tour: list[Stretch] = []
+        self._next_poll = self._next_tour = self._next_slice = 0.0
         self._is_stopped = False
         self._commits_at_fork = self._commits_seen = -1
         self._start()
@@ -81,13 +80,14 @@ class Retainer(ForkAware):
             self._marks, self._commits_seen = (self._marks[1], number), commits
             self._next_poll = started + _POLL_SECONDS * (_IDLE_SLOWING if is_idle else 1)
         if not self._tour and monotonic() >= self._next_tour:
-            self._tour = everything(self._marks[1])
+            self._tour = self._trimmer.backend.read(everything)
             self._next_tour = monotonic() + max(self._between_tours, _POLL_SECONDS)
-        if not self._tour:
-            return max(0.0, self._next_poll - monotonic())
-        started = monotonic()
-        removed = self._trimmer.trim_slice(self._tour, by_age=True, may_go_on=self._is_running)
-        return 0.0 if removed else (monotonic() - started) * _REST_PER_FRUITLESS_WORK
+        if self._tour and monotonic() >= self._next_slice:
+            started = monotonic()
+            if not self._trimmer.trim_slice(self._tour, by_age=True, may_go_on=self._is_running):
+                self._next_slice = monotonic() + (monotonic() - started) * _REST_PER_FRUITLESS_WORK
+        due = min(self._next_poll, self._next_slice) if self._tour else self._next_poll
+        return max(0.0, due - monotonic())
 
     def _is_running(self) -> bool:
         return not self._stopping.is_set()
@@ -97,9 +97,9 @@ class Retainer(ForkAware):
     ) -> int:
         """Trim the sessions written since the earlier mark, and return the next mark."""
         number = _last_number(backend)
-        ranges = ranked(self._marks[0], number)
-        while ranges and may_go_on():
-            self._trimmer.trim_slice(ranges, by_age=by_age, may_go_on=may_go_on)
+        stretches = ranked(self._marks[0], number)
+        while stretches and may_go_on():
+            self._trimmer.trim_slice(stretches, by_age=by_age, may_go_on=may_go_on)
         return number
 
     def catch_up(self) -> None:

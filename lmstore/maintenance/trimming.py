@@ -17,12 +17,12 @@ from typing import NamedTuple
 from lmstore.backend import Backend
 from lmstore.checkpoints import lookup, records
 from lmstore.checkpoints.pruning import CheckpointPruning, Doomed
-from lmstore.codec.keys import Space, decode_id, split_owner
+from lmstore.codec.keys import END, Space, decode_id, split_owner
 from lmstore.engines.base import Table
 from lmstore.errors import CorruptError
 from lmstore.log import logger
 from lmstore.maintenance.retention import Retention
-from lmstore.maintenance.scanning import Bounds
+from lmstore.maintenance.scanning import under
 from lmstore.transaction import Snapshot
 from lmstore.writer.pace import STEP_SECONDS
 
@@ -35,15 +35,41 @@ _CROWD, _LONG_STEP_SECONDS = 1024, 0.1
 _MOST_WARNINGS = 1000
 
 
-def ranked(first: int, last: int) -> list[Bounds]:
+class Stretch(NamedTuple):
+    """Sessions to visit: a range of their names, or of their rows in the order of recent writes."""
+
+    table: str
+    start: bytes
+    stop: bytes
+
+
+def ranked(first: int, last: int) -> list[Stretch]:
     """Both are included, since the latest session keeps its rank when it is written again."""
-    return [(records.recent_key(s, first), records.recent_key(s, last + 1)) for s in _SPACES]
+    key = records.recent_key
+    return [Stretch(Table.CHECKPOINT_INDEX, key(s, first), key(s, last + 1)) for s in _SPACES]
 
 
-def everything(last: int) -> list[Bounds]:
+def everything(snapshot: Snapshot) -> list[Stretch]:
     """It starts anywhere, so that processes which live for a moment share the work."""
-    start = int.from_bytes(os.urandom(8), "big") % (last + 1)
-    return ranked(start, last) + ranked(0, start - 1)
+    last = snapshot.last_number()
+    stretches = []
+    for table, start, stop in ranked(int.from_bytes(os.urandom(8), "big") % (last + 1), last):
+        low, high = under(start[:1])
+        middle = max([low, *_names(snapshot, table, snapshot.keys(table, start, stop, 1))])
+        stretches.append(Stretch(Table.CHECKPOINT_SESSIONS, middle, high))
+        stretches.append(Stretch(Table.CHECKPOINT_SESSIONS, low, middle))
+    return stretches
+
+
+def _names(snapshot: Snapshot, table: str, keys: list[bytes]) -> list[bytes]:
+    if table == Table.CHECKPOINT_SESSIONS:
+        return keys
+    snapshot.prefetch(table, keys)
+    names = []
+    for key in keys:
+        with suppress(CorruptError):  # The session's next write replaces the row.
+            names.append(split_owner(snapshot.get(table, key) or key)[1])
+    return names
 
 
 class _Due(NamedTuple):
@@ -64,14 +90,14 @@ class Trimmer:
         self._warned_of: set[bytes] = set()
 
     def trim_slice(
-        self, ranges: list[Bounds], *, by_age: bool, may_go_on: Callable[[], bool]
+        self, stretches: list[Stretch], *, by_age: bool, may_go_on: Callable[[], bool]
     ) -> int:
-        """Trim the first few sessions in `ranges`, take them out of it, and count what went."""
-        start, stop = ranges[0]
-        pruning, cutoff = CheckpointPruning(self.backend, start[:1]), None
+        """Trim the first few sessions of `stretches`, take them out, and count what went."""
+        stretch = stretches[0]
+        pruning, cutoff = CheckpointPruning(self.backend, stretch.start[:1]), None
         if by_age and self._max_age is not None:
             cutoff = self.backend.engine.now() - self._max_age
-        keys, due = self.backend.read(partial(self._due_among, start, stop, cutoff))
+        keys, due = self.backend.read(partial(self._due_among, stretch, cutoff))
 
         def doomed(sessions: list[_Due]) -> Iterator[Doomed]:
             for session in sessions:
@@ -92,26 +118,26 @@ class Trimmer:
                     removed += remove(doomed([session]))
                 except CorruptError as error:
                     self._warn(session.name, error)
-        ranges[:1] = [(keys[-1] + b"\0", stop)] if len(keys) == _SESSIONS_PER_SLICE else []
+        has_more = len(keys) == _SESSIONS_PER_SLICE and keys[-1] < stretch.stop
+        stretches[:1] = [stretch._replace(start=keys[-1] + b"\0")] if has_more else []
         return removed
 
     def _step_seconds(self) -> float:
         return _LONG_STEP_SECONDS if len(self._users_writer.queue) >= _CROWD else STEP_SECONDS
 
     def _due_among(
-        self, start: bytes, stop: bytes, cutoff: int | None, snapshot: Snapshot
+        self, stretch: Stretch, cutoff: int | None, snapshot: Snapshot
     ) -> tuple[list[bytes], list[_Due]]:
-        keys = snapshot.keys(Table.CHECKPOINT_INDEX, start, stop, _SESSIONS_PER_SLICE)
-        snapshot.prefetch(Table.CHECKPOINT_INDEX, keys)
-        listed = []
-        for key in keys:
-            with suppress(CorruptError):  # The session's next write replaces the row.
-                listed.append(split_owner(snapshot.get(Table.CHECKPOINT_INDEX, key) or key))
-        snapshot.prefetch(Table.CHECKPOINT_SESSIONS, (name for _, name in listed))
+        table, start, stop = stretch
+        if table == Table.CHECKPOINT_INDEX:
+            stop = records.recent_prefix(start[:1]) + END  # A busy session has moved on by now.
+        keys = snapshot.keys(table, start, stop, _SESSIONS_PER_SLICE)
+        names = _names(snapshot, table, keys)
+        snapshot.prefetch(Table.CHECKPOINT_SESSIONS, names)
         due = []
-        for owner, name in listed:
+        for name in names:
             try:
-                if not (found := lookup.find_session(snapshot, name)) or found[0] != owner:
+                if not (found := lookup.find_session(snapshot, name)):
                     continue
                 if self._keep_last is not None and found[1].total > self._keep_last:
                     due.append(_Due(name, self._keep_last))

@@ -11,7 +11,7 @@ from lmstore import Retention
 from lmstore.batch import Collections
 from lmstore.codec.keys import Space
 from lmstore.engines.base import Table
-from lmstore.maintenance import retaining
+from lmstore.maintenance import retaining, trimming
 from tests.support import damage
 from tests.support.contents import message, put_chosen
 from tests.support.processes import run_python, wait_until
@@ -83,6 +83,23 @@ def test_an_idle_session_ages_down_to_its_newest(open_store, location):
     time.sleep(0.05)
     assert store.checkpoints.get("idle").messages == list(range(5))
     assert store.sessions.ids() == store.entries.list() == ["idle"]
+
+
+@pytest.mark.parametrize("limit", [Retention(keep_last=5), Retention(max_age=timedelta(0))])
+def test_sessions_that_never_rest_are_trimmed(open_store, monkeypatch, limit):
+    store = open_store(":memory:", retention=limit)
+    trim_slice = trimming.Trimmer.trim_slice
+
+    def write_first(*arguments, **options):
+        append(store, "a", 1)
+        append(store, "b", 1)
+        return trim_slice(*arguments, **options)
+
+    monkeypatch.setattr(trimming.Trimmer, "trim_slice", write_first)
+    time.sleep(0.05)
+    first = append(store, "a", 10)[0]
+    wait_until(lambda: first not in kept(store, "a"))
+    monkeypatch.undo()
 
 
 def test_either_limit_is_enough_to_remove(open_store, directory, shift_clock):
