@@ -18,6 +18,7 @@ with needs_extra("openai-agents"):
     from agents.memory import (
         SessionABC,
         SessionSettings,
+        SQLiteSession,
         await_session_mutation,
         coerce_session_settings,
         resolve_session_limit,
@@ -83,8 +84,17 @@ class LMStoreSession(SessionABC):
 
     async def pop_item(self) -> TResponseInputItem | None:
         """Remove and return the newest item. No two callers get the same one."""
-        item: TResponseInputItem | None = await self._commit(self._sessions.pop(self._id))
-        return item
+        return await self._pop_item_with_validation()
+
+    async def _pop_item_with_validation(
+        self, validate: Callable[[TResponseInputItem], None] | None = None
+    ) -> TResponseInputItem | None:
+        """The SDK's hook for checking an item before it is removed."""
+        outcome: TResponseInputItem | Exception | None
+        outcome = await self._commit(self._sessions.pop(self._id, validate))
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
 
     async def clear_session(self) -> None:
         """Delete the session and all its items."""
@@ -105,8 +115,10 @@ class LMStoreSession(SessionABC):
         self, limit: int, *, prune_prefix: Callable[[TResponseInputItem], bool] | None = None
     ) -> _CompactionSnapshot | None:
         """The SDK's hook for replacing a history's end by its summary in one transaction."""
-        from agents.memory.session import _CompactionSnapshot
-
+        try:
+            from agents.memory.session import _CompactionSnapshot
+        except ImportError:
+            return None
         if type(self) is not LMStoreSession:
             return None  # A subclass may transform items, which this would bypass.
         sessions = self._sessions
@@ -124,3 +136,11 @@ class LMStoreSession(SessionABC):
 
         is_complete = len(items) < limit or head.length == len(items)
         return _CompactionSnapshot(items, is_complete, replace_suffix)
+
+
+# With the wrong key, `EncryptedSession.pop_item` removes every item, unless it wraps a
+# `SQLiteSession` that has that class's own `pop_item`. So this class passes for one, provided that
+# the method does no more than call the hook.
+if SQLiteSession.pop_item.__code__.co_names == ("_pop_item_with_validation",):
+    LMStoreSession.pop_item = SQLiteSession.pop_item  # type: ignore[method-assign, assignment]
+    SQLiteSession.register(LMStoreSession)

@@ -2,6 +2,7 @@ import asyncio
 import enum
 import json
 import random
+import runpy
 from collections import OrderedDict
 from contextlib import ExitStack, closing
 from types import SimpleNamespace
@@ -11,10 +12,12 @@ from agents import Agent, Runner, SQLiteSession, function_tool, set_tracing_disa
 from agents.extensions.memory.encrypt_session import EncryptedSession
 from agents.memory import OpenAIResponsesCompactionSession, Session
 from agents.testing import ScriptedModel, assistant_message, function_call
+from cryptography.fernet import InvalidToken
 
 import lmstore
 from lmstore.codec.keys import Space
 from lmstore.engines.base import Table
+from lmstore.integrations import openai_agents
 from lmstore.integrations._stored import log
 from lmstore.integrations.openai_agents import LMStoreSession
 from lmstore.transaction import Snapshot
@@ -328,6 +331,33 @@ async def test_compaction_gives_way_to_a_write_that_came_between(store):
     assert snapshot.complete
     assert not await snapshot.replace_suffix(0, [said("summary")])
     assert await session.get_items() == [said(1), said(2)]
+
+
+@in_a_loop
+async def test_a_pop_with_the_wrong_key_removes_nothing_and_fails_alone(store):
+    right, wrong = (EncryptedSession("s", LMStoreSession("s", store), key) for key in "ab")
+    await right.add_items([said(1), said(2)])
+    async with commits_held_up(store):
+        calls = wrong.pop_item(), right.add_items([said(3)])
+        together = asyncio.gather(*calls, return_exceptions=True)
+        await asyncio.sleep(0.05)
+    assert list(map(type, await together)) == [InvalidToken, type(None)]
+    assert await right.pop_item() == said(3)
+    assert await right.get_items() == [said(1), said(2)]
+
+
+@in_a_loop
+async def test_it_works_with_an_sdk_whose_private_hooks_have_changed(monkeypatch):
+    async def pop_item(self):
+        return await self._some_other_hook()
+
+    monkeypatch.setattr(SQLiteSession, "pop_item", pop_item)
+    monkeypatch.delattr("agents.memory.session._CompactionSnapshot")
+    monkeypatch.delattr("agents.memory.session.SessionABC._take_history_window")
+    session = runpy.run_path(openai_agents.__file__)["LMStoreSession"]("s", ":memory:")
+    await session.add_items([said(1), said(2)])
+    assert await session._get_compaction_snapshot(5) is None
+    assert (await session.pop_item(), await session.get_items()) == (said(2), [said(1)])
 
 
 def test_the_example_keeps_two_turns(capsys):

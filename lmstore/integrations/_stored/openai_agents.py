@@ -57,8 +57,8 @@ class AgentSessions(Logs):
 
         return self.write(apply, session_id, [key], promised=None, size=sum(map(len, packed)))
 
-    def pop(self, session_id: str) -> Write[Any]:
-        """Remove and return the newest item, or None."""
+    def pop(self, session_id: str, check: Callable[[Any], None] | None = None) -> Write[Any]:
+        """Remove and return the newest item, or None. If `check` raises, return its error."""
         key = self.key_of(session_id)
 
         def apply(txn: Transaction) -> Any:
@@ -66,6 +66,11 @@ class AgentSessions(Logs):
             if not head or not (newest := self.tail(txn, key, head, 1)):
                 return None
             (position,), (item,) = newest, self.unpack(head, newest)
+            try:
+                if check:
+                    check(item)
+            except Exception as error:
+                return error  # Raising would undo the other writes of this commit too.
             self.save(txn, key, self.cut(txn, key, head, head.first, position))
             return item
 
