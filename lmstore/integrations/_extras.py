@@ -12,5 +12,8 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        message = f"{error}. This needs lmstore's {extra!r} extra: pip install 'lmstore[{extra}]'"
+        message = (
+            f"{error}. This needs lmstore's {extra!r} extra: pip install 'lmstore[{extra}]'. "
+            "If that is installed, the framework's version does not suit this version of lmstore"
+        )
         raise type(error)(message, name=error.name) from error

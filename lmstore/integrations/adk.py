@@ -37,6 +37,7 @@ with needs_extra("adk"):
         ListSessionsResponse,
     )
     from google.adk.sessions.session import Session
+    from google.adk.sessions.state import State
 
 __all__ = ["LMStoreSessionService"]
 
@@ -194,8 +195,9 @@ class LMStoreSessionService(BaseSessionService):
         delta = event.actions.state_delta if event.actions else None
         if delta:
             # The caller's event keeps its temporary keys until it has been stored.
-            event = event.model_copy(update={"actions": event.actions.model_copy()})
-            event = self._trim_temp_delta_state(event)
+            lasting = {k: v for k, v in delta.items() if not k.startswith(State.TEMP_PREFIX)}
+            actions = event.actions.model_copy(update={"state_delta": lasting})
+            event = event.model_copy(update={"actions": actions})
         return NewEvent(event.timestamp, event.model_dump_json(exclude_none=True), _split(delta))
 
     async def _commit(self, session: Session, events: list[Event], new: list[NewEvent]) -> None:
@@ -203,7 +205,7 @@ class LMStoreSessionService(BaseSessionService):
         # Tasks that share one session object take turns, or each would make the other's stale.
         sharers = asyncio.get_running_loop(), id(session)
         async with self._turns.setdefault(sharers, asyncio.Lock()):
-            known = session._storage_update_marker
+            known = getattr(session, "_storage_update_marker", None)
             write = sessions.append(names, new, known, session.last_update_time)
             try:
                 revision, update_time, are_new = await write_async(sessions.backend, write)
