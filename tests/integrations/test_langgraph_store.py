@@ -1,17 +1,23 @@
 import asyncio
 import dataclasses
 import datetime
+import enum
 import gc
 import random
+import sys
 import threading
 import zlib
+from collections import defaultdict
+from decimal import Decimal
 from typing import TypedDict
 
 import pytest
+from langchain_core.messages import AIMessage
 from langgraph.graph import START, StateGraph
 from langgraph.store.base import BaseStore, GetOp, InvalidNamespaceError, PutOp, SearchOp
 from langgraph.store.memory import InMemoryStore
 from langgraph.store.sqlite import SqliteStore
+from pydantic import BaseModel
 
 import lmstore
 from lmstore.codec.keys import Space
@@ -24,7 +30,7 @@ from tests.support.adapters import (
     in_a_loop,
     run_example,
 )
-from tests.support.processes import run_in_threads, wait_until
+from tests.support.processes import run_in_threads, run_python, wait_until
 
 NS = ("users", "7")
 LONG = "x" * 79  # Two of these fit in an id, and a third is hashed.
@@ -189,6 +195,7 @@ def test_a_change_of_embedding_model_is_named(store):
         ({"n": {"$gt": 9}}, "ab"),
         ({"n": {"$gt": 2**60}}, "a"),
         ({"n": {"$ne": "10"}}, "ac"),
+        ({"n": {"$lt": float("inf")}}, "ab"),
     ],
 )
 def test_filters_reach_into_values_and_pass_over_odd_ones(wanted, expected):
@@ -205,7 +212,7 @@ def test_filters_reach_into_values_and_pass_over_odd_ones(wanted, expected):
         (SearchOp(NS, {"n": {"$in": [1]}}), lmstore.InvalidArgumentError, r"operator: \$in"),
         (SearchOp(NS, limit=-1), lmstore.InvalidArgumentError, "limit must be"),
         (PutOp(("a.b",), "k", {}), InvalidNamespaceError, "periods"),
-        (PutOp(NS, "k", {"f": len}), lmstore.UnsupportedValueError, "value is not JSON"),
+        (PutOp(NS, "k", {"f": len}), lmstore.UnsupportedValueError, r"value\['f'\]"),
         (PutOp(NS, "k", "text"), lmstore.UnsupportedValueError, "value must be a mapping"),
         (PutOp(NS, "k", {}, ttl="5"), lmstore.InvalidArgumentError, "number of minutes"),
         (PutOp(NS, 7, {}), lmstore.InvalidIdError, "key must be a str"),
@@ -219,7 +226,83 @@ def test_a_batch_with_a_bad_op_stores_nothing(op, error, message):
     assert memory.search(()) == []
 
 
-def test_values_come_back_as_from_sqlite(memory):
+class Kind(enum.Enum):
+    FACT = "fact"
+
+
+class Note(BaseModel):
+    text: str
+    kind: Kind = Kind.FACT
+    day: datetime.date = datetime.date(2030, 1, 2)
+
+
+def test_values_come_back_as_from_memory(memory):
+    point = dataclasses.make_dataclass("Point", ["x"])(1)
+    value = {"note": Note(text="tea"), "said": AIMessage("hi"), "t": (1, point), "tags": {"a"}}
+    value |= {"raw": b"\xff", "big": 2**80, "inf": float("inf"), "by number": {1: Decimal("1.5")}}
+    theirs = InMemoryStore()
+    for each in memory, theirs:
+        each.put(NS, "k", value)
+    assert memory.get(NS, "k").value == memory.search(NS)[0].value == theirs.get(NS, "k").value
+
+
+def test_filters_and_the_index_see_into_objects():
+    index = {"dims": 8, "embed": embed, "fields": ["note.text"]}
+    memory = LMStoreStore(":memory:", index=index)
+    memory.put(NS, "a", {"note": Note(text="tea"), "tags": {"x"}, "price": Decimal("1.5")})
+    memory.put(NS, "b", {"note": Note(text="milk", day=datetime.date(2029, 1, 1)), "price": 2})
+    for wanted in [
+        {"note": Note(text="tea")},
+        {"note.text": "tea", "note": {"kind": "fact"}},
+        {"note.day": {"$gt": "2030-01-01"}},
+        {"note.day": datetime.date(2030, 1, 2)},
+        {"tags": {"x"}},
+        {"price": {"$lt": 2}},
+    ]:
+        assert keys(memory.search(NS, filter=wanted)) == ["a"], wanted
+    best = memory.search(NS, query="tea")[0]
+    assert (best.key, best.score) == ("a", pytest.approx(1))
+
+
+def test_a_stored_class_is_found_once_it_is_loaded_and_is_never_imported(directory, tmp_path):
+    (tmp_path / "notes.py").write_text("import enum\nclass Mood(enum.Enum):\n    GLAD = 1\n")
+    program = f"""
+        import sys, lmstore
+        sys.path.append({str(tmp_path)!r})
+        from lmstore.batch import Collections
+        from lmstore.codec.keys import Space
+        from lmstore.integrations._stored.langgraph_store import Memories, Memory
+        from notes import Mood
+
+        with lmstore.open(sys.argv[1], types=[Mood]) as store:
+            memories = Memories(Collections.of(store._backend, Space.LANGGRAPH_STORE))
+            store._backend.write(memories.change([(Memory({NS}, "k", dict(m=Mood.GLAD)), None)]))
+    """
+    run_python(program, directory)
+    with LMStoreStore(directory) as memory, pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(tmp_path)
+        assert memory.get(NS, "k").value["m"].name == "notes.Mood"
+        assert "notes" not in sys.modules
+        mood = __import__("notes").Mood
+        assert memory.get(NS, "k").value["m"] is mood.GLAD
+    del sys.modules["notes"]
+
+
+def test_a_value_that_only_orjson_takes_comes_back_as_from_sqlite(memory):
+    memory.put(NS, "k", {"counts": defaultdict(int, a=1)})
+    assert memory.get(NS, "k").value == {"counts": {"a": 1}}
+
+
+@in_a_loop
+async def test_setting_up_may_be_awaited():
+    async with LMStoreStore(":memory:") as memory:
+        await memory.setup()
+        await memory.start_ttl_sweeper()
+        assert memory._sweeper[0].is_alive()
+
+
+def test_json_values_come_back_as_from_sqlite(store):
+    memory = LMStoreStore(store, json_values=True)
     point = dataclasses.make_dataclass("Point", ["x"])(1)
     value = {
         "day": datetime.date(2030, 1, 2),

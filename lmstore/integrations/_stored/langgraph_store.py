@@ -14,8 +14,10 @@ from typing import Any, NamedTuple
 from lmstore.batch import Collections
 from lmstore.codec.keys import END, MAX_ID_BYTES, decode_id
 from lmstore.codec.native import Buffer
+from lmstore.codec.values import Codec
 from lmstore.engines.base import Table
 from lmstore.entries.records import add_entries, delete_entry, value_of, written_at
+from lmstore.errors import CorruptError
 from lmstore.integrations._names import HASH_MARK, PART_END, id_part, is_hashed
 from lmstore.integrations._stored.rows import VERSION, check_version, under
 from lmstore.removal import remove_in_steps
@@ -82,8 +84,9 @@ def path_of(namespace: Namespace, key: str) -> bytes:
 class Memories:
     """Where a method takes `now`, it leaves out the items that had expired by that time."""
 
-    def __init__(self, collections: Collections) -> None:
+    def __init__(self, collections: Collections, codec: Codec | None = None) -> None:
         self.backend = collections.backend
+        self.codec = codec or self.backend.codec
         self._space = collections.entries.space
 
     def _key(self, kind: bytes, path: bytes) -> bytes:
@@ -93,7 +96,11 @@ class Memories:
         return key[len(self._space + _ITEM) :]
 
     def _unpack(self, packed: Buffer, kind: bytes, path: bytes) -> Any:
-        return self.backend.unpack(packed, decode_id(self._key(kind, path)))
+        try:
+            return self.codec.unpack(packed)
+        except CorruptError as error:
+            error.id = decode_id(self._key(kind, path))
+            raise
 
     def decode(self, found: Found) -> Memory:
         version, *fields = self._unpack(found.packed, _ITEM, found.path)
@@ -201,7 +208,7 @@ class Memories:
 
     def pack(self, memory: Memory) -> bytes:
         fields = [VERSION, list(memory.namespace), memory.key, memory.value, memory.ttl]
-        return self.backend.codec.pack(fields, "item")
+        return self.codec.pack(fields, "item")
 
     def _remove(self, txn: Transaction, path: bytes) -> bool:
         keys = [self._key(kind, path) for kind in (_ITEM, _TTL, _VECTORS)]
@@ -216,7 +223,7 @@ class Memories:
         refreshed: Iterable[tuple[Namespace, str]] = (),
     ) -> Write[None]:
         """Restart some items' TTLs, delete some and store some, all or nothing."""
-        pack, rows = self.backend.codec.pack, {}
+        pack, rows = self.codec.pack, {}
         removed = {path_of(*name) for name in deleted}
         for memory, vectors in stored:
             path = path_of(memory.namespace, memory.key)

@@ -12,10 +12,12 @@ from typing import Any
 from langgraph.store.base import BaseStore, IndexConfig, Op, Result, TTLConfig, ensure_embeddings
 
 from lmstore.codec.keys import Space
+from lmstore.codec.loaded_classes import LoadedClassesCodec
 from lmstore.errors import ClosedError, InvalidArgumentError
 from lmstore.faces import in_thread, write_async
 from lmstore.integrations._lease import Lease, Location
 from lmstore.integrations._stored.langgraph_store import Memories
+from lmstore.integrations.langgraph._done import Done
 from lmstore.integrations.langgraph._store_batch import StoreBatch
 from lmstore.log import logger
 from lmstore.store import Store
@@ -39,6 +41,7 @@ class LMStoreStore(BaseStore):
     """Memories that threads share, in place of `InMemoryStore` or `SqliteStore`. Sync and async.
 
     `store` is an open `Store` or a location. `index` and `ttl` are LangGraph's own settings.
+    Values come back as they were put or, with `json_values`, as `SqliteStore` converts them.
 
         graph = builder.compile(store=LMStoreStore("agent.lmstore"))
     """
@@ -51,6 +54,7 @@ class LMStoreStore(BaseStore):
         *,
         index: IndexConfig | None = None,
         ttl: TTLConfig | None = None,
+        json_values: bool = False,
     ) -> None:
         self.index_config = index.copy() if index else None
         self.embeddings = ensure_embeddings(index.get("embed")) if index else None
@@ -60,20 +64,25 @@ class LMStoreStore(BaseStore):
             import_module(f"{__package__}._store_vectors")  # Now, rather than on an event loop.
         self._sweeper: tuple[threading.Thread, threading.Event] | None = None
         self._lease = Lease(store, Space.LANGGRAPH_STORE)
+        self._codec = LoadedClassesCodec(self._lease.collections.backend.codec)
+        self._json_values = json_values
         if ttl and ttl.get("sweep_interval_minutes") and not self._memories.backend.is_readonly:
             self.start_ttl_sweeper()
 
     @property
     def _memories(self) -> Memories:
-        return Memories(self._lease.collections)
+        return Memories(self._lease.collections, self._codec)
 
     @property
     def _omits_expired(self) -> bool:
         return bool(self.ttl_config and self.ttl_config.get("omit_expired"))
 
+    def _batch_of(self, ops: Iterable[Op]) -> StoreBatch:
+        return StoreBatch(self._memories, ops, self._fields, self._json_values)
+
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """Run the reads, and then all the puts and deletes in one transaction."""
-        batch, embed = StoreBatch(self._memories, ops, self._fields), self.embeddings
+        batch, embed = self._batch_of(ops), self.embeddings
         if embed is not None:
             batch.take_embeddings(
                 embed.embed_documents(batch.texts) if batch.texts else [],
@@ -85,7 +94,7 @@ class LMStoreStore(BaseStore):
         return results
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        batch, embed = StoreBatch(self._memories, ops, self._fields), self.embeddings
+        batch, embed = self._batch_of(ops), self.embeddings
         if embed is not None:
             batch.take_embeddings(
                 await embed.aembed_documents(batch.texts) if batch.texts else [],
@@ -104,7 +113,7 @@ class LMStoreStore(BaseStore):
     async def asweep_ttl(self) -> int:
         return await in_thread(self.sweep_ttl)
 
-    def start_ttl_sweeper(self, sweep_interval_minutes: float | None = None) -> None:
+    def start_ttl_sweeper(self, sweep_interval_minutes: float | None = None) -> Done:
         """Sweep on a thread from now on. An interval in the `ttl` settings has started one."""
         configured = (self.ttl_config or {}).get("sweep_interval_minutes")
         minutes = sweep_interval_minutes or configured or _DEFAULT_SWEEP_MINUTES
@@ -116,6 +125,7 @@ class LMStoreStore(BaseStore):
         thread = threading.Thread(None, _sweep_until, "lmstore-ttl", arguments, daemon=True)
         self._sweeper = thread, stop
         thread.start()
+        return Done()
 
     def stop_ttl_sweeper(self, timeout: float | None = None) -> bool:
         """Stop sweeping, and return whether the thread ended within `timeout` seconds."""
@@ -133,8 +143,9 @@ class LMStoreStore(BaseStore):
     async def acleanup_old(self, days: float, *, dry_run: bool = False) -> int:
         return await in_thread(self.cleanup_old, days, dry_run=dry_run)
 
-    def setup(self) -> None:
-        """There is nothing to set up. Programs written for `SqliteStore` call this."""
+    def setup(self) -> Done:
+        """There is nothing to set up. Programs written for other stores call or await this."""
+        return Done()
 
     def close(self) -> None:
         """Stop using the store. One that was handed in stays open. Calling this is optional."""

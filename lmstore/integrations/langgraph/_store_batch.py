@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from heapq import heappush, heapreplace
 from itertools import count, takewhile
@@ -25,10 +26,10 @@ from langgraph.store.base import (
 )
 
 from lmstore.codec.keys import check_count
-from lmstore.codec.values import as_dict
+from lmstore.codec.values import Codec, as_dict
 from lmstore.errors import InvalidArgumentError, UnsupportedValueError
 from lmstore.integrations._stored.langgraph_store import Memories, Memory, Namespace, Vectors
-from lmstore.integrations.langgraph._store_filters import fields_test, namespace_test
+from lmstore.integrations.langgraph._store_filters import fields_test, namespace_test, plain
 from lmstore.writer.write import Write
 
 Embedded = Sequence[Sequence[float]]
@@ -36,13 +37,22 @@ Embedded = Sequence[Sequence[float]]
 _EPOCH = datetime.fromtimestamp(0, timezone.utc)
 
 
-def _plain(mapping: Any, what: str) -> dict[str, Any]:
+def _through_orjson(value: Any) -> Any:
     """LangGraph's SQLite and PostgreSQL stores keep what orjson makes of a value."""
     try:
-        plain: dict[str, Any] = orjson.loads(orjson.dumps(as_dict(mapping, what)))
+        return orjson.loads(orjson.dumps(value))
     except orjson.JSONEncodeError as error:
-        raise UnsupportedValueError(f"{what} is not JSON: {error}") from None
-    return plain
+        raise UnsupportedValueError(f"value is not JSON: {error}") from None
+
+
+def _copy(value: Any, codec: Codec) -> Any:
+    try:
+        return codec.unpack(codec.pack(value, "value"))
+    except UnsupportedValueError:
+        # Such as a subclass of dict or str, which the other stores take.
+        with suppress(UnsupportedValueError):
+            return _through_orjson(value)
+        raise
 
 
 def _minutes(ttl: Any) -> float | None:
@@ -68,8 +78,11 @@ class StoreBatch:
     `fields` are the paths that are indexed by default, or None if there is no index.
     """
 
-    def __init__(self, memories: Memories, ops: Iterable[Op], fields: Sequence[str] | None) -> None:
+    def __init__(
+        self, memories: Memories, ops: Iterable[Op], fields: Sequence[str] | None, json_values: bool
+    ) -> None:
         self.memories = memories
+        self._json_values = json_values
         self._ops = list(ops)
         self._puts: dict[tuple[Namespace, str], tuple[Memory, list[str]] | None] = {}
         self._refreshed: list[tuple[Namespace, str]] = []
@@ -89,15 +102,16 @@ class StoreBatch:
         queries = {op.query: None for op in self._ops if isinstance(op, SearchOp) and op.query}
         self.queries = [] if fields is None else list(queries)
 
-    @staticmethod
-    def _capture(op: PutOp, fields: Sequence[str] | None) -> tuple[Memory, list[str]] | None:
+    def _capture(self, op: PutOp, fields: Sequence[str] | None) -> tuple[Memory, list[str]] | None:
         if op.value is None:
             return None
-        memory = Memory(tuple(op.namespace), op.key, _plain(op.value, "value"), _minutes(op.ttl))
+        value = as_dict(op.value, "value")
+        value = _through_orjson(value) if self._json_values else _copy(value, self.memories.codec)
+        memory = Memory(tuple(op.namespace), op.key, value, _minutes(op.ttl))
         if fields is None or op.index is False:
             return memory, []
-        paths = fields if op.index is None else op.index
-        return memory, [text for path in paths for text in get_text_at_path(memory.value, path)]
+        paths, value = fields if op.index is None else op.index, plain(value)
+        return memory, [text for path in paths for text in get_text_at_path(value, path)]
 
     def take_embeddings(self, of_texts: Embedded, of_queries: Embedded) -> None:
         from lmstore.integrations.langgraph._store_vectors import unit_vectors
@@ -145,7 +159,7 @@ class StoreBatch:
     def _search(self, op: SearchOp, now: int | None) -> list[tuple[float, Memory]]:
         """Rank by score, then newest first. Only an item that could make the page is decoded."""
         memories, prefix, wanted = self.memories, tuple(op.namespace_prefix), op.offset + op.limit
-        matches = fields_test(_plain(op.filter or {}, "filter"))
+        matches = fields_test(plain(as_dict(op.filter or {}, "filter")))
         query = self._query_vectors.get(op.query or "")
         best: list[tuple[tuple[float, int, int], Memory]] = []  # A heap, with the worst first.
         tie_breaks = count(0, -1)

@@ -3,21 +3,42 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Number
 from typing import Any
 
+import orjson
+
+from lmstore.codec.shapes import is_model
+from lmstore.codec.tags import Placeholder
 from lmstore.errors import InvalidArgumentError
 
 Test = Callable[[Any], bool]
+
+
+def plain(value: Any) -> Any:
+    """Return what filters and the index see: JSON's types, as far as they can show the value."""
+    if value is None or type(value) in (str, int, float, bool):
+        return value
+    if isinstance(value, Mapping) or is_model(type(value)):
+        return {key: plain(member) for key, member in dict(value).items()}
+    if isinstance(value, list | tuple):
+        return list(map(plain, value))
+    if isinstance(value, Placeholder):
+        return plain(value.fields)
+    try:
+        return orjson.loads(orjson.dumps(value))
+    except orjson.JSONEncodeError:
+        return value
 
 
 def _ordering(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
     def is_in_order(value: Any, bound: Any) -> bool:
         try:
             if isinstance(value, str) == isinstance(bound, str):
-                return isinstance(value, str | int | float) and compare(value, bound)
+                return isinstance(value, str | Number) and compare(value, bound)
             return compare(float(value), float(bound))
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, ArithmeticError):
             return False  # One odd item must not fail a search.
 
     return is_in_order
@@ -35,10 +56,8 @@ _OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
 
 def _field(value: Any, name: str) -> Any:
     """A name that is not a key is a dotted path. What is missing counts as None."""
-    if name in value:
-        return value[name]
-    for step in name.split("."):
-        value = value.get(step) if isinstance(value, dict) else None
+    for step in [name] if name in value else str(name).split("."):
+        value = plain(value.get(step)) if isinstance(value, dict) else None
     return value
 
 
@@ -60,7 +79,7 @@ def _value_test(wanted: Any) -> Test:
         )
     if not isinstance(wanted, dict):
         return lambda value: bool(value == wanted)
-    if not any(name.startswith("$") for name in wanted):
+    if not any(str(name).startswith("$") for name in wanted):
         return fields_test(wanted)
     if unknown := wanted.keys() - _OPERATORS.keys():
         raise InvalidArgumentError(
