@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from lmstore.codec.keys import Space
 from lmstore.faces import in_thread, write_async
@@ -90,11 +90,10 @@ class LMStoreSession(SessionABC):
         self, validate: Callable[[TResponseInputItem], None] | None = None
     ) -> TResponseInputItem | None:
         """The SDK's hook for checking an item before it is removed."""
-        outcome: TResponseInputItem | Exception | None
         outcome = await self._commit(self._sessions.pop(self._id, validate))
         if isinstance(outcome, Exception):
             raise outcome
-        return outcome
+        return cast("TResponseInputItem | None", outcome)
 
     async def clear_session(self) -> None:
         """Delete the session and all its items."""
