@@ -77,7 +77,7 @@ def test_writes_that_repeat_a_checkpoints_values_outlive_its_replacement(saver):
     text = noise(0, 5000)
     saver.put_writes(thread(checkpoint_id="1"), [("text", text + "early")], "a")
     saver.put_writes(put(saver, "1", {"text": text}), [("text", text + "late")], "b")
-    config = put(saver, "1", {"text": noise(1, 5000)})
+    config = put(saver, "1", {"text": "short"})
     expected = [("a", "text", text + "early"), ("b", "text", text + "late")]
     assert saver.get_tuple(config).pending_writes == expected
 
