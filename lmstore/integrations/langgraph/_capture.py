@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from lmstore.codec.diagnosis import MAX_VALUE_BYTES, too_large
-from lmstore.codec.keys import encode_id
-from lmstore.integrations.langgraph._records import MAX_NAME_BYTES, PendingWrite, Typed, Value
+from lmstore.integrations.langgraph._records import PendingWrite, Typed, Value, check_name
 from lmstore.integrations.langgraph._transcripts import TranscriptWrite
 from lmstore.integrations.langgraph._values import Encoder
 
@@ -30,11 +29,6 @@ def _check_size(values: Iterable[Value | TranscriptWrite], path: str) -> int:
     return size
 
 
-def _check_name(name: str, what: str) -> str:
-    encode_id(name, what, 0, MAX_NAME_BYTES)
-    return name
-
-
 def capture_checkpoint(
     encoder: Encoder,
     checkpoint: Mapping[str, Any],
@@ -44,7 +38,7 @@ def capture_checkpoint(
     """`transcripts` stands in for the values of the channels that it names."""
     core, transcripts = dict(checkpoint), transcripts or {}
     channels: dict[str, Value | TranscriptWrite] = {
-        _check_name(name, "a channel's name"): transcripts.get(name) or encoder.encode(value, name)
+        check_name(name, "a channel's name"): transcripts.get(name) or encoder.encode(value, name)
         for name, value in core.pop("channel_values", {}).items()
     }
     return Captured(
@@ -61,12 +55,12 @@ def capture_writes(
     encoder: Encoder, writes: Iterable[tuple[int, str, Any]], task_path: str
 ) -> list[PendingWrite]:
     """Each write is its idx, which is negative for a special one, its channel and its value."""
-    _check_name(task_path, "task_path")
+    check_name(task_path, "task_path")
     captured = [
         PendingWrite(
             idx,
             task_path,
-            _check_name(channel, "a channel's name"),
+            check_name(channel, "a channel's name"),
             encoder.encode(value, ("write", channel)),
         )
         for idx, channel, value in writes

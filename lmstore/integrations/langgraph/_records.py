@@ -9,6 +9,7 @@ from hashlib import blake2b
 from typing import Any, NamedTuple, TypeAlias
 
 from lmstore.checkpoints.attachments import NAME_SIZE
+from lmstore.codec.diagnosis import MAX_VALUE_BYTES
 from lmstore.codec.keys import encode_id
 from lmstore.codec.native import Buffer
 from lmstore.codec.records import pack_fields, unpack_fields
@@ -17,7 +18,6 @@ from lmstore.integrations._names import id_part
 
 VERSION = 1
 MAX_CHECKPOINT_ID_BYTES = 300
-MAX_NAME_BYTES = 2**20
 
 ROOT = ":"
 # What the ids of a namespace start with, if it belongs to one call of a subgraph.
@@ -77,6 +77,7 @@ class Outline(NamedTuple):
     needs_parent: bool  # If so, that is the first of the header's needs.
 
 
+@lru_cache(256)
 def session_id_of(thread_id: str) -> str:
     return id_part(thread_id, what="thread_id")
 
@@ -87,10 +88,15 @@ def check_id(checkpoint_id: str | None) -> None:
         encode_id(checkpoint_id, "checkpoint_id", 0, MAX_CHECKPOINT_ID_BYTES)
 
 
+def check_name(name: str, what: str) -> str:
+    if type(name) is not str or not name.isascii():
+        encode_id(name, what, 0, MAX_VALUE_BYTES)
+    return name
+
+
 def id_prefix(namespace: str) -> str:
     """Return what the stored ids of a namespace start with."""
-    encode_id(namespace, "checkpoint_ns", 0, MAX_NAME_BYTES)
-    return _hashed_prefix(namespace) if namespace else ROOT
+    return ROOT if namespace == "" else _hashed_prefix(check_name(namespace, "checkpoint_ns"))
 
 
 @lru_cache(256)

@@ -39,28 +39,7 @@ class Traced(NamedTuple):
     pieces: list[bytes]
 
 
-def serialize_changes(values: list[Any], old: Traced | None, serialize: Serialize) -> Traced:
-    """Serialize just the values that `old` does not hold."""
-    if len(values) < _WORTH_REMEMBERING:
-        return Traced([], list(map(serialize, values)))
-    old, new = old or Traced([], []), Traced([], [])
-    positions: dict[bytes, int] | None = None
-    at = 0
-    while True:
-        end = at + count_unchanged(values, len(new.pieces), old.traces, at)
-        new.traces.extend(old.traces[at:end])
-        new.pieces.extend(old.pieces[at:end])
-        if len(new.pieces) == len(values):
-            return new
-        value = values[len(new.pieces)]
-        trace, piece = take_trace(value), serialize(value)
-        new.traces.append(trace if count_unchanged([value], 0, [trace], 0) else None)
-        new.pieces.append(piece)
-        at = end + 1
-        if end < len(old.pieces) and piece != old.pieces[end]:
-            # If the value has moved, so have those that follow it.
-            positions = positions or {known: i for i, known in enumerate(old.pieces, 1)}
-            at = positions.get(piece, at)
+_NOTHING = Traced([], [])
 
 
 class Last(NamedTuple):
@@ -81,6 +60,7 @@ class Reuse:
 
     def __init__(self, serde: object) -> None:
         self.serde = serde
+        self._short = _NOTHING
         self._last: dict[Hashable, Last] = {}
         self._encrypted: dict[bytes, Typed] = {}
         self._encrypted_weight = 0
@@ -94,6 +74,47 @@ class Reuse:
             encrypted = self._encrypted.setdefault(plaintext, encrypt(plaintext))
             self._encrypted_weight += _ENTRY_SIZE + 2 * len(plaintext)
         return encrypted
+
+    def serialize_changes(
+        self, values: list[Any], old: Traced | None, serialize: Serialize
+    ) -> Traced:
+        """Serialize just the values that neither `old` nor the last short list holds."""
+        if len(values) < _WORTH_REMEMBERING:
+            new = Traced([], [])
+            for value in values:
+                self._add(new, value, serialize)
+            self._short = new
+            return new
+        old, new = old or _NOTHING, Traced([], [])
+        positions: dict[bytes, int] | None = None
+        at = 0
+        while True:
+            end = at + count_unchanged(values, len(new.pieces), old.traces, at)
+            new.traces.extend(old.traces[at:end])
+            new.pieces.extend(old.pieces[at:end])
+            if len(new.pieces) == len(values):
+                return new
+            piece = self._add(new, values[len(new.pieces)], serialize)
+            at = end + 1
+            if end < len(old.pieces) and piece != old.pieces[end]:
+                # If the value has moved, so have those that follow it.
+                positions = positions or {known: i for i, known in enumerate(old.pieces, 1)}
+                at = positions.get(piece, at)
+
+    def _add(self, new: Traced, value: Any, serialize: Serialize) -> bytes:
+        # A new message comes first as a node's write, and then in the checkpoint.
+        short = self._short
+        for at in range(len(short.traces)):
+            if count_unchanged([value], 0, short.traces, at):
+                trace, piece = short.traces[at], short.pieces[at]
+                break
+        else:
+            trace, piece = take_trace(value), serialize(value)
+            if not count_unchanged([value], 0, [trace], 0):
+                trace = None
+        new.traces.append(trace)
+        new.pieces.append(piece)
+        return piece
 
     def lists_at(self, where: Hashable) -> list[Traced]:
         last = self._last.get(where)
@@ -119,7 +140,7 @@ class Reuse:
         weight = sum(last.weight for last in self._last.copy().values())
         if weight > max(_MAX_LAST_RATIO * self._peak, MAX_BYTES):
             self._last, weight = {}, 0
-        return weight + self._encrypted_weight
+        return weight + self._encrypted_weight + 2 * sum(map(len, self._short.pieces))
 
 
 class Reuses(ForkAware):

@@ -25,7 +25,7 @@ from lmstore.integrations._lease import Lease, Location
 from lmstore.integrations.langgraph._capture import DELTA_COUNTERS
 from lmstore.integrations.langgraph._carpool import Carpool
 from lmstore.integrations.langgraph._reading import Thread
-from lmstore.integrations.langgraph._records import Typed, id_prefix
+from lmstore.integrations.langgraph._records import Place, Typed, id_prefix
 from lmstore.integrations.langgraph._reuse import Reuses
 from lmstore.integrations.langgraph._threads import Threads
 from lmstore.integrations.langgraph._translation import (
@@ -109,9 +109,9 @@ class LMStoreSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> Write[Exception | None]:
-        place = place_of(config)._replace(checkpoint_id=checkpoint["id"])
-        captured = self._translator.capture(config, checkpoint, metadata, new_versions)
-        return self._threads.put(place, get_checkpoint_id(config), captured)
+        thread_id, namespace, parent_id = place_of(config)
+        captured = self._translator.capture(thread_id, config, checkpoint, metadata, new_versions)
+        return self._threads.put(Place(thread_id, namespace, checkpoint["id"]), parent_id, captured)
 
     def put(
         self,

@@ -120,6 +120,7 @@ class Translator:
 
     def capture(
         self,
+        thread_id: str,
         config: RunnableConfig,
         checkpoint: Checkpoint,
         metadata: CheckpointMetadata,
@@ -128,10 +129,10 @@ class Translator:
         written = {
             channel: self._transcript_write(value, channel in new_versions)
             for channel, value in checkpoint["channel_values"].items()
-            if isinstance(value, _TranscriptWrite | _TranscriptRef)
+            if isinstance(value, (_TranscriptWrite, _TranscriptRef))
         }
         metadata = get_checkpoint_metadata(config, metadata)
-        with self._encoder(place_of(config).thread_id) as encoder:
+        with self._encoder(thread_id) as encoder:
             return capture_checkpoint(encoder, checkpoint, metadata, written)
 
     def _transcript_write(

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol
 from lmstore.codec.records import pack_fields, unpack_fields
 from lmstore.codec.values import array_header
 from lmstore.integrations.langgraph._records import DICT, SNAPSHOT, Shape, Typed, Value
-from lmstore.integrations.langgraph._reuse import Reuse, Traced, is_model, serialize_changes
+from lmstore.integrations.langgraph._reuse import Reuse, Traced, is_model
 
 # A subgraph's input is a dict that holds lists. Larger and deeper dicts are data, and stay whole.
 _MAX_DICT_DEPTH = 3
@@ -61,6 +61,8 @@ class Encoder:
     def encode(self, value: Any, where: object) -> Value:
         """`where` names the value's place, such as its channel, from one write to the next."""
         reuse = self.reuse
+        if value is None:  # As are the channels that only trigger a node.
+            return Value(None, 1, self._serialize(None))
         cuts = _Cuts(iter(reuse.lists_at(where) if reuse else ()), [], [])
         shape = self._cut(value, cuts, 0)
         packed = reuse.join(where, cuts.lists, cuts.pieces) if reuse else b"".join(cuts.pieces)
@@ -95,7 +97,8 @@ class Encoder:
         if self.reuse is None:
             cuts.pieces.extend(map(self._serialize, value))
         else:
-            cuts.lists.append(serialize_changes(value, next(cuts.earlier, None), self._serialize))
+            earlier = next(cuts.earlier, None)
+            cuts.lists.append(self.reuse.serialize_changes(value, earlier, self._serialize))
             cuts.pieces.extend(cuts.lists[-1].pieces)
         return len(value)
 

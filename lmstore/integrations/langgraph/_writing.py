@@ -9,7 +9,6 @@ from lmstore.checkpoints.faces import CheckpointRules
 from lmstore.checkpoints.lookup import Located
 from lmstore.checkpoints.records import DATA, MESSAGES, METADATA, SUMMARY, Header
 from lmstore.checkpoints.session import Session, create_session, open_session
-from lmstore.codec.keys import encode_id
 from lmstore.codec.native import Buffer
 from lmstore.codec.records import pack_fields
 from lmstore.engines.base import Table
@@ -22,6 +21,9 @@ from lmstore.integrations.langgraph._records import SNAPSHOT, Outline, PendingWr
 from lmstore.integrations.langgraph._transcripts import Transcripts, TranscriptWrite
 from lmstore.transaction import Transaction
 from lmstore.writer.write import UNSET, Write
+
+# Up to here, a diff and one more dirty page at each step cost more than the bytes that they save.
+_INLINE_DATA_SIZE = 900
 
 
 def _outline_of(session: Session, header: Header) -> Outline:
@@ -49,7 +51,7 @@ class _Put:
     ) -> None:
         self.place = place
         self.stored_id = place.stored_id
-        self.parent_id = place._replace(checkpoint_id=parent_id).stored_id if parent_id else None
+        self.parent_id = Place(*place[:2], parent_id).stored_id if parent_id else None
         self.captured = captured
         self.created = created
         self.metadata = records.pack_metadata(captured.metadata)
@@ -88,7 +90,7 @@ class _Put:
         holder = _last_holder(session, self.snapshots[0], base) if base and self.snapshots else base
         refs = (
             session.store(MESSAGES, stream, holder),
-            session.store(DATA, data, base),
+            data if len(data) <= _INLINE_DATA_SIZE else session.store(DATA, data, base),
             session.store(SUMMARY, outline, base),
             session.store(METADATA, self.metadata, base),
         )
@@ -170,8 +172,7 @@ class ThreadWriting:
     ) -> Write[None]:
         """Store a task's writes. A regular write keeps its first value, a special one its last."""
         name, stored_id = self.name_of(place.thread_id), place.stored_id
-        encode_id(task_id, "task_id", 0, records.MAX_NAME_BYTES)
-        key = records.attachment_name(task_id)
+        key = records.attachment_name(records.check_name(task_id, "task_id"))
 
         def apply(txn: Transaction) -> None:
             session = open_session(txn, self.backend.memos, name)

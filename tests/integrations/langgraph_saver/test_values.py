@@ -132,6 +132,12 @@ def test_only_new_and_edited_messages_are_serialized(store, make_serde, dumped):
     assert dumped == ["40", "99"]
 
     dumped.clear()
+    chat += conversation(101)[100:]
+    saver.put_writes(thread(checkpoint_id="2"), [("history", chat[100:])], "task")
+    put(saver, "2b", {"history": chat}, parent="2")
+    assert dumped == ["100"]
+
+    dumped.clear()
     reloaded = values_of(saver, thread())["history"]
     put(saver, "3", {"history": reloaded[10:]}, parent="2")
     assert dumped in ([], ["10"])  # The first one tells how far the window has moved.
