@@ -57,7 +57,7 @@ class CheckpointPruning(Rules):
             for page in self.backend.key_pages(Table.CHECKPOINT_SESSIONS, *bounds, 256):
                 for name in page:
                     try:
-                        yield from self.doomed(name, int(keep_latest), cutoff)
+                        yield from self.doomed(name, 1 if keep_latest else 0, cutoff)
                     except CorruptError as error:
                         damage.append(error)  # The sessions after it still get their turn.
 
