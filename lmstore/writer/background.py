@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from queue import Empty, SimpleQueue
 from time import monotonic
 
 _NAME = "lmstore-writer"
@@ -27,8 +26,9 @@ class Background:
     def __init__(self, lock: threading.RLock) -> None:
         self._lock = lock
         self.thread: threading.Thread | None = None
-        self._rings: SimpleQueue[bool] = SimpleQueue()
-        self.ring = self._rings.put  # True means that someone is waiting.
+        # Locked means silent. Not a SimpleQueue, whose `get` can overrun a short timeout forever.
+        self._bell = threading.Lock()
+        self.forget_rings()
 
     def start(self, work: Callable[[], None]) -> bool:
         """Make sure that `work` is running, and return False if no thread can be had for it."""
@@ -51,20 +51,23 @@ class Background:
     def is_current(self) -> bool:
         return threading.current_thread() is self.thread
 
-    def pause(self, seconds: float, until_any: bool = False) -> bool:
-        """Sleep until a waiter rings, or anyone if `until_any`. Return whether a waiter rang."""
-        deadline = monotonic() + seconds
+    def ring(self, is_due: bool) -> None:
+        """Say that there is work, and whether it is due at once."""
+        self._is_due |= is_due
         try:
-            while not self._rings.get(timeout=max(0, deadline - monotonic())):
-                if until_any:
-                    return False
-        except Empty:
-            return False
-        return True
+            if self._bell.locked():
+                self._bell.release()
+        except RuntimeError:
+            pass  # A signal handler has just rung.
+
+    def pause(self, seconds: float, until_any: bool = False) -> bool:
+        """Sleep until work is due, or there is any if `until_any`. Return whether it is due."""
+        deadline = monotonic() + seconds
+        while self._bell.acquire(True, max(0, deadline - monotonic())):
+            if self._is_due or until_any:
+                return self._is_due
+        return False
 
     def forget_rings(self) -> None:
-        try:
-            while not self._rings.empty():
-                self._rings.get_nowait()
-        except Empty:
-            pass
+        self._is_due = False
+        self._bell.acquire(False)
