@@ -24,6 +24,7 @@ from lmstore.faces import in_thread, write_async
 from lmstore.integrations._lease import Lease, Location
 from lmstore.integrations.langgraph._capture import DELTA_COUNTERS
 from lmstore.integrations.langgraph._carpool import Carpool
+from lmstore.integrations.langgraph._done import Done
 from lmstore.integrations.langgraph._reading import Thread
 from lmstore.integrations.langgraph._records import Place, Typed, id_prefix
 from lmstore.integrations.langgraph._reuse import Reuses
@@ -74,6 +75,10 @@ class LMStoreSaver(BaseCheckpointSaver[str]):
     def _translator(self) -> Translator:
         # Made for each call, since `with_allowlist` swaps the serializer of a shallow copy.
         return Translator(self.serde, self._reuses)
+
+    def setup(self) -> Done:
+        """Do nothing, awaited or not. Programs that were written for other savers call it."""
+        return Done()
 
     def close(self) -> None:
         """Let go of the store, and close it if it was given as a location. Idempotent."""

@@ -143,11 +143,20 @@ class ThreadWriting:
         """Store or replace a checkpoint. The result is why a transcript was refused, if one was."""
         name, memos = self.name_of(place.thread_id), self.backend.memos
         put = _Put(place, parent_id, captured, created)
+        replayed = sorted((captured.counted & captured.versioned).difference(captured.channels))
+        # An import, which gives the time, takes a thread as its old saver left it.
+        must_find_parent = bool(replayed and parent_id) and created is None
 
         def apply(txn: Transaction) -> Exception | None:
             session = open_session(txn, memos, name)
             parent = session.locate(put.parent_id) if session and put.parent_id else None
             old = session.locate(put.stored_id) if session else None
+            if must_find_parent and not parent:
+                raise ConflictError(
+                    f"thread {place.thread_id!r}: the delta channel {replayed[0]!r} would load "
+                    f"incomplete, since the parent checkpoint {parent_id!r} was removed or is "
+                    "not stored yet"
+                )
             transcripts = Transcripts(txn, session, place.namespace)
             try:
                 if put.transcripts and old:
@@ -163,7 +172,7 @@ class ThreadWriting:
             put.store(txn, session, packed, parent, old)
             return None
 
-        promised = UNSET if put.transcripts else None
+        promised = UNSET if put.transcripts or must_find_parent else None
         reads = self._reads(name, put.stored_id)
         return Write(apply, (rows.claim(name),), place.thread_id, promised, captured.size, reads)
 

@@ -37,6 +37,7 @@ class Calls:
         self.random = random.Random(seed)
         self.messages = []
         self.version = 0
+        self.stored = set()
 
     def id(self):
         return f"{self.random.randrange(12):02}"
@@ -76,8 +77,11 @@ class Calls:
         earlier = [f"{number:02}" for number in range(int(checkpoint_id))]
         place = self.place(checkpoint_id=rng.choice([None, *earlier[-3:]]), user="ada")
         metadata = {"source": rng.choice(["loop", "input"]), "step": rng.randrange(3)}
-        if rng.random() < 0.5:
+        where = place["thread_id"], place["checkpoint_ns"]
+        # We alone refuse a delta channel whose parent is missing.
+        if rng.random() < 0.7 and (*where, place["checkpoint_id"]) in self.stored:
             metadata["counters_since_delta_snapshot"] = {"messages": [1, 1]}
+        self.stored.add((*where, checkpoint_id))
         return lambda saver: saver.put({"configurable": place}, checkpoint, metadata, versions)
 
     def put_writes(self):
@@ -114,6 +118,7 @@ class Calls:
 
     def delete_thread(self):
         thread_id = self.random.choice(THREADS)
+        self.stored = {place for place in self.stored if place[0] != thread_id}
         return lambda saver: saver.delete_thread(thread_id)
 
     def next(self):

@@ -151,6 +151,8 @@ def test_without_langgraph_the_extra_is_named():
 async def test_the_loop_runs_on_while_a_commit_is_held_up(open_store, directory):
     store = open_store(directory)
     async with LMStoreSaver(store) as saver:
+        saver.setup()
+        await saver.setup()
         config = put(saver, "1")
         async with commits_held_up(store):
             writing = asyncio.create_task(saver.aput_writes(config, [("a", 1)], "task"))

@@ -18,6 +18,7 @@ from tests.support.graphs import (
     CHATS,
     DeltaChat,
     Log,
+    answer,
     approval_graph,
     chat_graph,
     ids_in,
@@ -27,7 +28,7 @@ from tests.support.graphs import (
     texts,
     thread,
 )
-from tests.support.processes import run_python, wait_until
+from tests.support.processes import run_in_threads, run_python, wait_until
 
 SPACE = Space.LANGGRAPH_CHECKPOINTS
 each_chat = pytest.mark.parametrize("state", CHATS.values(), ids=CHATS)
@@ -93,6 +94,22 @@ def test_a_delta_channel_is_protected_where_the_metadata_does_not_name_it(saver)
     saver.put(config, later, {}, {})
     prune(saver)
     assert ids_in(saver) == ["2", "1"]
+
+
+def test_a_slow_run_whose_delta_history_was_pruned_fails_and_loses_nothing(
+    open_store, location, durability
+):
+    saver = LMStoreSaver(open_store(location, durability=durability))
+    quick = converse(saver, DeltaChat, 1)
+
+    def slow(state):
+        run_in_threads(1, lambda _: converse(saver, DeltaChat, 3))
+        prune(saver)
+        return answer(state)
+
+    with pytest.raises(lmstore.ConflictError, match="'messages' would load incomplete"):
+        chat_graph(saver, DeltaChat, slow).invoke(said("slow"), thread(), durability="sync")
+    assert len(texts(quick.get_state(thread()).values)) == 9
 
 
 @each_chat
