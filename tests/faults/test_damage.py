@@ -162,7 +162,7 @@ def test_damage_anywhere_never_returns_a_value_that_was_not_written(
     specimen, directory, damage, report
 ):
     outcomes, verified = Counter(), []
-    for seed in range(sized(8, 300)):
+    for seed in range(sized(12, 300)):
         specimen.copy_to(directory)
         damage(specimen, directory, random.Random(seed))
         try:

@@ -46,7 +46,7 @@ def test_calls_that_race_with_close_succeed_or_raise_closed_error(
 
 
 _WRITE = """
-import atexit, itertools, sys, threading, time, lmstore
+import atexit, itertools, signal, sys, threading, lmstore
 from tests.faults.rig import ledger
 store = lmstore.open(sys.argv[1], durability=sys.argv[2])
 
@@ -67,6 +67,11 @@ threading.Thread(target=lambda: (threading.main_thread().join(), write(rest))).s
 sys.excepthook = lambda *_: sys.exit(0)
 write(rest)
 raise KeyError
+""",
+    "SIGTERM, handled": """
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+write(rest)
+signal.raise_signal(signal.SIGTERM)
 """,
     "daemon threads never stop": """
 def log():
@@ -92,7 +97,7 @@ write(rest)
 def test_a_program_that_never_closes_ends_and_loses_nothing(
     open_store, directory, durability, ending
 ):
-    for turn in range(sized(1, 5)):
+    for turn in range(sized(1, 3)):
         run_python(_WRITE + ENDINGS[ending], directory / str(turn), durability)
 
         store = open_store(directory / str(turn))

@@ -15,7 +15,7 @@ def _free_pages(file: PageFile, number: int, depth: int) -> Iterator[int]:
         if isinstance(stored, int):
             yield from _free_pages(file, stored, depth - 1)
         elif (listed := file.value(stored)) and not len(listed) % WORD.size:
-            count, *numbers = memoryview(listed).cast("N")
+            count, *numbers = (word for (word,) in WORD.iter_unpack(listed))
             yield from numbers[:count]
 
 
