@@ -75,8 +75,9 @@ class Backend:
         return decode_ids(space, keys)
 
     def write(self, write: Write[T]) -> T:
-        self.check_writable()
-        return self.writer.write(write)
+        if self.is_readonly:
+            self.check_writable()
+        return self.writer.write(write)  # It checks for itself that it is open.
 
     def key_pages(self, table: str, start: bytes, stop: bytes, size: int) -> Iterator[list[bytes]]:
         """Yield a range's keys, each page from a snapshot of its own."""

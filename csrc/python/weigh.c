@@ -1,53 +1,94 @@
-/* Gives a lower bound on a value's packed size, before any memory is spent on packing it.
+/* Looks a value over before msgpack packs it, since msgpack cannot be stopped and checks little.
  *
- * A small value may refer to one large part a million times, and msgpack cannot be stopped.
- * The module uses the stable ABI, keeps the GIL and runs no Python code.
+ * A small value may refer to one large part a million times, and another thread may change a
+ * list between its length and its items. The module uses the stable ABI and keeps the GIL.
  */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
 #include <stdbool.h>
 
-enum { MAX_DEPTH = 300 }; /* Past any limit on nesting, so it ends a cycle. */
+enum { MAX_PLAIN_DEPTH = 256, MAX_DEPTH = 300 /* Past any limit, so it ends a cycle. */ };
 
-/* Takes the value's size from `room`. Returns false if that runs out, or the value is too deep. */
-static bool spend(PyObject *value, long long *room, int depth) {
+typedef struct {
+    long long room;
+    bool is_plain;
+} Scale;
+
+/* Takes a lower bound on the packed size from the room. Stops when that runs out, or too deep. */
+static bool spend(PyObject *value, Scale *scale, int depth) {
     PyObject *key, *member;
     bool fits = depth < MAX_DEPTH;
-    --*room;
+    scale->room--;
+    scale->is_plain &= depth <= MAX_PLAIN_DEPTH;
     if (PyUnicode_CheckExact(value)) {
-        *room -= PyUnicode_GetLength(value);
+        scale->room -= PyUnicode_GetLength(value);
     } else if (PyDict_CheckExact(value)) {
         for (Py_ssize_t at = 0; fits && PyDict_Next(value, &at, &key, &member);)
-            fits = spend(key, room, depth + 1) && spend(member, room, depth + 1);
+            fits = spend(key, scale, depth + 1) && spend(member, scale, depth + 1);
     } else if (PyList_CheckExact(value)) {
         for (Py_ssize_t i = 0, count = PyList_Size(value); fits && i < count; i++)
-            fits = spend(PyList_GetItem(value, i), room, depth + 1);
+            fits = spend(PyList_GetItem(value, i), scale, depth + 1);
     } else if (PyTuple_CheckExact(value)) {
+        scale->is_plain = false;
         for (Py_ssize_t i = 0, count = PyTuple_Size(value); fits && i < count; i++)
-            fits = spend(PyTuple_GetItem(value, i), room, depth + 1);
+            fits = spend(PyTuple_GetItem(value, i), scale, depth + 1);
     } else if (PyBytes_CheckExact(value) || PyByteArray_CheckExact(value)) {
-        *room -= Py_SIZE(value);
+        scale->room -= Py_SIZE(value);
+    } else {
+        scale->is_plain &= value == Py_None || PyBool_Check(value) || PyLong_CheckExact(value) ||
+                           PyFloat_CheckExact(value);
     }
-    return fits && *room >= 0;
+    return fits && scale->room >= 0;
 }
 
-static PyObject *room_after(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
+static PyObject *weigh(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
     (void)module;
     if (count != 2)
-        return PyErr_Format(PyExc_TypeError, "room_after takes 2 arguments, not %zd", count);
-    long long room = PyLong_AsLongLong(arguments[1]);
-    if (room == -1 && PyErr_Occurred())
+        return PyErr_Format(PyExc_TypeError, "weigh takes 2 arguments, not %zd", count);
+    Scale scale = {PyLong_AsLongLong(arguments[1]), true};
+    if (scale.room == -1 && PyErr_Occurred())
         return NULL;
-    if (!spend(arguments[0], &room, 0) && room >= 0)
-        Py_RETURN_NONE;
-    return PyLong_FromLongLong(room);
+    bool fits = spend(arguments[0], &scale, 0);
+    return Py_BuildValue("LO", scale.room, !fits ? Py_None : scale.is_plain ? Py_True : Py_False);
+}
+
+static bool is_changeable(PyObject *value) {
+    return PyList_CheckExact(value) || PyDict_CheckExact(value);
+}
+
+/* Each container is copied in one step, and only the copy is walked. */
+static PyObject *detach(PyObject *module, PyObject *value) {
+    if (!is_changeable(value))
+        return Py_NewRef(value);
+    if (Py_EnterRecursiveCall(" while copying a value"))
+        return NULL;
+    bool is_list = PyList_CheckExact(value), failed = false;
+    PyObject *copy = is_list ? PyList_GetSlice(value, 0, PY_SSIZE_T_MAX) : PyDict_Copy(value);
+    PyObject *key, *member;
+    for (Py_ssize_t at = 0; copy && is_list && !failed && at < PyList_Size(copy); at++) {
+        member = PyList_GetItem(copy, at);
+        if (is_changeable(member))
+            failed = !(member = detach(module, member)) || PyList_SetItem(copy, at, member);
+    }
+    for (Py_ssize_t at = 0; copy && !is_list && !failed && PyDict_Next(copy, &at, &key, &member);) {
+        if (is_changeable(member)) {
+            failed = !(member = detach(module, member)) || PyDict_SetItem(copy, key, member);
+            Py_XDECREF(member);
+        }
+    }
+    Py_LeaveRecursiveCall();
+    if (failed)
+        Py_CLEAR(copy);
+    return copy;
 }
 
 static PyMethodDef functions[] = {
-    {"room_after", (PyCFunction)(void (*)(void))room_after, METH_FASTCALL,
-     "room_after(value, room): what is left of `room` bytes, which is negative once it runs out, "
-     "or None if the value nests too deep. Only built-in containers are entered."},
+    {"weigh", (PyCFunction)(void (*)(void))weigh, METH_FASTCALL,
+     "weigh(value, room): what is left of `room` bytes, and whether msgpack alone can pack the "
+     "value. That is None if it nests too deep or leaves less than no room. Only built-in "
+     "containers are entered."},
+    {"detach", detach, METH_O, "detach(value): a copy of its lists and dicts, sharing all else."},
     {NULL, NULL, 0, NULL}};
 
 static PyModuleDef definition = {

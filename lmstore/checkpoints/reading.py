@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta, timezone
 from functools import partial
@@ -171,7 +172,8 @@ class CheckpointReading(Rules):
             metadata = self.backend.unpack(described.metadata, session_id)
             return all(key in metadata and metadata[key] == wanted[key] for key in wanted)
 
-        stop = None if limit is None else offset + limit
+        offset = min(offset, sys.maxsize)
+        stop = None if limit is None else min(offset + limit, sys.maxsize)
         walk = self.walk(session_id, before, _PAGE if wanted else min(stop or _PAGE, _PAGE))
         return islice(filter(matches, walk) if wanted else walk, offset, stop)
 

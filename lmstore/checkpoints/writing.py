@@ -11,7 +11,7 @@ from lmstore.checkpoints.records import DATA, MESSAGES, METADATA, SUMMARY, Heade
 from lmstore.checkpoints.session import Session, create_session, delete_session, open_session
 from lmstore.checkpoints.step import take_step
 from lmstore.checkpoints.trail import NO_CAPTURE, Others, pack_history, trail_of
-from lmstore.codec.keys import encode_id
+from lmstore.codec.keys import check_expect, encode_id
 from lmstore.codec.values import EMPTY_MAP, NIL, as_dict, as_list
 from lmstore.engines.base import Table
 from lmstore.errors import AlreadyExistsError, InvalidArgumentError
@@ -68,6 +68,8 @@ class CheckpointWriting(Rules):
             checkpoint_id = store.checkpoints.put("run-7", messages, data={"step": 1})
         """
         name, codec, memos = self.name_of(session_id), self.backend.codec, self.backend.memos
+        if expect is not UNSET:
+            check_expect(expect)
         is_named = parent is not UNSET and parent is not None
         named_parent = ids.parse(self.space, cast(str, parent), "parent") if is_named else None
         messages = as_list(messages, "messages")
@@ -147,7 +149,9 @@ class CheckpointWriting(Rules):
             store.checkpoints.append("run-7", [reply])
         """
         name, codec, memos = self.name_of(session_id), self.backend.codec, self.backend.memos
-        messages = as_list(messages, "messages")
+        if expect is not UNSET:
+            check_expect(expect)
+        messages = messages[:] if type(messages) is list else as_list(messages, "messages")
         count = len(messages)
         added = codec.pack_items(messages, "messages")
         others = new_data, new_summary, new_metadata = (
@@ -160,9 +164,8 @@ class CheckpointWriting(Rules):
         checkpoint_id = stored.hex()
 
         def apply(txn: Transaction) -> str:
-            if _is_just_before(stored, expect) and take_step(
-                txn, trail, stored, count, added, others
-            ):
+            may_step = expect is UNSET or _is_just_before(stored, expect)
+            if may_step and take_step(txn, trail, stored, count, added, others):
                 return checkpoint_id
             session = open_session(txn, memos, name)
             if expect is not UNSET:
@@ -220,8 +223,12 @@ class CheckpointWriting(Rules):
             if txn.has(Table.CHECKPOINT_SESSIONS, new_name):
                 raise AlreadyExistsError(f"fork: session {new_session_id!r} already exists")
             copy = create_session(txn, memos, new_name)
-            values = map(source.revisions.read, found.header.refs)
-            refs = tuple(copy.store(stream, value, None) for stream, value in enumerate(values))
+            messages, *others = map(source.revisions.read, found.header.refs)
+            refs = (
+                copy.revisions.put(messages),
+                # A view that is remembered would keep its whole chain in memory.
+                *(copy.store(i, bytes(value), None) for i, value in enumerate(others, DATA)),
+            )
             copy.add(stored, None, found.header.message_count, refs)
             return stored.hex()
 

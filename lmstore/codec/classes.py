@@ -121,7 +121,7 @@ class Classes:
 
     def decode(self, parts: list[Any]) -> Any:
         name, fields, kind, *rest = parts
-        shape = self._shapes.get(name)
+        shape = self._shapes.get(name) if isinstance(name, str) else None
         if shape is None or shape.kind != kind:
             raise Misfit
         try:

@@ -87,3 +87,8 @@ def check_count(name: str, count: object, least: int = 0) -> None:
 def check_limit(limit: int | None) -> None:
     if limit is not None:
         check_count("limit", limit)
+
+
+def check_expect(expect: object) -> None:
+    if expect is not None and not isinstance(expect, str):
+        raise InvalidArgumentError(f"expect must be a str or None, not {type(expect).__name__}")

@@ -6,7 +6,6 @@ from typing import TypeAlias
 
 from lmstore._match import match_items as match_items
 from lmstore._native import ffi, lib
-from lmstore._weigh import room_after as room_after
 from lmstore.errors import CorruptError, IncompatibleFormatError
 
 Buffer: TypeAlias = "bytes | memoryview"

@@ -24,7 +24,8 @@ def _dtype_name(dtype: Any) -> str:
     if dtype.metadata or not re.fullmatch(_PLAIN_DTYPE, dtype.str):
         raise Refused(f"NumPy's dtype {dtype} is not a plain one")
     # long and long long are distinct scalar types of one size.
-    name: str = dtype.str if _numpy().dtype(dtype.str).type is dtype.type else dtype.char
+    is_exact = _numpy().dtype(dtype.str).type is dtype.type
+    name: str = dtype.str if is_exact or not dtype.isnative else dtype.char
     return name
 
 

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable
 from enum import Enum
 from functools import cached_property
+from types import MemberDescriptorType
 from typing import Any, get_origin
 
 from lmstore.codec.tags import Misfit, Refused, qualified_name
@@ -84,13 +85,20 @@ class DataclassShape(Shape):
     def __init__(self, cls: Any) -> None:
         super().__init__(cls)
         self._fields = {field.name: field for field in dataclasses.fields(cls)}
+        self._slots = {
+            name
+            for base in cls.__mro__
+            for name, member in vars(base).items()
+            if isinstance(member, MemberDescriptorType)
+        }
 
     def take_apart(self, value: Any) -> list[Any]:
         fields = {name: getattr(value, name) for name in self._fields}
         # What __post_init__ set is state too; what can be computed again is not.
+        slots = {name: getattr(value, name) for name in sorted(self._slots) if hasattr(value, name)}
         others = {
             name: attribute
-            for name, attribute in getattr(value, "__dict__", {}).items()
+            for name, attribute in (slots | getattr(value, "__dict__", {})).items()
             if name not in fields
             and name != "__orig_class__"
             and not isinstance(getattr(self.cls, name, None), cached_property)
@@ -101,8 +109,11 @@ class DataclassShape(Shape):
         value = object.__new__(self.cls)
         for name, field in _fit(fields, self._fields, self._default).items():
             object.__setattr__(value, name, field)
-        for others in rest:
-            vars(value).update(others)
+        for name, attribute in rest[0].items() if rest else ():
+            if name in self._slots:
+                object.__setattr__(value, name, attribute)
+            else:
+                vars(value)[name] = attribute
         return value
 
     def _default(self, name: str) -> Any:

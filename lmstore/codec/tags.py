@@ -63,7 +63,7 @@ class Placeholder:
         self.name = name
         self.fields = fields
         self._tag = Tag.OBJECT
-        self._rest: list[Any] = []
+        self._rest: list[Any] = [None]  # No class is of this kind, so it stays a placeholder.
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Placeholder):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
@@ -10,10 +10,10 @@ from msgpack import Packer, Unpacker, unpackb
 
 from lmstore.codec import native, numpy_types, standard_types
 from lmstore.codec.classes import Classes, Types
-from lmstore.codec.diagnosis import MAX_DEPTH, MAX_VALUE_BYTES, diagnose, too_large
+from lmstore.codec.diagnosis import MAX_DEPTH, MAX_VALUE_BYTES, too_large
 from lmstore.codec.native import Buffer
+from lmstore.codec.packing import Packing, pack_each_plain
 from lmstore.codec.tags import (
-    MARKERS,
     Encoder,
     Misfit,
     Placeholder,
@@ -28,9 +28,6 @@ from lmstore.errors import CorruptError, LMStoreError, UnsupportedValueError
 NIL = b"\xc0"
 EMPTY_MAP = b"\x80"
 
-# A packer keeps its largest buffer, so one that has grown past this is not reused.
-_MAX_IDLE_BUFFER = 16 * 2**20
-_MAX_IDLE_PACKERS = 2
 _WORTH_A_SURVEY = 8192  # From this size, looking for tags costs less than a hook on each list.
 _TAGS = {tag.value: tag for tag in Tag}
 
@@ -84,44 +81,6 @@ def join_map(pairs: Mapping[bytes, bytes]) -> bytes:
     return b"".join([header, *(part for pair in pairs.items() for part in pair)])
 
 
-class _OutOfRoom(Exception):
-    """A value will pass the limit on size."""
-
-
-class _Tally:
-    """How many tags a packer has written, and how many more bytes it may."""
-
-    __slots__ = ("room", "tags")
-
-    def __init__(self) -> None:
-        self.room = self.tags = 0
-
-
-def _new_packer(encode: Encoder, unicode_errors: str | None = None) -> tuple[Any, _Tally]:
-    """Return a msgpack packer, for one caller at a time."""
-    tally = _Tally()
-
-    def tagged(value: Any) -> list[Any]:
-        parts = encode(value)
-        parts[0] = MARKERS[parts[0]]
-        tally.tags += 1
-        if type(value) is not tuple:  # A tuple was weighed along with what holds it.
-            room = native.room_after(parts, tally.room)
-            if room is None or room < 0:
-                raise ValueError("it nests too deep") if room is None else _OutOfRoom
-            tally.room = room
-        return parts
-
-    packer = Packer(
-        default=tagged,
-        strict_types=True,
-        autoreset=False,
-        unicode_errors=unicode_errors,
-        buf_size=4096,
-    )
-    return packer, tally
-
-
 class Codec:
     """Packs and unpacks values. Safe on any thread, and inside a conversion function."""
 
@@ -145,21 +104,21 @@ class Codec:
             **numpy_types.DECODERS,
             Tag.OBJECT: classes.decode,
         }
-        self._idle: list[tuple[Any, _Tally]] = []
+        self._pack = Packing(self._encode).pack
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Codec, (self._types,)
 
     def pack(self, value: Any, path: str) -> bytes:
         """Pack one value. `path` names it in an error."""
-        return NIL if value is None else self._pack((value,), value, path, MAX_DEPTH, MAX_DEPTH)
+        return NIL if value is None else self._pack([value], value, path, MAX_DEPTH, MAX_DEPTH)
 
     def pack_fields(self, mapping: dict[Any, Any], path: str) -> bytes:
         """Pack a dict in which each value, not the whole, is held to the limit on nesting."""
-        return self._pack((mapping,), mapping, path, MAX_DEPTH + 1, MAX_DEPTH + 1)
+        return self._pack([mapping], mapping, path, MAX_DEPTH + 1, MAX_DEPTH + 1)
 
     def pack_items(self, items: list[Any], path: str) -> bytes:
-        """Pack the items end to end."""
+        """Pack the items end to end. No other thread may have the list itself."""
         return self._pack(items, items, path, MAX_DEPTH, MAX_DEPTH + 1)
 
     def pack_changes(
@@ -178,73 +137,9 @@ class Codec:
 
     def pack_each(self, values: list[Any], path: str) -> list[bytes]:
         """Pack each value by itself."""
-        if (native.room_after(values, _MAX_IDLE_BUFFER) or 0) > 0:
-            try:
-                # Plain values, which are most, need only msgpack and one survey for them all.
-                packed = list(map(Packer(strict_types=True, buf_size=4096).pack, values))
-                extensions, depth = native.survey(b"".join(packed))
-                if not extensions and depth <= MAX_DEPTH:
-                    return packed
-            except (TypeError, ValueError, OverflowError, BufferError, MemoryError):
-                pass
-        return [self.pack(value, f"{path}[{index}]") for index, value in enumerate(values)]
-
-    def _pack(
-        self,
-        parts: Sequence[Any],
-        whole: Any,
-        path: str,
-        part_depth: int,
-        whole_depth: int,
-        unicode_errors: str | None = None,
-    ) -> bytes:
-        """Pack `parts` end to end. A fault is named by its place in `whole`."""
-        room = native.room_after(parts, MAX_VALUE_BYTES + 1)
-        if room is None:
-            raise self._explain(ValueError("it nests too deep"), whole, path, whole_depth)
-        if room < 0:
-            raise too_large(path)
-        try:
-            own = _new_packer(self._encode, unicode_errors) if unicode_errors else self._idle.pop()
-        except IndexError:
-            own = _new_packer(self._encode)
-        packer, tally = own
-        tally.room, tally.tags = room, 0
-        try:
-            for part in parts:
-                packer.pack(part)
-        except Exception as error:
-            del own, packer  # A traceback would keep its buffer.
-            if type(error) is UnicodeEncodeError and not unicode_errors:
-                # Passing lone surrogates halves the speed, so it is not the first choice.
-                return self._pack(parts, whole, path, part_depth, whole_depth, "surrogatepass")
-            fault = self._explain(error, whole, path, whole_depth)
-            raise fault from fault.__cause__
-
-        packed: bytes = packer.bytes()
-        size, tags = len(packed), tally.tags
-        if size <= _MAX_IDLE_BUFFER and len(self._idle) < _MAX_IDLE_PACKERS and not unicode_errors:
-            packer.reset()
-            self._idle.append(own)
-        elif size > MAX_VALUE_BYTES:
-            del own, packer, packed
-            raise too_large(path)
-        extensions, depth = native.survey(packed)
-        # An extension that is not ours is the caller's ExtType or Timestamp.
-        if depth > part_depth or extensions != tags:
-            diagnose(whole, path, self._encode, whole_depth)
-        return packed
-
-    def _explain(self, error: Exception, value: Any, path: str, max_depth: int) -> Exception:
-        if isinstance(error, _OutOfRoom):
-            return too_large(path)
-        try:
-            diagnose(value, path, self._encode, max_depth)
-        except LMStoreError as fault:
-            return fault
-        if isinstance(error, MemoryError):
-            return error
-        return UnsupportedValueError(f"cannot store {path}: {error}")
+        return pack_each_plain(values) or [
+            self.pack(value, f"{path}[{index}]") for index, value in enumerate(values)
+        ]
 
     def _encode(self, value: Any) -> list[Any]:
         cls = type(value)
@@ -268,17 +163,21 @@ class Codec:
             return None
         try:
             is_plain = len(packed) > _WORTH_A_SURVEY and not native.survey(packed)[0]
-            return unpackb(
-                packed,
-                ext_hook=_read_tag,
-                list_hook=None if is_plain else self._decode,
-                strict_map_key=False,
-                unicode_errors="surrogatepass",
-            )
+            try:
+                return _unpack(packed, None if is_plain else self._decode)
+            except TypeError:
+                # A key or a member of a set may be of a class that is no longer hashable.
+                return _unpack(packed, self._decode_hashable)
         except (MemoryError, LMStoreError):
             raise
         except Exception as error:
             raise CorruptError(f"a value does not decode ({type(error).__name__})") from error
+
+    def _decode_hashable(self, items: list[Any]) -> Any:
+        is_object = bool(items) and items[0] is Tag.OBJECT
+        value = self._decode(items)
+        is_unfit = is_object and not isinstance(value, Hashable)
+        return decode_placeholder(Tag.OBJECT, items) if is_unfit else value
 
     def _decode(self, items: list[Any]) -> Any:
         if not items or type(items[0]) is not Tag:
@@ -288,6 +187,16 @@ class Codec:
             return self._decoders[tag](items)
         except Misfit:
             return decode_placeholder(tag, items)
+
+
+def _unpack(packed: Buffer, decode: Callable[[list[Any]], Any] | None) -> Any:
+    return unpackb(
+        packed,
+        ext_hook=_read_tag,
+        list_hook=decode,
+        strict_map_key=False,
+        unicode_errors="surrogatepass",
+    )
 
 
 def _read_tag(code: int, _data: bytes) -> Tag:

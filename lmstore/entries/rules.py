@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, MappingView
 from functools import partial
 from typing import Any, TypeVar
 
@@ -73,7 +73,9 @@ class EntryRules(Rules):
         return self.space + encode_id(id)
 
     def _append(self, prefix: str, values: builtins.list[bytes], is_single: bool) -> Write[Any]:
-        claim = b"p" + self.space + encode_id(prefix, "prefix", 0, MAX_ID_BYTES - SUFFIX_SIZE)
+        encoded = encode_id(prefix, "prefix", 0, MAX_ID_BYTES - SUFFIX_SIZE)
+        # A subclass of str, such as an enum, may format as other text.
+        claim, prefix = b"p" + self.space + encoded, encoded.decode()
         space, count = self.space, len(values)
         promised_number, serial = self._suffixes.take(count) if self._suffixes else (0, 0)
         ids = make_ids(prefix, promised_number, serial, count) if self._suffixes else None
@@ -105,7 +107,8 @@ class EntryRules(Rules):
 
     def extend(self, values: Iterable[Any], *, prefix: str = "") -> Write[builtins.list[str]]:
         """Append all the values, atomically, and return their ids."""
-        items = as_list([*values] if isinstance(values, Iterator) else values, "values")
+        is_lazy = isinstance(values, Iterator | MappingView)
+        items = as_list([*values] if is_lazy else values, "values")
         return self._append(prefix, self.backend.codec.pack_each(items, "values"), False)
 
     def put(self, id: str, value: Any, *, overwrite: bool = True) -> Write[None]:

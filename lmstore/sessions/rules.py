@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from lmstore.codec.keys import deletion_range, encode_id, id_range
+from lmstore.codec.keys import check_expect, deletion_range, encode_id, id_range
 from lmstore.codec.native import Buffer
 from lmstore.codec.values import NIL, as_dict, join_map
 from lmstore.engines.base import Table
@@ -59,6 +59,8 @@ class SessionRules(Rules):
         name, memos = self.name_of(session_id), self.backend.memos
         values = state._shallow() if isinstance(state, SessionState) else as_dict(state, "state")
         check_keys(values)
+        if expect is not UNSET:
+            check_expect(expect)
         packed, revision = self.backend.codec.pack_fields(values, "state"), _new_revision()
 
         def apply(txn: Transaction) -> str:
@@ -90,29 +92,41 @@ class SessionRules(Rules):
         name, codec, memos = self.name_of(session_id), self.backend.codec, self.backend.memos
         if not isinstance(state, SessionState):
             raise InvalidArgumentError(f"state must be a SessionState, not {type(state).__name__}")
+        if expect is not UNSET:
+            check_expect(expect)
         loaded, changes = state.revision, state._changes()
         delta = state._delta_of(changes)
         patch = join_map({codec.pack(key, "key"): value for key, value in changes.updated.items()})
         patch += join_map({codec.pack(key, "key"): NIL for key in changes.removed})
         # A promised commit cannot know yet. If it is wrong, its revision is never stored.
-        is_current = bool(delta)
+        is_current, was_stored = bool(delta), False
+        overtaken: list[str] = []
 
         def apply(txn: Transaction) -> StateDelta:
-            nonlocal is_current
+            nonlocal is_current, was_stored
             head = _checked_head(txn, name, session_id, expect)
             found = head.revision if head else None
-            if delta and not changes.are_part_of(found):
-                is_current = found == loaded or changes.is_of_lineage(found)
+            was_stored = bool(delta) and not changes.are_part_of(found)
+            is_current = was_stored and (found == loaded or changes.is_of_lineage(found))
+            if was_stored:
                 stored = changes.revision if is_current else _new_revision()
                 records.patch_state(txn, memos, name, head, patch, stored)
-            else:
-                is_current = False
+                txn.on_commit.append(mend)
             return delta
+
+        def settle() -> None:
+            overtaken.extend(state._settle(changes, is_current))
+            mend()
+
+        def mend() -> None:
+            """A promised commit is settled before it is stored, so this follows both."""
+            if was_stored and overtaken:
+                state._record_again(overtaken)
 
         promised = delta if expect is UNSET else UNSET
         reads = ((Table.SESSIONS, name),)
         write = _Commit(apply, (records.claim(name),), session_id, promised, 2 * len(patch), reads)
-        write.settle = lambda: state._settle(changes, is_current)
+        write.settle = settle
         return write
 
     def delete(self, session_id: str) -> Write[None]:

@@ -248,17 +248,25 @@ class SessionState(MutableMapping[str, Any]):
         updated = {key: self._codec.unpack(packed) for key, packed in changes.updated.items()}
         return StateDelta(updated, frozenset(changes.removed))
 
-    def _settle(self, changes: Changes, is_current: bool) -> None:
-        """Take committed changes off the delta, and move to their revision if it is current."""
+    def _settle(self, changes: Changes, is_current: bool) -> list[str]:
+        """Take committed changes off the delta, and move to their revision if it is current.
+
+        Return the keys whose later changes were committed first.
+        """
         with self._lock:
+            overtaken = []
             for key, stamp in changes.stamps.items():
                 if self._pending.get(key) == stamp:
                     del self._pending[key]
                 elif key not in self._pending and not self._still_holds(key, changes):
-                    # A later capture was committed first, and this one may have overwritten it.
-                    self._pending[key] = next(_stamps)
+                    overtaken.append(key)
             if is_current and not changes.are_part_of(self._revision):
                 self._revision = changes.revision
+            return overtaken
+
+    def _record_again(self, keys: list[str]) -> None:
+        with self._lock:
+            self._pending.update(zip(keys, _stamps, strict=False))
 
     def _still_holds(self, key: str, changes: Changes) -> bool:
         if key not in self._values:

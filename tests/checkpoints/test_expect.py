@@ -48,3 +48,10 @@ def test_a_deleted_session_has_no_newest(store, write):
         write(store, expect=deleted)
     assert store.checkpoints.list_sessions() == []
     assert write(store, expect=None) == store.checkpoints.get("run").id
+
+
+def test_expecting_a_checkpoint_instead_of_its_id_is_no_conflict(store, write):
+    store.checkpoints.put("run", ["hello"])
+
+    with pytest.raises(lmstore.InvalidArgumentError, match="not Checkpoint"):
+        write(store, expect=store.checkpoints.get("run"))

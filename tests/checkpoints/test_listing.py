@@ -194,3 +194,10 @@ def test_recent_follows_forks_and_removals(store):
 def test_recent_refuses_a_negative_limit(store):
     with pytest.raises(lmstore.InvalidArgumentError, match="limit"):
         store.checkpoints.recent(-1)
+
+
+def test_a_huge_offset_or_limit_is_taken_as_it_is(store):
+    store.checkpoints.put("run", [])
+
+    assert len(store.checkpoints.list("run", limit=10**30)) == 1
+    assert store.checkpoints.list("run", offset=10**30, limit=1) == []

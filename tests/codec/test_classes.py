@@ -341,3 +341,33 @@ def test_loading_never_imports_a_stored_name(reread, tmp_path, monkeypatch):
     for name in ["importable.Point", "importable:Point"]:
         assert reread(Point(1), written_with={name: Point}, read_with=[]).name == name
     assert "importable" not in sys.modules
+
+
+def test_a_slot_that_is_no_field_is_kept(open_store, location):
+    @dataclasses.dataclass
+    class Squared:
+        __slots__ = ("number", "square")
+        number: int
+
+        def __post_init__(self):
+            self.square = self.number**2
+
+    store = open_store(location, types=[Squared])
+    store.entries.put("id", Squared(3))
+
+    assert store.entries.load("id").square == 9
+
+
+def test_a_class_that_is_no_longer_hashable_gives_placeholders(open_store, shared_location):
+    frozen, thawed = (dataclasses.make_dataclass("Key", ["n"], frozen=f) for f in (True, False))
+    open_store(shared_location, types=[frozen]).entries.put("id", {frozen(1): {frozen(2)}})
+
+    ((key, (member,)),) = open_store(shared_location, types=[thawed]).entries.load("id").items()
+
+    assert (key.fields, member.fields) == ({"n": 1}, {"n": 2})
+
+
+def test_a_placeholder_made_by_hand_comes_back(store):
+    store.entries.put("id", lmstore.Placeholder("lmstore.SessionState", {"a": 1}))
+
+    assert store.entries.load("id") == lmstore.Placeholder("lmstore.SessionState", {"a": 1})

@@ -201,3 +201,9 @@ def test_a_refusal_does_not_spoil_the_next_write(store):
         slot.write(store, ["next", ("value",)])
 
         assert_same(slot.read(store), ["next", ("value",)])
+
+
+def test_an_array_keeps_its_byte_order(store):
+    store.entries.put("id", np.array([1, 2], ">q"))
+
+    assert store.entries.load("id").tolist() == [1, 2]

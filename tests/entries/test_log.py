@@ -1,3 +1,5 @@
+import enum
+
 import pytest
 
 import lmstore
@@ -111,3 +113,11 @@ def test_a_follower_sees_every_append_of_concurrent_writers(store):
 
     assert followed == sorted(id for ids in written for id in ids)
     assert len(followed) == 160
+
+
+def test_a_prefix_from_an_enum_is_its_text(store):
+    prefix = enum.Enum("Prefix", {"AUDIT": "audit:"}, type=str).AUDIT
+
+    ids = store.entries.extend({"a": 1, "b": 2}.values(), prefix=prefix)
+
+    assert store.entries.list("audit:") == store.entries.list(prefix) == ids

@@ -248,3 +248,19 @@ def test_a_commit_that_lands_late_does_not_undo_a_later_one(open_store, location
 
     assert store.sessions.load("run") == {"step": 2, "plan": "read"}
     assert store.sessions.state("run").revision == state.revision
+    assert pending(state) == ({}, set())
+
+
+def test_a_late_commit_after_another_writer_stays_pending(open_store, location, durability):
+    store = open_store(location, durability=durability)
+    state = store.sessions.state("run")
+    state["step"] = 1
+
+    with store.batch() as batch:
+        batch.sessions.commit("run", state)
+        state["step"] = 2
+        store.sessions.commit("run", state)
+        store.sessions.save("run", {"step": 2, "theirs": True})
+    store.flush()
+
+    assert pending(state) == ({"step": 2}, set())
