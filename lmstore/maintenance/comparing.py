@@ -11,7 +11,8 @@ from lmstore.checkpoints import lookup
 from lmstore.checkpoints.ids import StoredId
 from lmstore.checkpoints.lookup import Located
 from lmstore.checkpoints.records import Header
-from lmstore.codec.native import Buffer
+from lmstore.codec.keys import decode_number, encode_number
+from lmstore.codec.records import append_header
 from lmstore.engines.base import Table
 from lmstore.entries import records as entries
 from lmstore.maintenance.items import (
@@ -25,6 +26,7 @@ from lmstore.maintenance.items import (
     in_steps,
 )
 from lmstore.maintenance.walking import packed_state
+from lmstore.revisions.chain import read_rows
 from lmstore.revisions.revisions import Ref, read_revision, size_of
 from lmstore.sessions import records as states
 from lmstore.transaction import Snapshot
@@ -34,9 +36,10 @@ def is_same(
     item: CheckpointItem,
     header: Header,
     locate: Callable[[StoredId], Located | None],
-    read: Callable[[Ref], Buffer],
+    snapshot: Snapshot,
+    owner: bytes,
 ) -> bool:
-    """An addition is compared by its size alone, since reading each would be quadratic."""
+    read = partial(read_revision, snapshot, owner)
 
     def matches(stream: int, part: Part) -> bool:
         ref = header.refs[stream]
@@ -44,11 +47,31 @@ def is_same(
             return size_of(ref) == len(part.packed) and bytes(read(ref)) == part.packed
         if not (base := locate(part.base)):
             return False
-        return size_of(ref) == size_of(base.header.refs[stream]) + len(part.packed)
+        base_ref = base.header.refs[stream]
+        return size_of(ref) == size_of(base_ref) + len(part.packed) and (
+            ref == base_ref
+            or _is_stored_as_addition(snapshot, owner, ref, base_ref, part.packed)
+            or bytes(read(ref)) == bytes(read(base_ref)) + part.packed
+        )
 
     return (header.parent_id, header.message_count) == (item.parent, item.message_count) and all(
         matches(stream, part) for stream, part in enumerate(item.parts)
     )
+
+
+def _is_stored_as_addition(
+    snapshot: Snapshot, owner: bytes, ref: Ref, base: Ref, addition: bytes
+) -> bool:
+    """Read only the revision's own rows: reading each value whole is quadratic in the session."""
+    if isinstance(ref, bytes) or isinstance(base, bytes) or ref[0] != base[0] or ref[1] < base[1]:
+        return False
+    number, start, end, _ = ref
+    prefix = owner + encode_number(number)
+    keys = snapshot.keys(Table.PAYLOADS, prefix, prefix + encode_number(start + 1), 1, True)
+    offset = decode_number(keys[0][len(prefix) :]) if keys else 0
+    rows = b"".join(block for _, block in read_rows(snapshot, prefix, offset, end))
+    expected = append_header(start - base[1], size_of(base), len(addition)) + addition
+    return rows[start - offset : end - offset] == expected
 
 
 def may_follow(
@@ -112,5 +135,5 @@ def _is_there(
     owner, head = session
     locate = partial(lookup.locate, snapshot, owner)
     if found := locate(item.id):
-        return is_same(item, found.header, locate, partial(read_revision, snapshot, owner)) or None
+        return is_same(item, found.header, locate, snapshot, owner) or None
     return False if may_follow(item, previous, head.newest) else None

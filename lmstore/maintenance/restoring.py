@@ -163,7 +163,7 @@ class Restorer:
         session, previous = self._session(item.name), self._previous
         self._previous = item
         if session.newest and (found := session.locate(item.id)):
-            if is_same(item, found.header, session.locate, session.revisions.read):
+            if is_same(item, found.header, session.locate, self._txn, session.owner):
                 return False
             raise _diverged(item)
         if not may_follow(item, previous, session.newest):

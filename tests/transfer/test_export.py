@@ -8,6 +8,8 @@ from lmstore.batch import Collections
 from lmstore.bundles import WriteSession
 from lmstore.codec.keys import Space
 from lmstore.integrations._stored.openai_agents import AgentSessions
+from lmstore.maintenance import comparing
+from lmstore.revisions.revisions import read_revision, size_of
 from lmstore.transfer import from_export
 from lmstore.transfer.export import replacing
 from lmstore.transfer.job import Policy
@@ -304,3 +306,40 @@ def test_a_failed_export_leaves_the_earlier_one(small, exported):
         raise OSError("the disk is full")
     assert path.read_bytes() == earlier
     assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("changed", [1, 30, 59])
+def test_an_added_message_of_the_same_length_is_different_data(store, exported, bring_in, changed):
+    def alter(records):
+        [added] = records[1 + changed]["messages"]["$edit"][1]["add"]
+        added["text"] = added["text"].swapcase()
+
+    rng = random.Random(0)
+    for _ in range(60):
+        store.checkpoints.append("run", [{"text": noise(rng, 5000)}])
+    with pytest.raises(lmstore.AlreadyExistsError, match="session 'run'"):
+        bring_in(store, exported(store, edit=alter))
+
+
+def test_a_value_said_to_be_its_bases_is_compared_too(memory, exported, bring_in):
+    memory.checkpoints.put("run", [], data=1)
+    memory.checkpoints.put("run", [], data=2)
+    with pytest.raises(lmstore.AlreadyExistsError, match="session 'run'"):
+        bring_in(memory, exported(memory, edit=setting(3, data={"$same": True})))
+
+
+def test_comparing_a_run_does_not_read_each_checkpoint_whole(
+    store, exported, bring_in, monkeypatch
+):
+    def read_whole(snapshot, owner, ref):
+        sizes.append(size_of(ref))
+        return read_revision(snapshot, owner, ref)
+
+    rng, sizes, messages = random.Random(0), [], []
+    for _ in range(50):
+        messages.append(noise(rng, 5000))
+        store.checkpoints.append("appended", messages[-1:])
+        store.checkpoints.put("put", messages)
+    monkeypatch.setattr(comparing, "read_revision", read_whole)
+    assert bring_in(store, exported(store)) == {"record": {"unchanged": 100}}
+    assert sum(sizes) < 50 * 5000
