@@ -180,11 +180,20 @@ def export(store: Store, file: IO[bytes], prefix: str, advance: Advance) -> Coun
     store.flush()
     with lines.room_to_recurse():
         store._backend.engine.read_long(put_snapshot)
+    if prefix and not counts:  # A slip of the finger must not replace a good export.
+        raise NotFoundError(f"there is nothing to export under the prefix {prefix!r}")
     for bundle in () if prefix else bundles_of(store):
         put(_bundle_line(store, bundle))
     put({"type": "end", "records": counts.total()})
     file.flush()
     return counts
+
+
+def _is_header(line: bytes) -> bool:
+    try:
+        return bool(json.loads(line)["format"] == lines.FORMAT)
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return False
 
 
 @contextmanager
@@ -195,10 +204,10 @@ def replacing(name: str) -> Iterator[IO[bytes]]:
             yield device
         return
     path = Path(os.path.realpath(name))
-    if not path.parent.is_dir():
-        raise NotFoundError(f"there is no folder {str(path.parent)!r} to write in")
+    if not os.path.isdir(folder := os.path.dirname(name) or os.curdir):
+        raise NotFoundError(f"there is no folder {folder!r} to write in")
     with suppress(FileNotFoundError), path.open("rb") as old:
-        if (start := old.read(256)) and lines.FORMAT.encode() not in start:
+        if (first := old.readline(4096)) and not _is_header(first):
             raise AlreadyExistsError(f"{name!r} exists and is not an export, so it is left alone")
     descriptor, draft = tempfile.mkstemp(".partial", ".lmstore-export-", path.parent)
     try:

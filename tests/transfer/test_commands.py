@@ -79,6 +79,23 @@ def test_a_damaged_store_does_not_replace_a_good_export(directory, tmp_path):
     assert file.read_bytes() == good and len(list(tmp_path.iterdir())) == 2
 
 
+def test_an_export_replaces_only_an_export_and_not_with_nothing(directory, tmp_path):
+    with lmstore.open(directory) as store:
+        store.entries.put("a", 1)
+    (notes := tmp_path / "notes.txt").write_text(text := "Run lmstore-export every night\n")
+    run_command("export", directory, notes, code=5)
+    assert notes.read_text() == text
+
+    run_command("export", directory, file := tmp_path / "out.jsonl")
+    good = file.read_bytes()
+    assert "'typo'" in run_command("export", directory, file, "--prefix", "typo", code=3).stderr
+    assert "no folder" in run_command("export", directory, f"{tmp_path}/backups/", code=3).stderr
+    assert file.read_bytes() == good and len(list(tmp_path.iterdir())) == 3
+    file.write_bytes(b"\xef\xbb\xbf" + good.replace(b"\n", b"\r\n"))
+    run_command("export", directory, file)
+    assert file.read_bytes() == good
+
+
 KILLED_AFTER_TWO_COMMITS = """
     import os, signal, sys
     from lmstore.backend import Backend
