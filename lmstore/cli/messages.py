@@ -189,7 +189,7 @@ def _call(fields: _Fields, kind: str) -> Part:
 def _result(fields: _Fields, name: str) -> Part:
     call_id = fields.text("tool_call_id", "tool_use_id", "call_id", "id")
     if not call_id and len(several := _as_list(fields.rest.get("tool_call_ids"))) == 1:
-        call_id = str(several[0])
+        call_id = several[0] if isinstance(several[0], str) else ""
     has_failed = fields.take("is_error") is True or fields.text("status") == "error"
     body = fields.take("content", "output", "response")
     return Part("error" if has_failed else "result", body, name, call_id)

@@ -10,5 +10,5 @@ from lmstore.store import Store
 
 
 def stored_form(store: Store, values: Mapping[str, Any]) -> dict[str, Any]:
-    pack = store._backend.codec.pack
+    pack = store._backend.codec.pack_fields  # A list of messages or a state is one level deeper.
     return {name: to_form(pack(value, name)) for name, value in values.items()}

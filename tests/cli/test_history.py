@@ -153,3 +153,16 @@ def test_diff_tells_apart_what_compares_equal_or_reads_the_same(directory):
     lines = run_command("diff", directory, "s").lines
     assert r"+     {'role': 'user', 'content': 'hi\n'}" in lines
     assert lines[-2:] == ["-     1", "+     True"]
+
+
+def test_the_deepest_and_oddest_messages_are_shown(directory):
+    deep = 0
+    for _ in range(256):
+        deep = [deep]
+    with lmstore.open(directory) as store:
+        store.checkpoints.put("deep", [deep])
+        store.checkpoints.put(
+            "odd", [{"role": "tool", "tool_call_ids": [10**5000], "content": "x"}]
+        )
+    assert run_command("show", directory, "deep", "--json").json["messages"] == [deep]
+    assert run_command("show", directory, "odd").lines[-1].strip() == "x"

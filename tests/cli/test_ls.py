@@ -44,6 +44,8 @@ def test_the_hint_leads_through_every_page(directory):
 
 def test_recent_puts_the_last_written_session_first(filled):
     assert listed(filled, "--recent") == [("checkpoints", "run-8"), ("checkpoints", "run-7")]
+    cut = run_command("ls", filled, "--recent", "-n", 1)
+    assert len(cut.lines) == 1 and "raise --limit" in cut.stderr
 
 
 def test_finding_nothing_is_no_error(filled):

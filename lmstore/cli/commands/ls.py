@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from itertools import islice
 
 import click
@@ -46,7 +47,8 @@ def command(
     listed = damaged = 0
     with open_store(location) as store:
         for kind in kinds.load(store, kind_name, _WITH_RECENCY if recent else kinds.ALL):
-            ids = iter(kind.recent(prefix, limit or 2**62)) if recent else kind.ids(prefix, after)
+            most = limit + 1 if limit else 2**62
+            ids = iter(kind.recent(prefix, most)) if recent else kind.ids(prefix, after)
             wanted = islice(ids, limit)
             while page := list(islice(wanted, _ROWS_PER_TABLE)):
                 rows = {id: row for id in page if (row := _describe(kind, id))}
@@ -54,7 +56,12 @@ def command(
                 listed += len(rows)
                 damaged += sum("damaged" in row.facts for row in rows.values())
                 last = page[-1]
-            if next(ids, None) is not None:
+            if next(ids, None) is None:
+                continue
+            if recent:
+                sys.stdout.flush()
+                note(f"There are more of --kind {kind.name}: raise --limit.")
+            else:
                 note_next_page("--kind", kind.name, "--after", last)
     if not listed and not as_json:
         is_narrowed = prefix or kind_name or after or recent
