@@ -24,7 +24,7 @@ from lmstore.errors import CorruptError, LMStoreError
 
 MAIN, FREE = "main", "free list"
 _MAX_DEPTH = 32
-_FREE_LIST_FLAG = 8  # Its keys are integers.
+_NO_ROOT = 2 ** (8 * WORD.size) - 1
 
 
 class Damage(NamedTuple):
@@ -53,6 +53,7 @@ class Survey:
         self._last_page = meta.last_page
         self._is_free, self._is_taken = bytearray(file.page_count), bytearray(file.page_count)
         self._read_free_list(meta.free)
+        # What the free list took, its own pages included, is what no table may have.
         self._is_free, self._is_taken = self._is_taken, bytearray(file.page_count)
         self.main = {
             key: value
@@ -104,7 +105,7 @@ class Survey:
 
     def _tree(self, table: str, tree: Tree) -> Iterator[tuple[int, Page]]:
         rows, deepest, known = 0, 0, len(self.damage)
-        if tree.root < 2 ** (8 * WORD.size) - 1:
+        if tree.root != _NO_ROOT:
             for number, page, depth in self._descend(table, tree.root, b"", None, 1):
                 rows, deepest = rows + len(page.keys), max(deepest, depth)
                 yield number, page
@@ -112,9 +113,7 @@ class Survey:
             return
         if rows != tree.rows:
             self.damage.append(Damage(table, f"it has {rows} rows, and should have {tree.rows}"))
-        elif deepest != tree.depth or (
-            tree.flags and not (table == FREE and tree.flags & _FREE_LIST_FLAG)
-        ):
+        elif deepest != tree.depth or (tree.flags and table != FREE):
             self.damage.append(Damage(table, "its description is damaged", is_loss=False))
 
     def _descend(
