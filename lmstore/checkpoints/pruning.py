@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from lmstore.checkpoints import lookup, records
@@ -41,7 +42,7 @@ class CheckpointPruning(Rules):
         """Remove all but a session's `keep_last` newest checkpoints, and return how many went."""
         name = self.space + encode_id(session_id, "session_id")
         check_count("keep_last", keep_last)
-        return self.remove(self.doomed(name, keep_last))
+        return self.remove(self.doomed(name, keep_last), spares_newest=keep_last > 0)
 
     def cleanup_old(
         self, days: float, *, keep_latest: bool = False, prefix: str = "", dry_run: bool = False
@@ -51,17 +52,26 @@ class CheckpointPruning(Rules):
         A session left with none is removed, unless `keep_latest` spares its newest.
         """
         bounds, cutoff = id_range(self.space, prefix), self.backend.cutoff(days)
+        pages = self.backend.key_pages(Table.CHECKPOINT_SESSIONS, *bounds, 256)
+        return self.prune_each(chain.from_iterable(pages), 1 if keep_latest else 0, cutoff, dry_run)
+
+    def prune_each(
+        self, names: Iterable[bytes], keep_last: int, cutoff: int | None, dry_run: bool
+    ) -> int:
+        """A damaged session is raised at the end, so that those after it still get their turn."""
         damage: list[CorruptError] = []
 
         def doomed() -> Iterator[Doomed]:
-            for page in self.backend.key_pages(Table.CHECKPOINT_SESSIONS, *bounds, 256):
-                for name in page:
-                    try:
-                        yield from self.doomed(name, 1 if keep_latest else 0, cutoff)
-                    except CorruptError as error:
-                        damage.append(error)  # The sessions after it still get their turn.
+            for name in names:
+                try:
+                    yield from self.doomed(name, keep_last, cutoff)
+                except CorruptError as error:
+                    damage.append(error)
 
-        count = count_removable(doomed()) if dry_run else self.remove(doomed())
+        if dry_run:
+            count = count_removable(doomed())
+        else:
+            count = self.remove(doomed(), spares_newest=keep_last > 0)
         if damage:
             raise damage[0]
         return count
