@@ -24,10 +24,10 @@ def is_id(text: object) -> bool:
 
 
 def check_id(bundle_id: str) -> str:
-    """Return a bundle id as it is, or raise `InvalidIdError`."""
+    """Return a bundle id as a plain `str`, or raise `InvalidIdError`."""
     if not is_id(bundle_id):
         found = reprlib.repr(bundle_id) if isinstance(bundle_id, str) else type(bundle_id).__name__
         raise InvalidIdError(
             f"a bundle id is 12 lowercase hex digits or an uppercase ULID, not {found}"
         )
-    return bundle_id
+    return str.__str__(bundle_id)  # An f-string would format an enum as its name.

@@ -114,7 +114,7 @@ class BundleRules(Rules):
 
     def delete(self, bundle_id: str) -> Write[None]:
         """Delete a bundle, atomically. It need not exist."""
-        memos = self.backend.memos
+        bundle_id, memos = check_id(bundle_id), self.backend.memos
 
         def apply(txn: Transaction) -> None:
             if stale_rows := records.index_rows(txn, bundle_id):
@@ -123,12 +123,12 @@ class BundleRules(Rules):
                 rows.delete(txn, row)
             records.clear(txn, memos, bundle_id)
 
-        write = self._write(check_id(bundle_id), apply)
+        write = self._write(bundle_id, apply)
         write.is_delete = True
         return write
 
     def _read(self, bundle_id: str, reading: Callable[[Snapshot, str], T]) -> T:
-        check_id(bundle_id)
+        bundle_id = check_id(bundle_id)
         try:
             return self.backend.read(lambda snapshot: reading(snapshot, bundle_id))
         except CorruptError as error:
@@ -204,7 +204,7 @@ class BundleRules(Rules):
         def fetch(snapshot: Snapshot) -> builtins.list[BundleInfo]:
             before = None
             if after is not None:
-                if not (root := records.read_root(snapshot, after)):
+                if not (root := records.read_root(snapshot, check_id(after))):
                     raise no_bundle(after)
                 before = root.listing_row
             infos: builtins.list[BundleInfo] = []

@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import enum
 import threading
 from datetime import datetime, timedelta, timezone
 from importlib.metadata import version
@@ -269,3 +270,15 @@ def test_bundles_are_imported_on_first_use(directory):
     print([name for name in sys.modules if "bundles" in name], len(lmstore.bundles.new_id()))
     """
     assert run_python(program, directory) == "[] 26"
+
+
+def test_an_id_that_is_an_enum_stands_for_its_value(store):
+    name = enum.Enum("Name", {"BUNDLE": ID, "SESSION": "s"}, type=str)
+    write_some(store, 1)
+    store.bundles.write(WriteSession(name.BUNDLE, name.SESSION))
+    store.bundles.write(WriteTranscript(name.BUNDLE, name.SESSION, transcript=b"x"))
+    assert store.bundles.read_session_content(name.BUNDLE, 0).transcript == b"x"
+    assert store.bundles.read_session_metadata(ID, 0).session_id == "s"
+    assert len(store.bundles.list(after=name.BUNDLE, session_prefix=name.SESSION)) == 1
+    store.bundles.delete(name.BUNDLE)
+    assert store.bundles.ids() == [numbered(0)]
