@@ -30,6 +30,8 @@ from lmstore.writer.write import UNSET, Unset
 
 R = TypeVar("R", bound=Record)
 
+_FREE_FORM = {"extra", "skill_events", "session_metrics", "sessions"}
+
 
 @dataclass(frozen=True)
 class Change:
@@ -53,8 +55,7 @@ def capture(request: WriteRequest) -> Change:
             f"not {type(request).__name__}"
         )
     change = Change(check_id(request.bundle_id), _version())
-    if isinstance(request, Redacting):
-        _check_rules(request)
+    _check_rules(request)
     if isinstance(request, WriteAttribution):
         attribution = _optional(Attribution, request.attribution, "attribution")
         if attribution and not attribution.calculated_at:
@@ -100,18 +101,21 @@ def _optional(cls: type[R], value: object, path: str) -> R | None:
 
 def redacted(change: Change, request: WriteRequest) -> Change:
     """Redact a captured request as it asks. This is the slow step."""
-    if not isinstance(request, Redacting) or not request.redact:
+    if not request.redact:
         return change
     transcript = change.transcript
     if isinstance(request, WriteSession | WriteTranscript) and request.redact_transcript:
         transcript = transcript and _clean_transcript(transcript, request)
-    summary = change.summary
+    summary, attribution = change.summary, change.attribution
+    if isinstance(attribution, Attribution):
+        attribution = _clean_record(attribution, request)
     return replace(
         change,
-        metadata=change.metadata and _clean_metadata(change.metadata, request),
+        metadata=change.metadata and _clean_record(change.metadata, request),
         transcript=transcript,
         prompts=change.prompts and _clean(change.prompts, request),
         summary=_clean_summary(summary, request) if isinstance(summary, Summary) else summary,
+        attribution=attribution,
     )
 
 
@@ -120,14 +124,15 @@ def redacted_bundle(bundle: Bundle) -> Bundle:
     rules = Redacting()
     sessions = [
         SessionContent(
-            metadata=_clean_metadata(session.metadata, rules),
+            metadata=_clean_record(session.metadata, rules),
             transcript=redact_transcript(session.transcript),
             prompts=_clean(session.prompts, rules),
-            extra=session.extra,
+            extra=_clean(session.extra, rules),
         )
         for session in bundle.sessions
     ]
-    return replace(bundle, sessions=sessions)
+    summary = _clean_record(bundle.summary, rules)
+    return Bundle(summary=summary, sessions=sessions, extra=_clean(bundle.extra, rules))
 
 
 def _clean(value: Any, rules: Redacting) -> Any:
@@ -147,14 +152,17 @@ def _clean_summary(summary: Summary, rules: Redacting) -> Summary:
     return replace(clean, learnings=replace(clean.learnings, code=code))
 
 
-def _clean_metadata(metadata: SessionMetadata, rules: Redacting) -> SessionMetadata:
+def _clean_record(record: R, rules: Redacting) -> R:
     """Free-form fields may quote a prompt. The others are names, paths and counts."""
-    free_form = ("extra", "skill_events", "session_metrics")
-    return replace(
-        metadata,
-        summary=metadata.summary and _clean_summary(metadata.summary, rules),
-        **{name: _clean(value, rules) for name in free_form if (value := getattr(metadata, name))},
-    )
+    clean: dict[str, Any] = {}
+    for name, value in vars(record).items():
+        if isinstance(value, Summary):
+            clean[name] = _clean_summary(value, rules)
+        elif isinstance(value, Record):
+            clean[name] = _clean_record(value, rules)
+        elif value and name in _FREE_FORM:
+            clean[name] = _clean(value, rules)
+    return replace(record, **clean)
 
 
 def applied(change: Change, bundle: Bundle | None) -> tuple[Bundle, int | None]:

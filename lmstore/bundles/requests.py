@@ -55,11 +55,11 @@ class WriteSummary(Redacting):
 
 
 @dataclass(frozen=True)
-class WriteAttribution:
+class WriteAttribution(Redacting):
     """Set or clear the bundle's `combined_attribution`."""
 
     bundle_id: str
-    attribution: Attribution | Mapping[str, Any] | None
+    attribution: Attribution | Mapping[str, Any] | None = field(repr=False)
 
 
 WriteRequest: TypeAlias = WriteSession | WriteTranscript | WriteSummary | WriteAttribution

@@ -9,14 +9,17 @@ import pytest
 import lmstore
 from benchmarks.made_up_secrets import OTHERS, VENDORS, make_secret, make_secrets
 from lmstore.bundles import (
+    Bundle,
     CodeLearning,
     Learnings,
     Summary,
+    WriteAttribution,
     WriteSession,
     WriteSummary,
     WriteTranscript,
     transcripts,
 )
+from lmstore.bundles.changes import redacted_bundle
 from tests.redaction.test_transcripts import random_text
 from tests.support.bundles import ID, decompressed_records, transcript_of
 
@@ -39,11 +42,14 @@ def leaky_requests(**options):
         intent=prose, outcome=prose, learnings=learnings, friction=texts, open_items=texts
     )
     metadata = {"summary": summary, "review_prompt": prose, "skill_events": [{"input": prose}]}
+    note = {"note": prose}
+    metadata |= {"token_usage": {"subagent_tokens": note}, "initial_attribution": note}
     return [
         WriteSession(ID, "a", transcript=lines, prompts=texts, metadata=metadata, **options),
         WriteSession(ID, "b", **options),
         WriteTranscript(ID, "b", transcript=transcript_of(60) + lines, prompts=texts, **options),
         WriteSummary(ID, summary, **options),
+        WriteAttribution(ID, note, **options),
     ]
 
 
@@ -143,3 +149,15 @@ def test_only_the_end_of_a_transcript_that_grew_is_searched_again(open_store, mo
     bundles.write(WriteTranscript(ID, "s", transcript=transcript))
     assert 0 < sum(map(len, searched)) < len(transcript) / 10
     assert bundles.read_session_content(ID, 0).transcript == lmstore.redact(transcript)
+
+
+def test_an_import_redacts_unknown_fields_wherever_they_are():
+    def holding(text):
+        note = {"note": text}
+        paths = {"transcript": f"/{bundle_id[:2]}/{bundle_id[2:]}/0/full.jsonl"} | note
+        root = {"checkpoint_id": bundle_id, "sessions": [paths], "combined_attribution": note}
+        session = {"metadata": {"token_usage": note} | note} | note
+        return Bundle.from_json({"summary": root | note, "sessions": [session]} | note)
+
+    bundle_id = "01JZ8Q0V5X3T7M2K9D4R6W1BHC"
+    assert redacted_bundle(holding(TOKEN)) == holding("REDACTED")
