@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from functools import cache
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from typing import Any, TypeVar
 
 from lmstore.bundles.bundle import Bundle, SessionContent, no_bundle, read_transcript
@@ -203,4 +203,7 @@ def _slot(change: Change, bundle: Bundle) -> int:
 
 @cache
 def _version() -> str:
-    return version("lmstore")
+    try:
+        return version("lmstore")
+    except PackageNotFoundError:  # Vendored or frozen, which must not fail every write.
+        return "unknown"

@@ -16,6 +16,7 @@ from lmstore.bundles import (
     WriteSession,
     WriteSummary,
     WriteTranscript,
+    changes,
     check_id,
     new_id,
     open_backend,
@@ -282,3 +283,11 @@ def test_an_id_that_is_an_enum_stands_for_its_value(store):
     assert len(store.bundles.list(after=name.BUNDLE, session_prefix=name.SESSION)) == 1
     store.bundles.delete(name.BUNDLE)
     assert store.bundles.ids() == [numbered(0)]
+
+
+def test_a_copy_of_lmstore_without_its_metadata_can_write(open_store, monkeypatch):
+    monkeypatch.setattr(changes, "_version", changes._version.__wrapped__)
+    monkeypatch.setattr(changes, "version", lambda name: version(f"{name}-not-installed"))
+    bundles = open_store(":memory:").bundles
+    bundles.write(WriteSession(ID, "s"))
+    assert bundles.read(ID).cli_version == "unknown"
