@@ -146,7 +146,10 @@ class Deliverer:
         if record and not has_changes and not (record.owed and retries_owed):
             self._is_down = False
             return True
-        if record and record.lease and is_held(record.lease, self._primary.engine.now()):
+        if record and record.lease and is_held(record.lease, now := self._primary.engine.now()):
+            if record.lease["expires"] < now and not record.lease["is_silent"]:
+                # Its holder is in this process, and can no longer say that it has hung.
+                raise TimeoutError("a call made before the store was last closed has not returned")
             self._is_down = False
             if self._others_attempts is None:
                 self._others_attempts = record.attempts

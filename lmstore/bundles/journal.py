@@ -52,9 +52,12 @@ def note_write(txn: Transaction, bundle_id: str) -> str:
     return _append(txn, bundle_id)
 
 
-def note_transient(txn: Transaction, bundle_id: str) -> None:
-    """Have the known mirrors look at a bundle again. One added later has no need to."""
-    if rows.names(txn, MIRRORS, limit=1):
+def note_transient(txn: Transaction, bundle_id: str, is_mirrored: bool = False) -> None:
+    """Have the known mirrors look at a bundle again. One added later has no need to.
+
+    `is_mirrored` says that this store has a mirror, which may not have its record yet.
+    """
+    if is_mirrored or rows.names(txn, MIRRORS, limit=1):
         _append(txn, bundle_id + _TRANSIENT)
 
 

@@ -63,7 +63,13 @@ class Mirrors(ForkAware):
             )
         is_directory = isinstance(primary, str) and not is_url(primary)
         own = Location.parse(f"lmstore:{primary}" if is_directory else primary)
-        self._mirrors = {m.row: m for m in (_mirror_at(text, own) for text in locations)}
+        self._mirrors: dict[str, Mirror] = {}
+        for mirror in (_mirror_at(text, own) for text in locations):
+            if self._mirrors.setdefault(mirror.row, mirror).location != mirror.location:
+                raise InvalidArgumentError(
+                    f"two mirrors at {mirror.location.name!r} differ only in a password or token, "
+                    "and would share one cursor"
+                )
         self._primary: Backend | None = None
         self.after_fork_in_child()
 

@@ -117,8 +117,9 @@ class BundleRules(Rules):
         bundle_id, memos = check_id(bundle_id), self.backend.memos
 
         def apply(txn: Transaction) -> None:
-            if stale_rows := records.index_rows(txn, bundle_id):
-                journal.note_transient(txn, bundle_id)
+            stale_rows = records.index_rows(txn, bundle_id)
+            # Even if it is gone here, a mirror may have it: after a restore, say.
+            journal.note_transient(txn, bundle_id, is_mirrored=self._on_change is not None)
             for row in stale_rows:
                 rows.delete(txn, row)
             records.clear(txn, memos, bundle_id)

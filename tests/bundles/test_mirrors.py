@@ -226,6 +226,36 @@ def test_closing_gives_up_on_a_slow_mirror(open_store, location, remote, monkeyp
     assert len(remote.calls) == 1
 
 
+def test_a_call_that_outlives_its_store_blocks_no_later_flush(
+    open_store, shared_location, remote, monkeypatch
+):
+    monkeypatch.setattr(mirrors, "CLOSING_PATIENCE", 0.02)
+    monkeypatch.setattr(mirrors, "_ENDING_PATIENCE", 0.02)
+    monkeypatch.setattr(lease, "SECONDS", 0.1)
+    remote.answers.clear()
+    with open_store(shared_location, bundle_mirrors=[remote.location]) as store:
+        write_some(store, 1)
+        wait_until(lambda: remote.calls)
+    store = open_store(shared_location, bundle_mirrors=[remote.location])
+    store.bundles.write(WriteSession(numbered(0), "newer"))
+    wait_until(lambda: "has not returned" in (status(store).last_error or ""))
+    store.flush()
+    remote.answers.set()
+    wait_until(lambda: not status(store).lag)
+    assert (remote.bundles, remote.most_in_progress) == (everything_in(store.bundles), 1)
+
+
+def test_a_deletion_reaches_a_mirror_that_got_the_bundle_elsewhere(
+    open_store, location, remote, monkeypatch
+):
+    monkeypatch.setattr(deliverer, "LINGER", 1000)  # So it has no cursor until the flush.
+    remote.bundles[ID] = "the file that was imported, or one newer than a backup"
+    store = open_store(location, bundle_mirrors=[remote.location])
+    store.bundles.delete(ID)
+    store.flush()
+    assert (remote.bundles, len(stored_rows(store))) == ({}, 1)
+
+
 def test_several_stores_deliver_one_at_a_time(open_store, shared_location, remote):
     stores = [open_store(shared_location, bundle_mirrors=[remote.location]) for _ in range(3)]
 

@@ -64,12 +64,14 @@ def test_a_bad_registration_is_refused(scheme, factory):
         ("json:files", "must be a list of locations"),
         ([object()], "must be a str or path"),
         (["json:"], "must name a directory"),
+        (["mine:?token=a", "mine:?token=b"], "differ only in a password or token"),
         ([":memory:"], "must outlive its process"),
         (["./agent.lmstore/"], "cannot be a mirror of itself"),
     ],
 )
 def test_a_bad_mirror_is_refused_at_opening(directory, monkeypatch, mirrors, cause):
     monkeypatch.chdir(directory.parent)
+    register_backend("mine", print)
     with pytest.raises(lmstore.InvalidArgumentError, match=cause):
         lmstore.open(directory, bundle_mirrors=mirrors)
     assert os.listdir() == []
