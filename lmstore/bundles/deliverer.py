@@ -201,7 +201,8 @@ class Deliverer:
     def _check_is_not_primary(self, backend: BundleBackend) -> None:
         """A copy sent to the primary could replace a later write."""
         attempt = self._attempt
-        if isinstance(backend, StoreBackend) and attempt and attempt.is_recorded_in(backend.store):
+        store = backend._backend if isinstance(backend, StoreBackend) else None
+        if store and attempt and attempt.is_recorded_in(store):
             raise InvalidArgumentError("a store cannot be a mirror of itself")
 
     def _close_backend(self) -> None:

@@ -11,7 +11,6 @@ from lmstore.bundles.changes import Change, capture, redacted
 from lmstore.bundles.mirrors import Mirrors, forget_mirror
 from lmstore.bundles.requests import WriteRequest
 from lmstore.bundles.rules import BundleRules
-from lmstore.errors import InvalidArgumentError
 from lmstore.faces import (
     Face,
     _raise,
@@ -28,19 +27,10 @@ from lmstore.writer.write import Write
 class _MirroredRules(BundleRules):
     def __init__(self, backend: Backend, mirrors: Mirrors | None) -> None:
         super().__init__(backend, mirrors.wake if mirrors else None)
-        self._mirrors = mirrors
 
     def prepare(self, change: Change, request: WriteRequest) -> Write[None]:
         self.backend.check_writable()  # Before the slow step.
         return self.change(redacted(change, request))
-
-    def flush(self, timeout: float | None = None) -> None:
-        """Like `store.flush()`, waiting for the mirrors for at most `timeout` seconds."""
-        if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
-            raise InvalidArgumentError(f"timeout must be a number of at least 0, not {timeout!r}")
-        self.backend.writer.flush()
-        if self._mirrors:
-            self._mirrors.flush(timeout)
 
     def forget_mirror(self, location: str | os.PathLike[str]) -> None:
         """Drop the record of what a mirror has. If it is still in use, it is filled again."""
@@ -72,7 +62,6 @@ class Bundles(_BundleFace):
     read_session_metadata_and_prompts = calls(_MirroredRules.read_session_metadata_and_prompts)
     ids = calls(_MirroredRules.ids)
     list = calls(_MirroredRules.list)
-    flush = calls(_MirroredRules.flush)
     forget_mirror = calls(_MirroredRules.forget_mirror)
 
 
@@ -101,5 +90,4 @@ class AsyncBundles(_BundleFace):
     )
     ids = async_calls(_MirroredRules.ids)
     list = async_calls(_MirroredRules.list)
-    flush = async_calls(_MirroredRules.flush)
     forget_mirror = async_calls(_MirroredRules.forget_mirror)

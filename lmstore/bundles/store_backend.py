@@ -16,17 +16,17 @@ class StoreBackend(Face[BundleRules], BundleBackend):
     def __init__(self, location: str) -> None:
         engine = open_engine(location, create=True, max_size=None)
         try:
-            self.store = Backend(engine, CODEC, is_buffered=False, is_readonly=False)
+            backend = Backend(engine, CODEC, is_buffered=False, is_readonly=False)
         except BaseException:
             engine.close()
             raise
-        super().__init__(BundleRules(self.store))
+        super().__init__(BundleRules(backend))
 
     def write(self, request: WriteRequest) -> None:
-        self.store.write(self._rules.change(redacted(capture(request), request)))
+        self._backend.write(self._rules.change(redacted(capture(request), request)))
 
     def close(self) -> None:
-        self.store.close()
+        self._backend.close()
 
     save = writes(BundleRules.save)
     delete = writes(BundleRules.delete)

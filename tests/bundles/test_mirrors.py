@@ -185,7 +185,6 @@ def test_a_hung_mirror_delays_no_write_and_no_other_mirror(open_store, location,
     store.bundles.write(WriteSession(numbered(0), "newer"))
     write_some(store, 3, first=1)
     wait_until(lambda: [each.lag for each in store.stats().mirrors] == [4, 0])
-    store.bundles.flush(timeout=0.01)
     assert (hung.bundles, sound.bundles) == ({}, everything_in(store.bundles))
     hung.answers.set()
     store.flush()
@@ -369,7 +368,7 @@ def save(self, bundle, save=JsonBackend.save):
 JsonBackend.save, lease.SECONDS = save, float(sys.argv[4])
 store = lmstore.open(sys.argv[1], bundle_mirrors=[sys.argv[2]])
 store.bundles.write(WriteSession(sys.argv[3], "first"))
-store.bundles.flush()
+store.flush()
 """
 
 
@@ -402,7 +401,7 @@ def test_a_live_holder_keeps_its_lease_through_a_long_call(open_store, shared_lo
     with python_process(STEPPED, shared_location, files, ID, 1) as process:
         assert process.stdout.readline() == "before\n"
         store = open_store(shared_location, bundle_mirrors=[files])
-        store.bundles.flush(timeout=1.5)
+        time.sleep(1.5)  # Longer than its lease.
         assert open_backend(files).ids() == []
     store.flush()
     assert_equal(store, files)

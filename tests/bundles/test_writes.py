@@ -102,7 +102,6 @@ def test_bad_arguments_to_the_other_calls_are_refused(open_store):
         lambda: bundles.write({"bundle_id": ID}),
         lambda: bundles.read_session_content(ID, "0"),
         lambda: bundles.list(limit=-1),
-        lambda: bundles.flush(timeout=-1),
     ):
         with pytest.raises(lmstore.InvalidArgumentError):
             call()
