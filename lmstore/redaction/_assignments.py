@@ -15,7 +15,8 @@ _SEPARATOR = (
     rf'\\*", ?\\*"value\\*": ?(?=\\*")'  # {"name": "DB_PASSWORD", "value": ...}
     rf"|{_QUOTE}(?:, ?| value=)(?={_QUOTE})"  # getenv("DB_PASSWORD", ...), key="Password" value=...
     rf"|(?:\r?\n|\\+n) {{1,40}}value: "  # The same pair in YAML.
-    rf"|(?:{_QUOTE}\]?|\*\*|`)?{_BLANK}(?:: ?&?(?:str|string) ?=|===?|=>|:=|=|:(?!:)\*?\*?){_BLANK}"
+    rf"|(?:{_QUOTE}\]?|\*\*|`)?{_BLANK}"
+    rf"(?:: ?&?(?:str|string) ?=|===?|=>|[:?]=|=|:(?!:)\*?\*?){_BLANK}"
     rf"| is:? |>| (?=[^\s-]))"
 )
 _NOT_A_CHAIN = r"(?!(?:[a-z_]{1,20}=){4})"  # Of names, in which only the last has a value.
@@ -30,6 +31,7 @@ _SECRET_KEY = re.compile(
     r"(?:api|access|secret|private|signing|encryption|master|auth|license|account|shared|app"
     r"|application|subscription|client|admin|service|role|hmac|jwt)[_.-]?$"
 )
+_BEFORE_KEY_IN_PROSE = ("api ", "access ", "secret ")
 _POSITION_TOKEN = re.compile(r"(?:page|next|continuation|pagination|sync|cursor|resume)[_-]?$")
 
 _BEFORE_A_SPACED_NAME = re.compile(r"(?:ENV|login [\w.@-]+) \Z")  # A Dockerfile, or .netrc.
@@ -76,6 +78,8 @@ def _assigned_secret(text: str, match: re.Match[bytes]) -> Span | None:
     elif separator.rstrip().endswith(",") and not _is_variable_in_a_call(lead, text, match):
         return None
     secrecy = _secrecy(qualifier, text[word_start : match.end("word")])
+    if secrecy is None and before.lower().endswith(_BEFORE_KEY_IN_PROSE):
+        secrecy = Secrecy.MAYBE
     if secrecy is None:
         return None
 

@@ -16,6 +16,8 @@ _URL = re.compile(
     rf"""://[^\s"'\\/:\[?#]*:{_NOT_A_PORT}"""
     rf"(?:({_IN_PASSWORD}+){_HOST}|(?![$<{{%])((?:{_IN_PASSWORD}|/(?!/))+?)(?<!/){_HOST})"
 )
+_URL_TOKEN = re.compile(r"://([A-Za-z0-9]{20,})(?::|:x-oauth-basic)?@(?=\w)")  # In place of a user.
+_GENERATED_USER = re.compile(r"[0-9][A-Za-z]+[0-9]+[A-Za-z]")
 _CURL_USER = re.compile(
     rf"""-u(?:(?<= -u)|(?<= --u)ser)[ =]?(?:\\*["'])?[\w.@$-]{{1,64}}:"""
     rf"((?:(?!')(?:{_IN_PASSWORD}|/)){{3,}})"
@@ -42,6 +44,9 @@ def find_connection_secrets(text: str, lowered: bytes) -> Iterator[Span]:
         group = 1 if url[1] else 2
         if not is_placeholder(url[group]):
             yield url.span(group)
+    for url in _URL_TOKEN.finditer(text):
+        if _GENERATED_USER.search(url[1]) or looks_random(url[1]):
+            yield url.span(1)
     for user in _CURL_USER.finditer(text):
         command = text[max(user.start() - _CURL_REACH, 0) : user.start()].rpartition("\n")[2]
         if "curl" in command and not is_placeholder(user[1]):

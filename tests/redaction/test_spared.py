@@ -74,6 +74,8 @@ def test_ids_hashes_paths_and_media_stay(text):
         '{"password": "Enter a password"}',
         "The password is incorrect. Use Bearer authentication or basic validation.",
         "http://localhost:8080/users/ada@example.com",
+        "The API key is missing. API key: required. Access key is case-sensitive.",
+        "ssh://continuousintegration2024@example.com",
         "mysql -u root -p app && mkdir -p build/out",
         "docker run -p 3306:3306 mysql && sshpass -f file ssh -p 2222 host",
         "docker run mysql -p3306:3306",
