@@ -25,6 +25,8 @@ from lmstore.measuring.peers import PEERS, SQLITE_SAVER, RocksDb
 from lmstore.measuring.savers import OurPut, Saver, check_newest
 from lmstore.workloads import Conversation, Step, long_steps
 
+Swarm = Callable[[type[Saver], Sessions, Lap], None]
+
 PUTS = AGENTS * STEPS
 ASYNC_SAVER = "AsyncSqliteSaver"
 ASYNC_PEERS = {ASYNC_SAVER if name == SQLITE_SAVER else name: PEERS[name] for name in PEERS}
@@ -34,31 +36,35 @@ def compare_swarms(
     bench: Bench,
     row: str,
     messages: Conversation,
-    write: Callable[[type[Saver], Sessions, Lap], None],
-    peers: dict[str, type[Saver]],
-    against: str,
+    ours: Swarm,
+    peers: dict[str, tuple[type[Saver], Swarm]],
 ) -> None:
     sessions = swarm_sessions(messages)
 
-    def trial(kind: type[Saver], lap: Lap) -> None:
+    def trial(kind: type[Saver], write: Swarm, lap: Lap) -> None:
         write(kind, sessions, lap)
         check_newest(kind, lap.folder, {name: Step(name, sessions[name]) for name in sessions})
 
     bench.compare(
-        Row(row, partial(trial, OurPut), at_least(against, 5, 10)),
-        peers={name: partial(trial, kind) for name, kind in peers.items()},
+        Row(row, partial(trial, OurPut, ours), at_least(ASYNC_SAVER, 5, 10)),
+        peers={name: partial(trial, *peer) for name, peer in peers.items()},
+        rounds=9,
     )
 
 
-def test_swarm_of_tasks(bench: Bench, messages: Conversation) -> None:
-    def write(kind: type[Saver], sessions: Sessions, lap: Lap) -> None:
-        start, end = run_tasks(kind, lap.folder, sessions)
-        lap.add(end - start, PUTS)
+def with_tasks(kind: type[Saver], sessions: Sessions, lap: Lap) -> None:
+    start, end = run_tasks(kind, lap.folder, sessions)
+    lap.add(end - start, PUTS)
 
-    compare_swarms(bench, "swarm, 64 tasks", messages, write, ASYNC_PEERS, ASYNC_SAVER)
+
+def test_swarm_of_tasks(bench: Bench, messages: Conversation) -> None:
+    peers = {name: (kind, with_tasks) for name, kind in ASYNC_PEERS.items()}
+    compare_swarms(bench, "swarm, 64 tasks", messages, with_tasks, peers)
 
 
 def test_swarm_of_threads(bench: Bench, messages: Conversation) -> None:
+    """AsyncSqliteSaver runs the same sessions as tasks. Every other peer runs them on threads."""
+
     def agents(saver: Saver, sessions: Sessions) -> None:
         for session_id, conversation in sessions.items():
             for step in long_steps(conversation, session_id):
@@ -68,12 +74,13 @@ def test_swarm_of_threads(bench: Bench, messages: Conversation) -> None:
         with closing(kind(lap.folder)) as saver, ThreadPoolExecutor(16) as pool, lap.timed(PUTS):
             list(pool.map(partial(agents, saver), divide(sessions, 16)))
 
-    compare_swarms(bench, "swarm, 16 threads", messages, write, PEERS, SQLITE_SAVER)
+    peers: dict[str, tuple[type[Saver], Swarm]] = {ASYNC_SAVER: (PEERS[SQLITE_SAVER], with_tasks)}
+    peers |= {name: (kind, write) for name, kind in PEERS.items()}
+    compare_swarms(bench, "swarm, 16 threads", messages, write, peers)
 
 
 def test_swarm_of_processes(bench: Bench, messages: Conversation) -> None:
     """Each process runs 16 of the tasks. RocksDB allows one process only."""
-    peers = {name: kind for name, kind in ASYNC_PEERS.items() if kind is not RocksDb}
     context = multiprocessing.get_context("spawn")
     start_line = context.Barrier(4, timeout=60)
 
@@ -84,4 +91,5 @@ def test_swarm_of_processes(bench: Bench, messages: Conversation) -> None:
         lap.add(max(ends) - min(starts), PUTS)
 
     with ProcessPoolExecutor(4, context, join_pool, (start_line,)) as pool:
-        compare_swarms(bench, "swarm, 4 processes", messages, write, peers, ASYNC_SAVER)
+        peers = {name: (kind, write) for name, kind in ASYNC_PEERS.items() if kind is not RocksDb}
+        compare_swarms(bench, "swarm, 4 processes", messages, write, peers)

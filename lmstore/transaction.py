@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from operator import itemgetter
 from typing import Any, Protocol
 
 from lmstore.codec.keys import END, decode_id
@@ -12,6 +13,7 @@ from lmstore.engines.base import RowReader, RowWriter, Table
 from lmstore.errors import CorruptError
 
 _KEYED_BY_ID = {Table.CHECKPOINT_SESSIONS, Table.SESSIONS, Table.ENTRIES}
+_KEY = itemgetter(0)
 _DISCARDED_AT_ONCE = 64
 
 
@@ -44,7 +46,7 @@ class Snapshot:
         """Return keys with their bodies."""
         rows = self._table(table).rows(table, start, stop, limit, reverse)
         try:
-            return [(row[0], body) for row, body in zip(rows, unframe_all(rows), strict=True)]
+            return list(zip(map(_KEY, rows), unframe_all(rows), strict=True))
         except CorruptError:
             return [(key, _checked(table, key, record)) for key, record in rows]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
@@ -33,8 +34,8 @@ def _changed(old: Others, new: Others) -> Others:
     return data, summary, metadata
 
 
-def _is_just_before(stored: bytes, wanted: Expect) -> bool:
-    return wanted is UNSET or wanted == ids.preceding(stored).hex()
+def _is_just_before(stored: bytes, wanted: str | None) -> bool:
+    return wanted == ids.preceding(stored).hex()
 
 
 def _check_newest(session_id: str, session: Session | None, expect: str | None) -> None:
@@ -89,14 +90,14 @@ class CheckpointWriting(Rules):
         trail.captures = [(stored, history, count, others)]
         others_size = len(others[0]) + len(others[1]) + len(others[2])
         if history.obj is not last_history.obj or others_size > _UNWEIGHED:
-            memos.weigh_trail(name, len(history) * 5 // 4 + others_size)
+            memos.weigh_trail(name, sys.getsizeof(history.obj) + others_size)
 
         def apply(txn: Transaction) -> str:
             if (
                 added is not None
                 and ids.distance(last_id, stored) == 1
-                and _is_just_before(stored, parent)
-                and _is_just_before(stored, expect)
+                and (parent is UNSET or _is_just_before(stored, parent))
+                and (expect is UNSET or _is_just_before(stored, expect))
                 and take_step(
                     txn, trail, stored, count - last_count, added, _changed(last_others, others)
                 )

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from operator import itemgetter
 
 import zstandard
 
@@ -13,6 +16,7 @@ MAX_BLOCK_SIZE = 128 * 1024
 # A smaller block shares its LMDB page with others, so compressing it gains little.
 _MIN_COMPRESSED_SIZE = 1900
 _RAW, _ZSTD = b"\0", b"\1"
+_ENCODING, _CONTENT = itemgetter(slice(1)), itemgetter(slice(1, None))
 
 
 class _Contexts(threading.local):
@@ -42,3 +46,12 @@ def expand_block(body: bytes) -> bytes:
     except zstandard.ZstdError as error:
         raise CorruptError("a block does not decompress") from error
     raise CorruptError("a block has an unknown encoding or size")
+
+
+def expand_blocks(bodies: Iterable[bytes]) -> Iterator[bytes]:
+    """Yield the blocks' contents, with each run of raw ones as one."""
+    for encoding, run in groupby(bodies, _ENCODING):
+        if encoding == _RAW:
+            yield b"".join(map(_CONTENT, run))
+        else:
+            yield from map(expand_block, run)

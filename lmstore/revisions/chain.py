@@ -6,12 +6,11 @@ compressed blocks, which take less disk and are faster to read.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
-from lmstore.codec.compression import MAX_BLOCK_SIZE, compress_block, expand_block
+from lmstore.codec.compression import MAX_BLOCK_SIZE, compress_block, expand_block, expand_blocks
 from lmstore.codec.keys import decode_number, encode_number
 from lmstore.codec.native import MAX_RAW_ROW, SEAL_BYTES, SEAL_ROWS, Buffer, new_buffer
-from lmstore.codec.records import Row
 from lmstore.engines.base import Table
 from lmstore.errors import CorruptError
 from lmstore.transaction import Snapshot, Transaction
@@ -22,21 +21,28 @@ _BLOCKS_HELD = 32
 ChainState = tuple[int, int, int, int]
 
 
-def read_rows(snapshot: Snapshot, prefix: bytes, start: int, end: int) -> Iterator[Row]:
+def read_rows(
+    snapshot: Snapshot, prefix: bytes, start: int, end: int
+) -> Iterator[tuple[Sequence[bytes], bytes]]:
     """Yield keys and contents, from the row at `start` to the one that reaches `end`.
 
-    A missing row is noticed late, so trust none until the last has been taken.
+    A page's keys come with its last content.
+    A missing row is noticed late, so trust nothing until the last piece has been taken.
     """
     offset, stop = start, prefix + encode_number(end)
     while offset < end:
         rows = snapshot.items(Table.PAYLOADS, prefix + encode_number(offset), stop, 256)
-        last = offset
-        for key, body in rows:
-            block = expand_block(body)
-            last, offset = offset, offset + len(block)
-            yield key, block
-        if last == offset or decode_number(rows[-1][0][len(prefix) :]) != last:
+        if not rows:
+            raise CorruptError(f"a payload ends early, at offset {offset} of {end}")
+        page, bodies = zip(*rows, strict=True)
+        for content in expand_blocks(bodies[:-1]):
+            offset += len(content)
+            yield (), content
+        last = expand_block(bodies[-1])
+        if not last or decode_number(page[-1][len(prefix) :]) != offset:
             raise CorruptError(f"a payload record is missing, by offset {offset} of {end}")
+        offset += len(last)
+        yield page, last
 
 
 def read_chain(snapshot: Snapshot, prefix: bytes, end: int, lead: bytes = b"") -> memoryview:
@@ -72,9 +78,11 @@ class Chain:
             self._seal(pieces)
 
     def _seal(self, addition: Iterable[Buffer] = ()) -> None:
-        loose = dict(read_rows(self._txn, self.prefix, self._sealed, self._stored))
-        self._txn.delete(Table.PAYLOADS, *loose)
-        content = memoryview(b"".join([*loose.values(), *self._unstored, *addition]))
+        loose = []
+        for keys, stored in list(read_rows(self._txn, self.prefix, self._sealed, self._stored)):
+            self._txn.delete(Table.PAYLOADS, *keys)
+            loose.append(stored)
+        content = memoryview(b"".join([*loose, *self._unstored, *addition]))
         for index, offset in enumerate(range(0, len(content), MAX_BLOCK_SIZE), 1):
             block = compress_block(content[offset : offset + MAX_BLOCK_SIZE])
             self._put_row(self._sealed + offset, block)

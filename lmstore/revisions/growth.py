@@ -7,13 +7,15 @@ from __future__ import annotations
 
 from lmstore.codec.native import Buffer
 
+_SMALL = 32 * 1024  # A buffer grows faster while it is small.
+
 
 def grow(previous: memoryview, addition: bytes) -> memoryview:
     """Return `previous` followed by `addition`. Nobody else may be growing `previous`."""
     buffer, start = previous.obj, len(previous)
     size = start + len(addition)
     if type(buffer) is not bytearray or len(buffer) < size:
-        buffer = bytearray(size + size // 4 + 1024)
+        buffer = bytearray(size + max(size // 4, min(3 * size, _SMALL)))
         buffer[:start] = previous
     grown = memoryview(buffer)[:size]
     grown[start:] = addition

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 from lmstore.codec.native import unframe
@@ -84,14 +85,9 @@ class DiskRows:
     def rows(
         self, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool
     ) -> list[Row]:
-        rows = []
-        for row in self._walk(table, start, stop, reverse, True) if limit != 0 else ():
-            if not start <= row[0] < stop:
-                break
-            rows.append(row)
-            if len(rows) == limit:
-                break
-        return rows
+        is_inside = (start,).__le__ if reverse else (stop,).__gt__
+        walk = takewhile(is_inside, self._walk(table, start, stop, reverse, True))
+        return list(islice(walk, limit and min(limit, sys.maxsize)))
 
     def put(self, table: str, rows: Sequence[Row]) -> None:
         database = self.databases[table]
