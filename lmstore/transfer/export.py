@@ -10,16 +10,17 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from lmstore.bundles import Bundle
 from lmstore.checkpoints import ids, lookup
 from lmstore.checkpoints.ids import StoredId
+from lmstore.checkpoints.records import MESSAGES
 from lmstore.codec.json_form import Form, spell_bytes, split_items, to_form
 from lmstore.codec.keys import END, Space, decode_id, encode_id
 from lmstore.engines.base import RowReader
 from lmstore.engines.disk.directory import sync_directory
-from lmstore.errors import AlreadyExistsError, NotFoundError
+from lmstore.errors import AlreadyExistsError, CorruptError, NotFoundError
 from lmstore.maintenance.items import (
     AttachmentItem,
     CheckpointItem,
@@ -49,16 +50,13 @@ _encode = json.JSONEncoder(
 ).encode
 
 
-class _Base:
-    """The packed values of the checkpoint that the next one is written against."""
+class _Base(NamedTuple):
+    """The checkpoint that another is written against. Its messages are read only if need be."""
 
-    def __init__(
-        self, name: bytes, id: StoredId | None = None, parts: Sequence[bytes] = (b"",) * 4
-    ):
-        self.name = name
-        self.id = id
-        self.messages = split_items(parts[0])
-        self.others = parts[1:]
+    name: bytes
+    id: StoredId | None = None
+    message_count: int = 0
+    others: Sequence[bytes] = (b"",) * 3
 
 
 def _parent_of(snapshot: Snapshot, item: CheckpointItem) -> _Base | None:
@@ -70,8 +68,17 @@ def _parent_of(snapshot: Snapshot, item: CheckpointItem) -> _Base | None:
     parent, own = (lookup.locate(snapshot, owner, id) for id in (item.parent, item.id))
     if not (parent and own and parent.position < own.position):
         return None
-    parts = [bytes(read_revision(snapshot, owner, ref)) for ref in parent.header.refs]
-    return _Base(item.name, item.parent, parts)
+    others = [bytes(read_revision(snapshot, owner, ref)) for ref in parent.header.refs[1:]]
+    return _Base(item.name, item.parent, parent.header.message_count, others)
+
+
+def _messages_of(snapshot: Snapshot, name: bytes, id: StoredId | None) -> list[bytes]:
+    if id is None:
+        return []
+    session = lookup.find_session(snapshot, name)
+    if not (session and (found := lookup.locate(snapshot, session[0], id))):
+        raise CorruptError("a checkpoint is missing from its session's index", decode_id(name))
+    return split_items(read_revision(snapshot, session[0], found.header.refs[MESSAGES]))
 
 
 def _other_part(old: bytes, new: bytes) -> Form:
@@ -84,20 +91,20 @@ def _other_part(old: bytes, new: bytes) -> Form:
     return form if steps is None else {"$edit": steps}
 
 
-def _contents(snapshot: Snapshot, item: CheckpointItem, last: _Base) -> dict[str, Any]:
-    """Return a checkpoint's base and parts, and make `last` hold this checkpoint."""
+def _contents(
+    snapshot: Snapshot, item: CheckpointItem, last: _Base
+) -> tuple[dict[str, Any], _Base]:
+    """Return a checkpoint's base and parts, and the checkpoint as a base for the next."""
     is_branch = last.id is not None and item.parent != last.id
     base = (is_branch and _parent_of(snapshot, item)) or last
     stream, *parts = item.parts
-    added, kept = split_items(stream.packed), len(last.messages) if stream.base else 0
+    added = split_items(stream.packed)
     if stream.base and base is last:
-        steps = [{"copy": [0, kept]}] if kept else []
+        steps = [{"copy": [0, last.message_count]}] if last.message_count else []
         steps += [{"add": [*map(to_form, added)]}] if added else []
-        last.messages += added
     else:
-        messages = last.messages[:kept] + added
-        steps = message_steps(base.messages, messages)
-        last.messages = messages
+        messages = _messages_of(snapshot, item.name, stream.base) + added
+        steps = message_steps(_messages_of(snapshot, item.name, base.id), messages)
     others = [
         old if part.base else part.packed for old, part in zip(last.others, parts, strict=True)
     ]
@@ -107,8 +114,7 @@ def _contents(snapshot: Snapshot, item: CheckpointItem, last: _Base) -> dict[str
         "messages": (steps[0]["add"] if steps else []) if is_whole else {"$edit": steps},
         **dict(zip(lines.OTHER_PARTS, map(_other_part, base.others, others), strict=True)),
     }
-    last.id, last.others = item.id, others
-    return contents
+    return contents, _Base(item.name, item.id, item.message_count, others)
 
 
 def _line(kind: str, label: str, name: bytes) -> dict[str, Any]:
@@ -127,12 +133,13 @@ def _records(snapshot: Snapshot, prefix: str) -> Iterator[dict[str, Any]]:
             }
         elif isinstance(item, CheckpointItem):
             last = last if last.name == item.name else _Base(item.name)
+            contents, last = _contents(snapshot, item, last)
             yield _line("checkpoint", "session", item.name) | {
                 "id": ids.show(item.id),
                 "parent": None if item.parent is None else ids.show(item.parent),
                 "time": lines.show_time(item.created),
                 **({"needs": [*map(ids.show, item.needs)]} if item.needs else {}),
-                **_contents(snapshot, item, last),
+                **contents,
             }
         elif isinstance(item, AttachmentItem):
             checkpoint_id, _, key = item.suffix.partition(END)
