@@ -38,7 +38,8 @@ def test_rm_says_what_would_go_and_deletes_on_a_yes(filled_anywhere):
         (["prune", "typo", "--keep-last", 1, "--yes"], "", 3, "'typo'"),
         (["rm", "--prefix", "", "--yes"], "", 2, "would delete everything"),
         (["prune", "--yes"], "", 2, "give --keep-last"),
-        (["prune", "--prefix", "", "--keep-last", -1], "", 2, "at least 0"),
+        (["prune", "--prefix", "", "--keep-last", 0, "--yes"], "", 2, "would prune everything"),
+        (["prune", "--keep-last", -1], "", 2, "at least 0"),
         (["prune", "--older-than", "6m", "--yes"], "", 2, "such as 30d"),
     ],
 )

@@ -47,7 +47,7 @@ def _days(_context: click.Context, _option: click.Parameter, age: str | None) ->
     callback=_days,
     help="Delete only what is older than this: 90s, 12h, 30d or 8w.",
 )
-@click.option("--prefix", metavar="TEXT", default="", help="Only ids that start with this.")
+@click.option("--prefix", metavar="TEXT", help="Only ids that start with this.")
 @kinds.kind_option(_KINDS, "This kind, instead of checkpoints and langgraph")
 @dry_run_option
 @yes_option
@@ -57,7 +57,7 @@ def command(
     ids: tuple[str, ...],
     keep_last: int | None,
     days: float | None,
-    prefix: str,
+    prefix: str | None,
     kind_name: str | None,
     dry_run: bool,
     yes: bool,
@@ -81,15 +81,17 @@ def command(
             )
     elif keep_last is None and days is None:
         raise click.UsageError("give --keep-last, --older-than or both")
+    if prefix == "":
+        raise click.UsageError("an empty --prefix would prune everything: leave it out to do that")
     if ids and prefix:
         raise click.UsageError("give either sessions or --prefix")
 
     def prune(kind: Kind, is_trial: bool) -> int:
         if not isinstance(kind, Checkpoints):
             assert days is not None
-            return kind.cleanup_old(days, prefix, is_trial)
+            return kind.cleanup_old(days, prefix or "", is_trial)
         named = [id for id in dict.fromkeys(ids) if kinds.holding([kind], id)]
-        chosen = named if ids else kind.ids(prefix)
+        chosen = named if ids else kind.ids(prefix or "")
         return kind.prune(chosen, 1 if keep_last is None else keep_last, days, is_trial)
 
     with open_store(location, write=not dry_run) as store:

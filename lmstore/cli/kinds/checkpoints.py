@@ -9,13 +9,11 @@ from itertools import islice, takewhile
 from typing import Any, NamedTuple, Protocol
 
 from lmstore.checkpoints import ids, lookup
-from lmstore.checkpoints.pruning import Doomed, count_removable
 from lmstore.checkpoints.records import Head
 from lmstore.cli.exits import Exit, Failure
 from lmstore.cli.kinds.base import Conversation, Listed, Shown, paged
 from lmstore.cli.output import counted, format_time
 from lmstore.codec.keys import encode_id
-from lmstore.errors import CorruptError
 from lmstore.transaction import Snapshot
 
 _PAGE = 64
@@ -168,20 +166,6 @@ class Checkpoints(Conversation):
         self, chosen: Iterable[str], keep_last: int, days: float | None, dry_run: bool
     ) -> int:
         """Delete the checkpoints that are both past `keep_last` and older than `days`."""
-        rules, damage = self.collections.checkpoints, []
+        names = map(self._name, map(self.session_of, chosen))
         cutoff = None if days is None else self.backend.cutoff(days)
-
-        def doomed() -> Iterator[Doomed]:
-            for session_id in map(self.session_of, chosen):
-                try:
-                    yield from rules.doomed(self._name(session_id), keep_last, cutoff)
-                except CorruptError as error:
-                    damage.append(error)
-
-        if dry_run:
-            count = count_removable(doomed())
-        else:
-            count = rules.remove(doomed(), spares_newest=keep_last > 0)
-        if damage:
-            raise damage[0]
-        return count
+        return self.collections.checkpoints.prune_each(names, keep_last, cutoff, dry_run)
