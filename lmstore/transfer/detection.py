@@ -27,6 +27,7 @@ _DATABASES = {"langgraph": from_langgraph, "openai-agents": from_agents, "adk": 
 FORMATS = "export", "conversation", "state", *_DATABASES, "bundles"
 _LINES_SUFFIXES = (".jsonl", ".ndjson")
 _PROBLEMS_NAMED = 10
+_PASSED_OVER_NAMED = 3
 
 
 class Options(NamedTuple):
@@ -88,9 +89,17 @@ def _raise(error: OSError) -> None:
 
 
 def _files_in(folder: Path) -> Iterator[Path]:
+    """A link to a folder is not followed, and is yielded so that it can be reported."""
     for parent, folders, names in os.walk(folder, onerror=_raise):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))
+        yield from filter(Path.is_symlink, (Path(parent, name) for name in folders))
+
+
+def _passed_over(paths: list[Path]) -> str:
+    others = len(paths) - _PASSED_OVER_NAMED
+    named = ", ".join(map(str, paths[:_PASSED_OVER_NAMED]))
+    return named + (f" and {others:,} more" if others > 0 else "")
 
 
 def _import_files(folder: Path, files: list[Path], options: Options, job: Job) -> None:
@@ -124,19 +133,20 @@ def _folder_source(folder: Path, options: Options) -> Source:
         raise SourceError(f"{folder} is a store: use `lmstore copy`")
     if options.format == "export" or options.format in _DATABASES:
         raise SourceError(f"{folder} is a folder, and --format {options.format} reads a file")
-    bundles = find_bundles(folder)
+    bundles, found = find_bundles(folder), list(_files_in(folder))
     if options.format in (None, "bundles") and any(file.parent != folder for file in bundles):
-        return Source(partial(_import_checkout, bundles, options), len(bundles))
+        taken = {file if file.parent == folder else file.parent for file in bundles}
+        left = [path for path in found if taken.isdisjoint([path, *path.parents])]
+        run = partial(_import_checkout, bundles, options)
+        return Source(run, len(bundles), passed_over=_passed_over(left))
     suffixes = (".json", *(_LINES_SUFFIXES if options.format in (None, "conversation") else ()))
-    found = list(_files_in(folder))
     files = [path for path in found if path.suffix.lower() in suffixes and path.is_file()]
     if not files:
         raise SourceError(f"{folder} has no file that ends in {' or '.join(suffixes)}")
     size = sum(path.stat().st_size for path in files)
     run = partial(_import_files, folder, files, options)
-    others = len(found) - len(files)
-    passed_over = f"files that do not end in {' or '.join(suffixes)} ({others:,})"
-    return Source(run, size, in_bytes=True, passed_over=passed_over if others else "")
+    left = sorted(set(found).difference(files))
+    return Source(run, size, in_bytes=True, passed_over=_passed_over(left))
 
 
 def _database_source(database: sqlite.Database, options: Options) -> Source:

@@ -8,6 +8,7 @@ import pytest
 
 import lmstore
 from lmstore.transfer import from_conversation
+from lmstore.transfer.detection import Options, open_source
 from lmstore.transfer.job import Policy
 from lmstore.transfer.sources import SourceError
 from tests.support.contents import contents
@@ -180,3 +181,17 @@ def test_a_broken_bundle_is_bad_input_and_not_damage(memory, bring_in, write):
     write(f"{BUNDLE[:2]}/{BUNDLE[2:]}/3/metadata.json", "{\n\n!")
     with pytest.raises(SourceError, match=r"3.metadata.json.*line 3"):
         bring_in(memory, folder)
+
+
+def test_what_a_folders_import_leaves_out_is_named(write, tmp_path):
+    def passed_over():
+        with open_source(str(folder), Options()) as source:
+            return source.passed_over.replace(f"{folder}/", "")
+
+    folder = write("chat.jsonl", "1\n").parent
+    assert passed_over() == ""
+    (folder / "linked").symlink_to(tmp_path)
+    write("notes.txt", "")
+    assert passed_over() == "linked, notes.txt"
+    checkout_layout(write), write("z.json", "{}")
+    assert passed_over() == "chat.jsonl, notes.txt, z.json and 1 more"
