@@ -48,7 +48,7 @@ def compare_swarms(
     bench.compare(
         Row(row, partial(trial, OurPut, ours), at_least(ASYNC_SAVER, 5, 10)),
         peers={name: partial(trial, *peer) for name, peer in peers.items()},
-        rounds=9,
+        rounds=9 if bench.required_only else 5,
     )
 
 

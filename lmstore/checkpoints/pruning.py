@@ -91,18 +91,27 @@ class CheckpointPruning(Rules):
         )
 
     def doomed(self, name: bytes, keep_last: int, cutoff: int | None = None) -> Iterator[Doomed]:
-        """Yield, newest first, the checkpoints past `keep_last` that were written by `cutoff`."""
+        """Yield, newest first, the checkpoints past `keep_last` that were written by `cutoff`.
+
+        The newest itself comes last if it can, or the session would go back in time meanwhile.
+        """
         session_id = decode_id(name)
         found = self.backend.read(partial(_oldest_kept, name, keep_last), session_id)
         if found is None:
             return
         owner, position = found
+        is_newest, deferred = not keep_last, []
         while page := self.backend.read(
             partial(lookup.headers_before, owner=owner, position=position, limit=256), session_id
         ):
             for position, header in page:
                 if cutoff is None or header.created <= cutoff:
-                    yield Doomed(name, owner, position, header)
+                    if is_newest and not header.needs:
+                        deferred.append(Doomed(name, owner, position, header))
+                    else:
+                        yield Doomed(name, owner, position, header)
+                is_newest = False
+        yield from deferred
 
     def remove(
         self,

@@ -37,9 +37,10 @@ def compress_block(block: Buffer, least: int = _MIN_COMPRESSED_SIZE) -> bytes:
 
 
 def expand_block(body: bytes) -> bytes:
-    encoding, content = body[:1], body[1:]
+    encoding = body[:1]
     if encoding == _RAW:
-        return content
+        return body[1:]
+    content = memoryview(body)[1:]
     try:
         if encoding == _ZSTD and 0 <= zstandard.frame_content_size(content) <= MAX_BLOCK_SIZE:
             return _contexts.decompressor.decompress(content)

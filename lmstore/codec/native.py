@@ -50,10 +50,10 @@ def frame_rows(rows: bytes, count: int) -> memoryview:
     return _written(out, lib.lms_frame_rows(rows, len(rows), out, room))
 
 
-def unframe_rows(rows: bytes) -> memoryview:
+def unframe_rows(rows: Buffer) -> memoryview:
     room = len(rows)
     out = _allocate(_BYTES, room)
-    return _written(out, lib.lms_unframe_rows(rows, room, out, room))
+    return _written(out, lib.lms_unframe_rows(_view(rows), room, out, room))
 
 
 def unframe(key: bytes, record: bytes) -> bytes:

@@ -45,7 +45,9 @@ def frame_all(bodies: dict[bytes, bytes]) -> Sequence[Row]:
 
 def unframe_all(rows: Sequence[Row]) -> list[bytes]:
     """Return the rows' bodies, once every one has passed its checksum."""
-    bodies: list[bytes] = unpackb(native.unframe_rows(pack_fields(rows)))
+    packer = Packer(autoreset=False, buf_size=2048)
+    packer.pack(rows)
+    bodies: list[bytes] = unpackb(native.unframe_rows(memoryview(packer)))
     return bodies
 
 

@@ -148,3 +148,23 @@ def test_cleanup_old_spares_a_recent_write_that_precedes_a_clock_change(store, s
 
     store.checkpoints.cleanup_old(5)
     assert store.checkpoints.get("run", recent).messages == ["recent"]
+
+
+def test_an_append_during_a_cleanup_builds_on_the_whole_history(store, monkeypatch):
+    with store.batch() as batch:
+        for step in range(600):
+            batch.checkpoints.append("run", [step])
+    backend, appended = store._backend, []
+    write = backend.write
+
+    def write_then_append(step):
+        result = write(step)
+        if not appended:
+            appended.append(True)
+            store.checkpoints.append("run", ["meanwhile"])
+        return result
+
+    monkeypatch.setattr(backend, "write", write_then_append)
+
+    assert store.checkpoints.cleanup_old(0) == 600
+    assert store.checkpoints.get("run").messages == [*range(600), "meanwhile"]
