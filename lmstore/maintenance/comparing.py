@@ -12,7 +12,7 @@ from lmstore.checkpoints.ids import StoredId
 from lmstore.checkpoints.lookup import Located
 from lmstore.checkpoints.records import Header
 from lmstore.codec.keys import decode_number, encode_number
-from lmstore.codec.records import append_header
+from lmstore.codec.records import unpack_fields
 from lmstore.engines.base import Table
 from lmstore.entries import records as entries
 from lmstore.maintenance.items import (
@@ -70,8 +70,8 @@ def _is_stored_as_addition(
     keys = snapshot.keys(Table.PAYLOADS, prefix, prefix + encode_number(start + 1), 1, True)
     offset = decode_number(keys[0][len(prefix) :]) if keys else 0
     rows = b"".join(block for _, block in read_rows(snapshot, prefix, offset, end))
-    expected = append_header(start - base[1], size_of(base), len(addition)) + addition
-    return rows[start - offset : end - offset] == expected
+    steps = unpack_fields(rows[start - offset : end - offset])
+    return bool(steps == (start - base[1], 0, size_of(base), addition))
 
 
 def may_follow(
