@@ -2,10 +2,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 RUN := PATH="$(abspath $(VENV))/bin:$$PATH" PYTHONDONTWRITEBYTECODE=
-EXTRAS := .[adk,langgraph,openai-agents,postgres]
+# LangGraph and ADK need Python 3.11.
+EXTRAS = $(shell $(VENV)/bin/python -c "import sys; print('adk,langgraph,' * (sys.version_info >= (3, 11)))")openai-agents,postgres
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard csrc/*.[ch] csrc/*.py csrc/python/*.c)
 TRANSCRIPTS_OPTION := $(if $(TRANSCRIPTS),--transcripts "$(TRANSCRIPTS)")
 
+.SILENT:
 .PHONY: demo test test-postgres lint sanitize package bench torture soak fuzz
 
 demo: $(VENV)/.core
@@ -42,6 +44,7 @@ fuzz: $(VENV)/.fuzz
 	$(RUN) python -m fuzz $(ARGS)
 
 $(VENV)/.pip:
+	echo "Setting up $(VENV)"
 	$(PYTHON) -m venv $(VENV)
 	$(RUN) python -m pip install -q "pip>=25.1"
 	touch $@
@@ -51,7 +54,7 @@ $(VENV)/.core: $(BUILD_INPUTS) | $(VENV)/.pip
 	touch $@
 
 $(VENV)/.test: $(BUILD_INPUTS) | $(VENV)/.pip
-	$(RUN) python -m pip install -q -e "$(EXTRAS)" --group test --group lint
+	$(RUN) python -m pip install -q -e ".[$(EXTRAS)]" --group test --group lint
 	touch $@ $(VENV)/.core
 
 $(VENV)/.bench: $(VENV)/.test
