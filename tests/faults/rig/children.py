@@ -3,6 +3,8 @@
 import contextlib
 import faulthandler
 import multiprocessing
+import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -63,8 +65,9 @@ def in_child(function, *arguments, patience=PATIENCE_SECONDS):
 def run_unshared(flags, source, *arguments):
     """Run a program in namespaces of its own, so that what it mounts is gone when it ends."""
     command = ["unshare", *flags, sys.executable, "-c"]
-    if subprocess.run([*command, ""], capture_output=True).returncode:
-        pytest.skip(f"this user may not run `unshare {' '.join(flags)}`")
+    if not shutil.which("unshare") or subprocess.run([*command, ""]).returncode:
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up(f"this test needs util-linux, and the right to run `unshare {' '.join(flags)}`")
     finished = subprocess.run(
         [*command, textwrap.dedent(source), *map(str, arguments)],
         cwd=PROJECT_ROOT,
