@@ -84,6 +84,17 @@ def test_closing_gives_back_every_descriptor(directory):
     assert in_child(leaked) == set()
 
 
+def test_stores_that_are_never_closed_do_not_use_up_descriptors(directory):
+    def leaked():
+        lmstore.open(directory)
+        before = os.listdir("/proc/self/fd")
+        for _ in range(3):
+            lmstore.open(directory).entries.append(1)
+        return set(os.listdir("/proc/self/fd")) - set(before)
+
+    assert in_child(leaked) == set()
+
+
 def test_a_child_does_not_take_a_replaced_data_file_for_its_store(open_store, directory, tmp_path):
     open_store(tmp_path / "other").close()
     store = lmstore.open(directory)

@@ -42,6 +42,7 @@ class DiskEngine:
             registry.prepare(self.directory, create=create)
             self._presence = Presence(self.directory)
             self._environment = registry.acquire(self.directory, self)
+            self._presence.release()  # It waited out any compaction. The environment has its own.
             if create:
                 self._check_files_are_writable()
         except BaseException as error:

@@ -12,6 +12,7 @@ from lmstore.engines.disk import directory
 from lmstore.engines.disk.connection import Connection
 from lmstore.engines.disk.failures import out_of_addresses, translate
 from lmstore.engines.disk.gate import Gate
+from lmstore.engines.disk.presence import Presence
 from lmstore.errors import ClosedError, EngineError
 from lmstore.forking import ForkAware
 from lmstore.reentry import is_held_here, reentered
@@ -25,6 +26,7 @@ class Environment:
         self.identity = identity
         self.users: set[object] = set()
         self.connection = Connection(path)
+        self.presence: Presence | None = None  # Shared, so that an unclosed store holds no file.
         self._is_at_rest = True  # Whether a child would inherit no transaction.
         self._is_abandoned = False
         self._make_locks()
@@ -82,6 +84,8 @@ class Environment:
             self.gate.shut()
             if not self._is_abandoned:
                 self.connection.disconnect()
+            if self.presence:
+                self.presence.release()
 
     def pause_for_fork(self) -> None:
         is_in_a_call = is_held_here(self.gate.keeper) or is_held_here(self.gate.passes.lock)
@@ -115,6 +119,8 @@ class _Registry(ForkAware):
             identity = directory.identify(path)
             environment = self._environments.setdefault(identity, Environment(path, identity))
             environment.users.add(user)
+            if not (environment.presence and environment.presence.is_held):
+                environment.presence = Presence(path)
         if not environment.gate.is_open:
             environment.open_gate()
         return environment

@@ -32,6 +32,10 @@ class Presence:
                 self.release()
                 raise
 
+    @property
+    def is_held(self) -> bool:
+        return bool(self._descriptors)
+
     def release(self) -> None:
         while self._descriptors:
             os.close(self._descriptors.pop())
