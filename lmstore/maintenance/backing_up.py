@@ -16,7 +16,7 @@ from lmstore.transaction import Snapshot
 
 
 def backup(engine: Engine, destination: str | os.PathLike[str]) -> BackupReport:
-    with new_store(as_directory(destination, "destination")) as draft:
+    with new_store(as_directory(destination, "destination"), engine.directory) as draft:
         if engine.directory is None:
             saved = _copy(engine, draft)
         else:

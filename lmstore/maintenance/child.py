@@ -6,10 +6,12 @@ the caller down with it.
 
 from __future__ import annotations
 
+import os
 import pickle
 import subprocess
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 from lmstore.errors import EngineError, LMStoreError
@@ -25,12 +27,18 @@ class ChildKilled(EngineError):
     pass
 
 
+def _import_path() -> list[str]:
+    """Relative entries are left out, since the working directory may now hold anyone's files."""
+    entries, home = list(filter(os.path.isabs, map(str, sys.path))), str(Path(__file__).parents[2])
+    return entries if home in entries else [home, *entries]
+
+
 def in_child(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     if not sys.executable or getattr(sys, "frozen", False):
         raise EngineError("this needs a Python interpreter, and sys.executable does not name one")
     try:
         child = subprocess.run(
-            [sys.executable, "-c", _PROGRAM, *map(str, sys.path)],
+            [sys.executable, "-c", _PROGRAM, *_import_path()],
             input=pickle.dumps((function, args, kwargs)),
             capture_output=True,
         )

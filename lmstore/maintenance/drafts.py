@@ -7,12 +7,13 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 from lmstore.backend import Backend
 from lmstore.codec.values import Codec
 from lmstore.engines import open_engine
 from lmstore.engines.disk.directory import DATA_FILE, LOCK_FILE, make_directory, sync_directory
-from lmstore.errors import AlreadyExistsError
+from lmstore.errors import AlreadyExistsError, InvalidArgumentError
 from lmstore.maintenance.files import own_errors
 from lmstore.maintenance.items import Item, Tally
 from lmstore.maintenance.reports import Counts
@@ -22,7 +23,9 @@ DRAFT_PREFIX = ".lmstore-draft-"
 
 
 def build(draft: str, items: Iterable[Item]) -> Counts:
-    """Make a store of the items in an empty directory. Every commit is flushed."""
+    """Make a store of the items in a draft directory. Every commit is flushed."""
+    # A read is run again if a writer overtakes it or a server drops it. Snapshots must not mix.
+    Path(draft, DATA_FILE).unlink(missing_ok=True)
     tally = Tally()
     engine = open_engine(draft, create=True, max_size=None)
     with closing(Backend(engine, Codec(), is_buffered=False, is_readonly=False)) as backend:
@@ -45,8 +48,10 @@ def drafts_in(parent: str) -> list[str]:
 
 
 @contextmanager
-def new_store(path: str) -> Iterator[str]:
+def new_store(path: str, source: str | None) -> Iterator[str]:
     """Yield a directory to build in, which becomes `path` if the block ends well."""
+    if source and Path(path).is_relative_to(source):
+        raise InvalidArgumentError(f"destination must be outside the source, {source!r}")
     taken = AlreadyExistsError(f"{path!r} exists, and is not an empty directory")
     with own_errors(path):
         # A directory that is there already may be a mount point, which cannot be replaced.

@@ -5,15 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import closing
-from pathlib import Path
 
 from lmstore.engines import is_url, open_engine
-from lmstore.engines.base import RowReader, Table, local_now
-from lmstore.engines.disk.directory import DATA_FILE
+from lmstore.engines.base import RowReader, local_now
 from lmstore.engines.disk.pages.reader import PageReader
 from lmstore.engines.disk.pages.steady import read_steadily
-from lmstore.engines.disk.pages.survey import FREE, MAIN
-from lmstore.errors import InvalidArgumentError
+from lmstore.engines.disk.pages.survey import MAIN
 from lmstore.maintenance.child import in_child
 from lmstore.maintenance.drafts import build, new_store
 from lmstore.maintenance.files import as_directory, existing_store, own_errors, page_problem
@@ -21,8 +18,6 @@ from lmstore.maintenance.items import CounterItem, Item
 from lmstore.maintenance.reports import Problem, SalvageReport
 from lmstore.maintenance.walking import walk
 from lmstore.transaction import Snapshot
-
-_REBUILT = (FREE, Table.CHECKPOINT_INDEX, Table.TRASH)
 
 
 def salvage(source: str | os.PathLike[str], destination: str | os.PathLike[str]) -> SalvageReport:
@@ -36,19 +31,16 @@ def salvage(source: str | os.PathLike[str], destination: str | os.PathLike[str])
     target = as_directory(destination, "destination")
     if is_url(source):
         engine = open_engine(source, create=False, max_size=None)
-        with closing(engine), new_store(target) as draft:
+        with closing(engine), new_store(target, None) as draft:
             return engine.read_long(lambda rows: _salvage_rows(rows, draft, []))
     path = existing_store(source, "source")
-    if Path(target).is_relative_to(path):
-        raise InvalidArgumentError(f"destination must be outside the source, {path!r}")
-    with new_store(target) as draft:
+    with new_store(target, path) as draft:
         return in_child(_salvage_files, path, draft)
 
 
 def _salvage_files(path: str, draft: str) -> SalvageReport:
     def reading(pages: PageReader) -> SalvageReport:
-        Path(draft, DATA_FILE).unlink(missing_ok=True)  # From an attempt that a writer overtook.
-        losses = [each for each in pages.damage if each.is_loss and each.table not in _REBUILT]
+        losses = [each for each in pages.damage if each.is_for_good]
         has_lost_commits = any(each.table == MAIN for each in losses)
         return _salvage_rows(pages, draft, list(map(page_problem, losses)), has_lost_commits)
 

@@ -159,3 +159,43 @@ def test_a_missing_interpreter_is_named(open_store, directory, tmp_path, monkeyp
     monkeypatch.setattr(sys, "executable", str(Path(tmp_path, "no-python")))
     with pytest.raises(lmstore.EngineError, match=r"cannot start .*no-python"):
         store.backup(tmp_path / "copy")
+
+
+def test_the_destination_cannot_be_in_the_store(open_store, directory):
+    with pytest.raises(lmstore.InvalidArgumentError, match="outside the source"):
+        open_store(directory).backup(directory / "backups" / "monday")
+    assert sorted(os.listdir(directory)) == ["data.mdb", "lock.mdb"]
+
+
+def test_a_read_that_is_run_again_leaves_nothing_of_the_first(open_store, directory, monkeypatch):
+    """A server's engine runs it again, on a new snapshot, when the connection is lost."""
+    store = open_store(":memory:")
+    store.entries.put("deleted meanwhile", 1)
+    read_long = store._backend.engine.read_long
+
+    def read_twice(reading):
+        read_long(reading)
+        store.entries.delete("deleted meanwhile")
+        return read_long(reading)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(store._backend.engine, "read_long", read_twice)
+        store.backup(directory)
+    assert open_store(directory).entries.list() == []
+
+
+def test_the_child_imports_nothing_from_a_new_working_directory(
+    open_store, directory, tmp_path, monkeypatch
+):
+    """At a prompt, in a notebook or under `-c`, `sys.path` starts with the working directory."""
+    store = open_store(directory)
+    store.entries.put("id", 1)
+    (workspace := tmp_path / "workspace").mkdir()
+    for module in ["lmstore", "lmdb", "dataclasses"]:
+        (workspace / f"{module}.py").write_text("raise SystemExit('a file of the workspace ran')")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "path", ["", *sys.path])
+        patch.chdir(workspace)
+        store.backup("copy")
+    assert open_store(workspace / "copy").entries.list() == ["id"]

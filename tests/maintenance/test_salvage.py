@@ -139,6 +139,22 @@ def test_a_file_cut_off_in_its_last_commit_gives_the_one_before(directory, rescu
     assert not report.ok and report.saved.entries < len(early + late)
 
 
+@pytest.mark.parametrize("table", ["free list", Table.CHECKPOINT_INDEX])
+def test_damage_to_what_is_rebuilt_does_not_undo_the_newest_commit(filled, rescue, table):
+    with lmstore.open(filled) as store:
+        with store.batch() as batch:
+            for id in store.entries.list("log:", limit=20):
+                batch.entries.delete(id)
+            batch.checkpoints.put("newest", ["acknowledged"])
+        expected = contents(store)
+    with open_pages(filled) as pages:
+        tree = pages._survey.main.get(table.encode()) or pages._file.metas[0].free
+    damage.overwrite(filled, tree.root * damage.PAGE, bytes(damage.PAGE))
+    report, found = rescue(filled)
+    assert differing(found, expected) <= {("recent",)}
+    assert report.ok
+
+
 def test_whatever_a_flipped_byte_takes_is_reported(filled, expected, rescue):
     """Half are aimed at the start of a page, where LMDB's own unchecked bytes are."""
     rng, sound = random.Random(0), (filled / "data.mdb").read_bytes()

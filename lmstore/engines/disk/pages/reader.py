@@ -26,14 +26,14 @@ _CACHED_PAGES = 512
 class PageReader:
     """Valid while no later commit reuses its pages: see `steady.read_steadily`.
 
-    With `may_go_back`, a damaged newest commit gives way to a sound one before it.
+    With `may_go_back`, a newest commit that has lost data gives way to a sound one before it.
     """
 
     def __init__(self, file: PageFile, path: str, *, may_go_back: bool = False) -> None:
         self._file = file
         newest, *older = file.metas
         survey = Survey(file, newest)
-        if may_go_back and older and survey.damage:
+        if may_go_back and older and any(damage.is_for_good for damage in survey.damage):
             earlier = Survey(file, older[0])
             if earlier.rows > survey.rows and not earlier.damage:
                 lost = "the newest commit is damaged, so the one before it was read"

@@ -8,7 +8,7 @@ from operator import lt
 from typing import NamedTuple
 
 from lmstore.codec.native import unframe
-from lmstore.engines.base import TABLES
+from lmstore.engines.base import TABLES, Table
 from lmstore.engines.disk.pages.layout import (
     BRANCH,
     FIRST_TREE_PAGE,
@@ -23,6 +23,7 @@ from lmstore.engines.disk.pages.layout import (
 from lmstore.errors import CorruptError, LMStoreError
 
 MAIN, FREE = "main", "free list"
+_REBUILT = (FREE, Table.CHECKPOINT_INDEX, Table.TRASH)
 _MAX_DEPTH = 32
 _NO_ROOT = 2 ** (8 * WORD.size) - 1
 
@@ -35,6 +36,11 @@ class Damage(NamedTuple):
     low: bytes = b""
     high: bytes | None = None
     is_loss: bool = True
+
+    @property
+    def is_for_good(self) -> bool:
+        """Whether it took rows that cannot be rebuilt from the others."""
+        return self.is_loss and self.table not in _REBUILT
 
     def covers(self, key: bytes) -> bool:
         return self.is_loss and self.low <= key and (self.high is None or key < self.high)
