@@ -21,7 +21,8 @@ def is_url(location: object) -> bool:
 
 def _is_meant_for_a_server(path: str) -> bool:
     """What `Path` makes of a URL, or libpq's keywords: either would put a password in a name."""
-    return path.startswith(_MANGLED_URLS) or " dbname=" in path or " password=" in path
+    words = " " + path
+    return path.startswith(_MANGLED_URLS) or " dbname=" in words or " password=" in words
 
 
 def shown(location: str | os.PathLike[str]) -> str:

@@ -48,6 +48,12 @@ def test_a_closed_port_is_named_without_the_password(place, scheme):
         ("postgresql://me:tiger@{}/db\n", "unprintable"),
         ("postgresql://{}/db?password=tiger&lily", "separator"),
         ("postgresql://{}/db?password=tiger&lily=1", "invalid URI query parameter"),
+        ("postgresql://{}/db&password=tiger", "join options with &"),
+        ("postgresql://{}/db;password=tiger", "join options with &"),
+        ("postgresql://{}/db?schema=a?password=tiger", "join options with &"),
+        ("postgresql://{}/db?schema=a;password=tiger", "join options with &"),
+        ("postgresql://{}/db?timeout=5?password=tiger", "join options with &"),
+        ("postgresql://me:tiger@{}/db?schema=a?sslmode=require", "join options with &"),
         ("postgresql://me:tiger@{}/db?schema=", "schema must be 1 to 63 bytes"),
         ("postgresql://me:tiger@{}/db?schema=" + "é" * 32, "schema must be 1 to 63 bytes"),
         ("postgresql://me:tiger@{}/db?schema=a%00b", "without NUL"),
@@ -70,8 +76,9 @@ def test_a_bad_url_is_refused_with_its_cause_and_no_password(place, url, cause):
 def test_another_way_to_name_a_server_does_not_become_a_directory(place, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     keywords = "host={} port={} password=tiger".format(*place.split(":"))
+    reordered = " ".join(reversed(keywords.split()))
 
-    for location in [Path(f"postgresql://me:tiger@{place}/db"), keywords]:
+    for location in [Path(f"postgresql://me:tiger@{place}/db"), keywords, reordered]:
         with pytest.raises(lmstore.InvalidArgumentError, match="a str that starts with postgres"):
             lmstore.open(location)
         assert "tiger" not in shown(location)

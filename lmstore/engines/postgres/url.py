@@ -11,11 +11,12 @@ from lmstore.errors import InvalidArgumentError
 _DEFAULTS = {"schema": "lmstore", "timeout": "30", "pool_size": "8"}
 _MAX_SCHEMA_BYTES = 63  # The server would cut a longer name short, and two stores would merge.
 _MAX_TIMEOUT = 86_400
-_HOST = r"(?:\[[^]@/?]*]|[^:@/?,[]*)(?::[0-9]*)?"
+_HOST = r"(?:\[[^]@/?]*]|[^:@/?,[=]*)(?::[0-9]*)?"
+_OPTION = r"[^@&=]*(?:=[^@&=]*)?"
 # A URL that does not match has a delimiter astray, so that any part of it may be the password.
 _FORM = re.compile(
     r"(?P<scheme>[\w+]+://)(?:(?P<user>[^:@/?]*)(?::[^@/?]*)?@)?"
-    rf"(?P<place>{_HOST}(?:,{_HOST})*(?:/[^@?]*)?)(?:\?(?P<query>[^@]*))?"
+    rf"(?P<place>{_HOST}(?:,{_HOST})*(?:/[^@?=]*)?)(?:\?(?P<query>{_OPTION}(?:&{_OPTION})*))?"
 )
 
 
@@ -46,7 +47,8 @@ def parse_url(text: str) -> Url:
     if not (form := _FORM.fullmatch(text)) or not text.isprintable():
         raise InvalidArgumentError(
             "the URL is not of the form postgresql://user:password@host:port/database?option=value"
-            ": percent-encode any @, /, ? or unprintable character within a part (@ is %40)"
+            ": join options with &, and percent-encode any @, /, ?, = or unprintable character "
+            "within a part (@ is %40)"
         )
     given: dict[str, str] = {}
     libpq_parameters = []
