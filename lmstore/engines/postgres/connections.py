@@ -26,6 +26,7 @@ from lmstore.log import logger
 T = TypeVar("T")
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.25
+_ASK_AGAIN_SECONDS = 1.0
 # The URL may override these. With them a peer that vanished is noticed in about ten seconds.
 _DEFAULTS = {
     "fallback_application_name": "lmstore",
@@ -154,7 +155,7 @@ class Connections(ForkAware):
     def _attempt(self, work: Callable[[Wire], T], wait: float) -> T:
         pool = self._open_pool()
         try:
-            connection = pool.getconn(wait)
+            connection = self._borrow(pool, wait)
         except PoolClosed:
             raise ClosedError("the store is closed") from None
         except PoolTimeout:
@@ -173,6 +174,18 @@ class Connections(ForkAware):
                 if wire.failure and wire.failure.code == CONNECTION_LOST:
                     pool.drain()  # The idle ones have most likely gone the same way.
                 pool.putconn(connection)
+
+    def _borrow(self, pool: _Pool, wait: float) -> Any:
+        """A pool that has given up dialling starts again only when it is asked again."""
+        deadline = monotonic() + wait
+        while wait > _ASK_AGAIN_SECONDS:
+            try:
+                return pool.getconn(_ASK_AGAIN_SECONDS)
+            except PoolTimeout:
+                wait = deadline - monotonic()
+                if self._dialer.failure is None:
+                    break  # It is only busy, and asking again loses one's place in its queue.
+        return pool.getconn(wait)
 
     def _unavailable(self, cause: object) -> UnavailableError:
         url = self._url

@@ -102,6 +102,21 @@ def test_a_call_outlasts_a_short_outage(connect, proxy, witness, background):
     assert_stored_once(witness, [0])
 
 
+def test_a_call_that_waits_while_the_pool_gives_up_is_served_once_the_server_is_back(
+    connect, proxy, background, caplog
+):
+    store = connect(timeout=6)
+    store._backend.engine._connections._dialer._timeout = 0  # As late in a long outage.
+    proxy.go_down()
+
+    reading = background(store.entries.count)
+    wait_until(lambda: "reconnection attempt" in caplog.text)
+    time.sleep(0.4)  # The pool's other attempts end at about the same time.
+    proxy.is_down = False
+
+    assert reading.result() == 0
+
+
 def test_past_the_bound_the_cause_is_named_and_no_password_shown(connect, proxy, witness, caplog):
     caplog.set_level(logging.DEBUG)
     caplog.set_level(logging.DEBUG, "psycopg")
