@@ -29,6 +29,8 @@ _MORE_NUMBERS = "SELECT int8send(nextval({numbers})) FROM generate_series(1, $1:
 # This changes nothing, but keeps others from taking numbers, which `setval` could take back.
 _HOLD_NUMBERS = "ALTER SEQUENCE {schema}.numbers CACHE 1"
 _RAISE_NUMBERS = "SELECT setval({numbers}, greatest(last_value, $1::int8)) FROM {schema}.numbers"
+# Only its owner may set the sequence, but any writer must catch up with what a crash took back.
+_MOST_DRAWN_IN_VAIN = 2**16
 
 _MAX_HELD_BYTES = 8 * 2**20
 _CHANGE_SIZE = 1024  # Counted for each row beside its record, since a range read goes over all.
@@ -97,8 +99,11 @@ class ServerWriter(ServerReader):
         while not self._numbers or self._numbers[0] <= above:
             self._numbers.clear()
             sql = self._schema.sql
-            if above and above > super().last_number():
+            behind = above and above - super().last_number()
+            if behind > _MOST_DRAWN_IN_VAIN:
                 self._unsent += [(sql(_HOLD_NUMBERS), ()), (sql(_RAISE_NUMBERS), [int8(above)])]
+            elif behind > 0:
+                self._unsent.append((sql(_MORE_NUMBERS), [int8(behind)]))
             more = self._ask((sql(_MORE_NUMBERS), [int8(8 + 4 * self._taken)]))
             self._add_numbers(column(more, 0))
         self._taken += 1

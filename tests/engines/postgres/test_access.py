@@ -115,8 +115,7 @@ def test_a_read_only_role_reads_everything_and_is_refused_writes(
     assert owner.entries.load_all() == [("id", 1)]
 
 
-def test_a_role_needs_only_the_documented_rights_to_write(server, schema, role, open_store, url):
-    open_store(url)
+def grant_writing(server, schema, role):
     grant_reading(server, schema, role)
     server.run(
         "GRANT INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {schema} TO {role};"
@@ -124,11 +123,35 @@ def test_a_role_needs_only_the_documented_rights_to_write(server, schema, role, 
         schema=schema,
         role=role,
     )
+
+
+def test_a_role_needs_only_the_documented_rights_to_write(server, schema, role, open_store, url):
+    open_store(url)
+    grant_writing(server, schema, role)
     store = open_store(server.url(schema, user=role))
     for step in range(2):
         store.checkpoints.append("run", [step])
 
     assert store.checkpoints.prune("run", keep_last=1) == 1
+
+
+def test_those_rights_suffice_when_a_crash_has_set_the_counter_back(
+    server, schema, role, open_store, url
+):
+    owner = open_store(url)
+    grant_writing(server, schema, role)
+    store = open_store(server.url(schema, user=role), durability="buffered")
+    server.run("ALTER SEQUENCE {schema}.numbers RESTART 500", schema=schema)
+    store.entries.append("before")
+    store.flush()
+    # The server forgets the numbers that no commit has used, though an id may be built on one.
+    server.run("ALTER SEQUENCE {schema}.numbers RESTART 470", schema=schema)
+
+    store.entries.append("promised")
+    store.flush()
+    owner.entries.append("after")
+
+    assert [value for _, value in owner.entries.scan()] == ["before", "promised", "after"]
 
 
 def test_a_role_that_may_make_no_schema_can_fill_an_empty_one(server, schema, role, open_store):

@@ -72,7 +72,8 @@ def test_numbers_are_never_given_twice_even_while_they_are_raised(server_engine,
         taken = []
         with closing(open_engine(url, create=False, max_size=None)) as engine:
             for step in range(25):
-                above = taken[-1] + 30 if taken and writer < 2 and step % 5 == 0 else 0
+                leap = [10**6, 10**6, 30, 0][writer]  # The sequence is set, or drawn on.
+                above = taken[-1] + leap if taken and leap and step % 5 == 0 else 0
                 numbers = engine.write(
                     lambda rows, above=above: [rows.take_number(above) for _ in range(12)],
                     [Write(None, [bytes([writer])])],
