@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import sys
 import time
 from pathlib import Path
 
@@ -13,6 +14,16 @@ from tests.support.soundness import assert_sound
 # The engines of each fixture. With --postgres, both have that one alone.
 ENGINES = {"engine": ["disk", "memory"], "shared_engine": ["disk"]}
 POSTGRES_TESTS = Path(__file__).parent / "engines" / "postgres"
+
+if sys.version_info < (3, 11):  # LangGraph and ADK need 3.11.
+    collect_ignore_glob = [
+        "cli/test_frameworks.py",
+        "engines/postgres/test_round_trips.py",
+        "integrations/test_sharing_a_store.py",
+        "*/langgraph_saver",
+        "*/test_adk*.py",
+        "*/test_langgraph*.py",
+    ]
 
 
 def pytest_addoption(parser):

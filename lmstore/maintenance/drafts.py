@@ -24,7 +24,7 @@ DRAFT_PREFIX = ".lmstore-draft-"
 
 def build(draft: str, items: Iterable[Item]) -> Counts:
     """Make a store of the items in a draft directory. Every commit is flushed."""
-    # A read is run again if a writer overtakes it or a server drops it. Snapshots must not mix.
+    # Salvage starts again if a writer overtakes it, and snapshots must not mix.
     Path(draft, DATA_FILE).unlink(missing_ok=True)
     tally = Tally()
     engine = open_engine(draft, create=True, max_size=None)

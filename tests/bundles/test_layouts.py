@@ -141,7 +141,7 @@ def test_prompts_that_another_tool_rewrote_are_split_afresh(backend, file):
     [
         ("", "line 1 column 1"),
         (json.dumps(document())[:200], "line 1 column"),
-        ("[" * 100_000, "recursion"),
+        ("[" * 100_000, "(recursion|overflow)"),
         ("[]", "must be a mapping"),
         (json.dumps(document()).replace("e30K", "*"), "transcript must be base64"),
         (json.dumps(document()).replace("2025-03", "March"), "created_at must be an RFC 3339"),

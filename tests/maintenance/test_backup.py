@@ -168,7 +168,6 @@ def test_the_destination_cannot_be_in_the_store(open_store, directory):
 
 
 def test_a_read_that_is_run_again_leaves_nothing_of_the_first(open_store, directory, monkeypatch):
-    """A server's engine runs it again, on a new snapshot, when the connection is lost."""
     store = open_store(":memory:")
     store.entries.put("deleted meanwhile", 1)
     read_long = store._backend.engine.read_long

@@ -2,6 +2,7 @@ import json
 import signal
 import sqlite3
 import stat
+import sys
 from contextlib import closing
 
 import pytest
@@ -148,7 +149,10 @@ def a_graph(path, exported):
     return lambda store: listed(LMStoreSaver(store))
 
 
-@pytest.mark.parametrize("make", [long_conversation, folder_of_states, an_export, a_graph])
+SOURCES = [long_conversation, folder_of_states, an_export, a_graph]
+
+
+@pytest.mark.parametrize("make", SOURCES if sys.version_info >= (3, 11) else SOURCES[:-1])
 def test_an_import_that_was_killed_is_finished_by_running_it_again(
     make, tmp_path, directory, open_store, memory, bring_in, exported
 ):

@@ -23,7 +23,7 @@ from lmstore.engines.postgres.url import Url
 from lmstore.engines.postgres.wire import Statement, Wire, integer
 from lmstore.engines.postgres.writer import ServerWriter
 from lmstore.engines.usage import Usage
-from lmstore.errors import EngineError, LMStoreError
+from lmstore.errors import EngineError
 from lmstore.forking import ForkAware
 
 T = TypeVar("T")
@@ -156,7 +156,7 @@ class PostgresEngine(ForkAware):
         with self._write_lock:
             try:
                 return self._connections.run(attempt, is_write=True)
-            except LMStoreError as error:
+            except Exception as error:
                 if sent is None:
                     raise
                 self._writer = os.urandom(_WRITER_SIZE)  # The old token must stay as it is.
