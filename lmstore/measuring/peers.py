@@ -83,7 +83,7 @@ class LangGraphLmdb(LangGraphSaver):
     """Its async saver hands these same calls to a pool of threads, as `open_async` does."""
 
     def __init__(self, folder: Path) -> None:
-        from langgraph_checkpoint_lmdb import LMDBSaver  # type: ignore[import-untyped]
+        from langgraph_checkpoint_lmdb import LMDBSaver
 
         self.calls = LangGraphCalls()
         self.saver = LMDBSaver(lmdb.open(str(folder), map_size=MAP_SIZE, max_dbs=2))
