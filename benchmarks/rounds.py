@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 from pathlib import Path
 
+from lmstore.engines.disk.directory import sync_directory
 from lmstore.measuring.rounds import Lap, Trial, disk_bytes, flush_seconds, run_lap, scratch_folder
 
 __all__ = [
@@ -13,7 +13,6 @@ __all__ = [
     "Trial",
     "copy_store",
     "disk_bytes",
-    "flush_path",
     "flush_seconds",
     "run_lap",
     "scratch_folder",
@@ -24,13 +23,5 @@ def copy_store(closed_store: Path, destination: Path) -> Path:
     """Copy a store, leaving no dirty page for a timed flush to write."""
     shutil.copytree(closed_store, destination, dirs_exist_ok=True)
     for path in [*destination.rglob("*"), destination]:
-        flush_path(path)
+        sync_directory(str(path))  # It flushes a file just as well.
     return destination
-
-
-def flush_path(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -41,6 +41,11 @@ class Backend:
             self.check_open()
             raise ReadOnlyError("the store was opened with readonly=True")
 
+    def catch_up(self) -> None:
+        """Wait for this store's buffered writes. Reads do the same inline, to spare a call."""
+        self.check_open()
+        self.writer.catch_up()
+
     def read(self, reading: Callable[[Snapshot], T], id: str | None = None) -> T:
         """Run `reading` on one snapshot. It runs no user code: values are decoded afterwards."""
         self.check_open()
@@ -91,8 +96,7 @@ class Backend:
         """Return the time `days` ago, on the clock that writes are stamped with."""
         if isinstance(days, bool) or not isinstance(days, int | float) or not days >= 0:
             raise InvalidArgumentError(f"days must be a number of at least 0, not {days!r}")
-        self.check_open()
-        self.writer.catch_up()  # A buffered write is stamped when it commits.
+        self.catch_up()  # A buffered write is stamped when it commits.
         return self.engine.now() - int(min(days, 10**6) * _MICROSECONDS_A_DAY)
 
     def close(self) -> None:

@@ -11,7 +11,7 @@ from itertools import chain
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from lmstore.backend import Backend
-from lmstore.codec.keys import Space
+from lmstore.codec.keys import Space, encode_id
 from lmstore.errors import ClosedError, NotFoundError
 from lmstore.writer.write import UNSET, CompoundWrite, Unset, Write
 
@@ -26,6 +26,9 @@ class Rules:
     def __init__(self, backend: Backend, space: bytes = Space.USER) -> None:
         self.backend = backend
         self.space = space
+
+    def name_of(self, session_id: str, what: str = "session_id") -> bytes:
+        return self.space + encode_id(session_id, what)
 
 
 class Face(Generic[R]):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timezone
 from itertools import accumulate
 from typing import Any
 
@@ -13,11 +12,11 @@ from lmstore.bundles.fields import misfit, read_object, read_record, read_texts
 from lmstore.bundles.ids import check_id
 from lmstore.bundles.model import BundleInfo, BundleSummary, SessionMetadata
 from lmstore.codec.diagnosis import MAX_VALUE_BYTES, too_large
+from lmstore.codec.times import EPOCH
 from lmstore.errors import InvalidArgumentError, NotFoundError, UnsupportedValueError
 
 _SEPARATOR = "\n\n---\n\n"
 _SESSION_FIELDS = {"session_id", "metadata", "transcript", "prompts", "prompt_lengths"}
-_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,7 +162,7 @@ def describe(bundle: Bundle) -> BundleInfo:
         session_ids=[session.metadata.session_id for session in bundle.sessions],
         files_touched=bundle.summary.files_touched,
         agent=newest.agent,
-        created_at=newest.created_at or _EPOCH,
+        created_at=newest.created_at or EPOCH,
     )
 
 

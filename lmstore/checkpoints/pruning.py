@@ -16,7 +16,6 @@ from lmstore.codec.keys import (
     decode_id,
     decode_number,
     deletion_range,
-    encode_id,
     id_range,
 )
 from lmstore.engines.base import Table
@@ -40,7 +39,7 @@ class Doomed(NamedTuple):
 class CheckpointPruning(Rules):
     def prune(self, session_id: str, *, keep_last: int) -> int:
         """Remove all but a session's `keep_last` newest checkpoints, and return how many went."""
-        name = self.space + encode_id(session_id, "session_id")
+        name = self.name_of(session_id)
         check_count("keep_last", keep_last)
         return self.remove(self.doomed(name, keep_last), spares_newest=keep_last > 0)
 

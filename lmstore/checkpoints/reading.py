@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Mapping
-from datetime import datetime, timedelta, timezone
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -18,11 +17,11 @@ from lmstore.codec.keys import (
     check_count,
     check_limit,
     decode_id,
-    encode_id,
     id_range,
     split_owner,
 )
 from lmstore.codec.native import Buffer
+from lmstore.codec.times import time_of
 from lmstore.codec.values import array_header
 from lmstore.engines.base import Table
 from lmstore.errors import CorruptError, InvalidArgumentError
@@ -31,7 +30,6 @@ from lmstore.revisions.revisions import Ref, read_revision, size_of
 from lmstore.transaction import Snapshot
 
 _PAGE = 256
-_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
 
 class Described(NamedTuple):
@@ -68,7 +66,7 @@ def _identity(session_id: str, header: Header) -> dict[str, Any]:
         "id": ids.show(header.id),
         "session_id": session_id,
         "parent_id": None if parent is None else ids.show(parent),
-        "created_at": _EPOCH + timedelta(microseconds=header.created),
+        "created_at": time_of(header.created),
     }
 
 
@@ -97,7 +95,7 @@ class CheckpointReading(Rules):
 
             messages = store.checkpoints.get("run-7").messages
         """
-        name = self.space + encode_id(session_id, "session_id")
+        name = self.name_of(session_id)
         wanted = None
         if checkpoint_id is not None:
             wanted = ids.parse(self.space, checkpoint_id, "checkpoint_id")
@@ -122,7 +120,7 @@ class CheckpointReading(Rules):
 
     def walk(self, session_id: str, before: str | None, page_size: int) -> Iterator[Described]:
         """Go back through a session, a page to a snapshot. The first page is read at once."""
-        name = self.space + encode_id(session_id, "session_id")
+        name = self.name_of(session_id)
         bound = None if before is None else ids.parse(self.space, before, "before")
 
         def first_page(snapshot: Snapshot) -> list[Described]:

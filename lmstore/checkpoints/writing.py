@@ -12,7 +12,7 @@ from lmstore.checkpoints.records import DATA, MESSAGES, METADATA, SUMMARY, Heade
 from lmstore.checkpoints.session import Session, create_session, delete_session, open_session
 from lmstore.checkpoints.step import take_step
 from lmstore.checkpoints.trail import NO_CAPTURE, Others, pack_history, trail_of
-from lmstore.codec.keys import check_expect, encode_id
+from lmstore.codec.keys import check_expect
 from lmstore.codec.values import EMPTY_MAP, NIL, as_dict, as_list
 from lmstore.engines.base import Table
 from lmstore.errors import AlreadyExistsError, InvalidArgumentError
@@ -44,9 +44,6 @@ def _check_newest(session_id: str, session: Session | None, expect: str | None) 
 
 
 class CheckpointWriting(Rules):
-    def name_of(self, session_id: str, what: str = "session_id") -> bytes:
-        return self.space + encode_id(session_id, what)
-
     def _pack_metadata(self, metadata: Mapping[Any, Any]) -> bytes:
         return self.backend.codec.pack(as_dict(metadata, "metadata"), "metadata")
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from enum import Enum
 from functools import cached_property
@@ -20,18 +21,19 @@ from lmstore.errors import InvalidArgumentError
 _HEAP_TYPE = 1 << 9  # The flag of a class that was written in Python.
 
 
-class Shape:
+class Shape(ABC):
     kind: str
 
     def __init__(self, cls: Any) -> None:
         self.cls = self.listed_as = cls
 
+    @abstractmethod
     def take_apart(self, value: Any) -> list[Any]:
         """Return the fields, then anything else that `rebuild` takes."""
-        raise NotImplementedError
 
+    @abstractmethod
     def rebuild(self, fields: dict[str, Any], *rest: Any) -> Any:
-        raise NotImplementedError
+        """Return the value, or raise if the parts no longer fit its class."""
 
 
 def _fit(stored: dict[str, Any], names: Any, default: Callable[[str], Any]) -> dict[str, Any]:

@@ -105,8 +105,6 @@ class Intent(Protocol):
 
 
 class Engine(Protocol):
-    is_persistent: bool
-
     @property
     def directory(self) -> str | None:
         """Where its files are, if this machine maps them."""

@@ -98,7 +98,6 @@ class _Rows:
 
 
 class MemoryEngine(ForkAware):
-    is_persistent = False
     directory: str | None = None
     now = staticmethod(local_now)
 

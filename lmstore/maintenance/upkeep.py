@@ -30,10 +30,6 @@ class Upkeep(Rules):
         if mirrors:
             mirrors.start(backend)
 
-    def _catch_up(self) -> None:
-        self.backend.check_open()
-        self.backend.writer.catch_up()
-
     def stats(self) -> Stats:
         """Return counts, sizes, the largest sessions, and how this store's writes are faring.
 
@@ -52,7 +48,7 @@ class Upkeep(Rules):
         """
         from lmstore.maintenance.verifying import verify_engine
 
-        self._catch_up()
+        self.backend.catch_up()
         return verify_engine(self.backend.engine)
 
     def backup(self, destination: str | os.PathLike[str]) -> BackupReport:
@@ -64,7 +60,7 @@ class Upkeep(Rules):
         """
         from lmstore.maintenance.backing_up import backup
 
-        self._catch_up()
+        self.backend.catch_up()
         return backup(self.backend.engine, destination)
 
     def flush(self) -> None:

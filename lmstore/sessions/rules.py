@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from lmstore.codec.keys import check_expect, deletion_range, encode_id, id_range
+from lmstore.codec.keys import check_expect, deletion_range, id_range
 from lmstore.codec.native import Buffer
 from lmstore.codec.values import NIL, as_dict, join_map
 from lmstore.engines.base import Table
@@ -44,9 +44,6 @@ class _Commit(Write[StateDelta]):
 
 
 class SessionRules(Rules):
-    def name_of(self, session_id: str) -> bytes:
-        return self.space + encode_id(session_id, "session_id")
-
     def save(
         self, session_id: str, state: Mapping[str, Any], *, expect: Expect = UNSET
     ) -> Write[str]:

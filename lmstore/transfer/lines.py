@@ -5,10 +5,11 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime, timedelta, timezone
+from datetime import datetime, timedelta
 
 from lmstore.codec.diagnosis import MAX_DEPTH
 from lmstore.codec.keys import Space
+from lmstore.codec.times import EPOCH, time_of
 
 FORMAT, VERSION = "lmstore-export", 1
 SPACES = {
@@ -22,19 +23,18 @@ SPACE_NAMES = {space: name for name, space in SPACES.items()}
 # A checkpoint's parts after its messages.
 OTHER_PARTS = ("data", "summary", "metadata")
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 _MICROSECOND = timedelta(microseconds=1)
 
 
 def show_time(microseconds: int) -> str:
-    return (_EPOCH + microseconds * _MICROSECOND).isoformat(timespec="microseconds")[:-6] + "Z"
+    return time_of(microseconds).isoformat(timespec="microseconds")[:-6] + "Z"
 
 
 def parse_time(text: str) -> int:
     moment = datetime.fromisoformat(text.replace("Z", "+00:00"))
-    if moment.tzinfo is None or moment < _EPOCH:
+    if moment.tzinfo is None or moment < EPOCH:
         raise ValueError(f"the time {text!r} has no offset from UTC, or is before 1970")
-    return (moment - _EPOCH) // _MICROSECOND
+    return (moment - EPOCH) // _MICROSECOND
 
 
 @contextmanager

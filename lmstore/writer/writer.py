@@ -111,10 +111,10 @@ class Writer(ForkAware):
         self._has_trash = True
         self._ensure_running()
 
-    def close(self) -> bool:
-        """Drain the queue and refuse further writes. Return whether this call closed it."""
+    def close(self) -> None:
+        """Drain the queue and refuse further writes."""
         if self.is_closed or (sys.is_finalizing() and not self.queue):
-            return False  # By now a daemon thread may have been stopped with its locks held.
+            return  # By now a daemon thread may have been stopped with its locks held.
         self._refuse_reentry()
         try:
             while True:
@@ -122,13 +122,13 @@ class Writer(ForkAware):
                 self.flush()
                 with self._turn, self._lock:
                     if self.is_closed:
-                        return False
+                        return
                     if not any(ticket.write for ticket in self.queue):
                         self._background.ring(True)
                         self.is_closed = True
-                        return True
+                        return
         except ClosedError:
-            return False
+            return
         finally:
             self._is_closing = False
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from datetime import datetime, timedelta, timezone
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from lmstore.batch import Collections
@@ -13,7 +13,6 @@ from lmstore.codec.keys import Space
 from lmstore.errors import InvalidIdError
 from lmstore.store import Store
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 _PAGE = 256
 
 
@@ -105,10 +104,6 @@ class Conversation(Kind):
     @abstractmethod
     def changes(self, id: str, seen: str | None) -> Iterator[tuple[str, list[Any]]]:
         """Yield each version after the one `seen`, or else the newest, with its messages."""
-
-
-def moment(microseconds: int) -> datetime:
-    return _EPOCH + timedelta(microseconds=microseconds)
 
 
 def paged(page: Callable[..., list[str]], prefix: str, after: str | None) -> Iterator[str]:

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from urllib.parse import unquote
 
 from lmstore.cli.exits import Exit, Failure
-from lmstore.cli.kinds.base import Kind, Listed, Shown, escape_slashes, moment
+from lmstore.cli.kinds.base import Kind, Listed, Shown, escape_slashes
 from lmstore.cli.output import format_time
 from lmstore.cli.previews import preview
 from lmstore.codec.keys import Space
+from lmstore.codec.times import time_of
 from lmstore.integrations._stored.langgraph_store import Memories, Namespace, path_of
 from lmstore.store import Store
 
@@ -41,13 +42,15 @@ class Items(Kind):
 
     def describe(self, id: str) -> Listed | None:
         item = self._memories.get(*_parse(id))
-        return item and Listed(moment(item.written), {"ttl_minutes": item.ttl}, preview(item.value))
+        return item and Listed(
+            time_of(item.written), {"ttl_minutes": item.ttl}, preview(item.value)
+        )
 
     def read(self, id: str) -> Shown | None:
         if not (item := self._memories.get(*_parse(id))):
             return None
-        facts = {"updated_at": moment(item.written), "ttl_minutes": item.ttl}
-        return Shown(format_time(moment(item.written)), facts, {"value": item.value})
+        facts = {"updated_at": time_of(item.written), "ttl_minutes": item.ttl}
+        return Shown(format_time(time_of(item.written)), facts, {"value": item.value})
 
     def delete(self, id: str) -> None:
         self.backend.write(self._memories.change(deleted=[_parse(id)]))

@@ -9,9 +9,10 @@ from functools import partial
 from urllib.parse import unquote
 
 from lmstore.cli.exits import Exit, Failure
-from lmstore.cli.kinds.base import Conversation, Listed, Shown, escape_slashes, moment
+from lmstore.cli.kinds.base import Conversation, Listed, Shown, escape_slashes
 from lmstore.cli.output import counted, format_time
 from lmstore.codec.keys import END, Space, encode_id
+from lmstore.codec.times import time_of
 from lmstore.engines.base import Table
 from lmstore.integrations._names import PART_END, is_hashed
 from lmstore.integrations._stored import adk, openai_agents
@@ -67,11 +68,11 @@ class _LogKind(Conversation):
     def describe(self, id: str) -> Listed | None:
         head = self._head(self.key_of(self._names(id)))
         return head and Listed(
-            moment(head.written), {"messages": head.length}, counted(head.length, self.item_noun)
+            time_of(head.written), {"messages": head.length}, counted(head.length, self.item_noun)
         )
 
     def _shown(self, head: Head, **contents: object) -> Shown:
-        written = moment(head.written)
+        written = time_of(head.written)
         facts = {"updated_at": written, "revision": head.revision}
         return Shown(format_time(written), facts, contents)
 

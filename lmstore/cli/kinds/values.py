@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from lmstore.cli.kinds.base import Kind, Listed, Shown, moment, paged
+from lmstore.cli.kinds.base import Kind, Listed, Shown, paged
 from lmstore.cli.output import format_size, format_time
 from lmstore.cli.previews import preview
+from lmstore.codec.times import time_of
 from lmstore.engines.base import Table
 from lmstore.entries import records as entry_records
 from lmstore.revisions.revisions import size_of
@@ -35,14 +36,14 @@ class States(Kind):
         size = size_of(head.saved) + size_of(head.patches)
         is_small = size <= _MOST_PREVIEWED
         description = preview(self.store.sessions.load(id)) if is_small else format_size(size)
-        return Listed(moment(head.written), {"revision": head.revision}, description)
+        return Listed(time_of(head.written), {"revision": head.revision}, description)
 
     def read(self, id: str) -> Shown | None:
         head, state = self._head(id), self.store.sessions.state(id)
         if not head or state.revision is None:
             return None
-        facts = {"updated_at": moment(head.written), "revision": state.revision}
-        return Shown(format_time(moment(head.written)), facts, {"state": state.snapshot()})
+        facts = {"updated_at": time_of(head.written), "revision": state.revision}
+        return Shown(format_time(time_of(head.written)), facts, {"state": state.snapshot()})
 
     def delete(self, id: str) -> None:
         self.store.sessions.delete(id)
@@ -73,13 +74,13 @@ class Entries(Kind):
         size = entry_records.packed_size(body)
         is_small = size <= _MOST_PREVIEWED
         description = preview(self.store.entries.load(id)) if is_small else format_size(size)
-        return Listed(moment(entry_records.written_at(body)), {"size": size}, description)
+        return Listed(time_of(entry_records.written_at(body)), {"size": size}, description)
 
     def read(self, id: str) -> Shown | None:
         body, value = self._body(id), self.store.entries.load(id, default=self)
         if body is None or value is self:
             return None
-        written = moment(entry_records.written_at(body))
+        written = time_of(entry_records.written_at(body))
         return Shown(format_time(written), {"updated_at": written}, {"value": value})
 
     def delete(self, id: str) -> None:

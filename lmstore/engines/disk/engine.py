@@ -29,7 +29,6 @@ _COMMITS_PER_READER_CHECK = 32
 
 
 class DiskEngine:
-    is_persistent = True
     now = staticmethod(local_now)
 
     def __init__(self, path: str, *, create: bool, max_size: int | None) -> None:

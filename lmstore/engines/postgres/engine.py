@@ -71,7 +71,6 @@ class _Acknowledged(NamedTuple):
 class PostgresEngine(ForkAware):
     """It runs one write at a time, as `Writer` does. Those of other stores run beside it."""
 
-    is_persistent = True
     directory = None
 
     def __init__(self, url: Url, *, create: bool) -> None:

@@ -34,10 +34,6 @@ def int8(number: int) -> bytes:
     return number.to_bytes(8, "big", signed=True)
 
 
-def boolean(truth: bool) -> bytes:
-    return b"\1" if truth else b"\0"
-
-
 def array(element_type: int, elements: Sequence[bytes | None]) -> bytes:
     parts = [_ARRAY_HEADER.pack(1, 1, element_type, len(elements), 1)]
     for element in elements:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from datetime import datetime, timedelta, timezone
 from heapq import heappush, heapreplace
 from itertools import count, takewhile
 from math import inf, isfinite
@@ -26,6 +25,7 @@ from langgraph.store.base import (
 )
 
 from lmstore.codec.keys import check_count
+from lmstore.codec.times import time_of
 from lmstore.codec.values import Codec, as_dict
 from lmstore.errors import InvalidArgumentError, UnsupportedValueError
 from lmstore.integrations._stored.langgraph_store import Memories, Memory, Namespace, Vectors
@@ -33,8 +33,6 @@ from lmstore.integrations.langgraph._store_filters import fields_test, namespace
 from lmstore.writer.write import Write
 
 Embedded = Sequence[Sequence[float]]
-
-_EPOCH = datetime.fromtimestamp(0, timezone.utc)
 
 
 def _through_orjson(value: Any) -> Any:
@@ -62,7 +60,7 @@ def _minutes(ttl: Any) -> float | None:
 
 
 def _item_fields(memory: Memory) -> dict[str, Any]:
-    time = _EPOCH + timedelta(microseconds=memory.written)
+    time = time_of(memory.written)
     return {
         "namespace": memory.namespace,
         "key": memory.key,

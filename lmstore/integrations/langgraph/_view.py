@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from datetime import datetime, timedelta, timezone
+from datetime import datetime
 from itertools import islice
 from typing import Any, NamedTuple
 
 from lmstore.checkpoints.faces import CheckpointRules
 from lmstore.checkpoints.records import SUMMARY, Header
 from lmstore.codec.foreign import unpack_foreign
+from lmstore.codec.times import time_of
 from lmstore.integrations.langgraph import _records as records
 from lmstore.integrations.langgraph._reading import Described, History, Loaded, Thread
 from lmstore.integrations.langgraph._records import TRANSCRIPT, Typed, Value
@@ -17,7 +18,6 @@ from lmstore.integrations.langgraph._threads import Threads
 from lmstore.integrations.langgraph._transcripts import entries_of
 from lmstore.integrations.langgraph._values import decode
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 # The extensions of LangGraph's serializer that hold a module, a name, and then the content.
 _OBJECTS = range(6)
 
@@ -71,16 +71,14 @@ def _replayed(history: History) -> list[Any]:
     return [item for part in parts for item in (part if isinstance(part, list) else [part])]
 
 
-def _time(microseconds: int) -> datetime:
-    return _EPOCH + timedelta(microseconds=microseconds)
-
-
 def _step_info(described: Described) -> StepInfo:
     place, parent_id, created, size, stored = described
     metadata = _plain(stored)
     if not isinstance(metadata, dict):
         metadata = {"serialized": metadata}
-    return StepInfo(place.checkpoint_id, place.namespace, parent_id, _time(created), metadata, size)
+    return StepInfo(
+        place.checkpoint_id, place.namespace, parent_id, time_of(created), metadata, size
+    )
 
 
 class ThreadView:
@@ -97,7 +95,7 @@ class ThreadView:
     def info(self, thread_id: str) -> ThreadInfo | None:
         if not (head := self._threads.inspect(thread_id, lambda thread: thread.head)):
             return None
-        written_at = _time(head.newest.created) if head.newest else None
+        written_at = time_of(head.newest.created) if head.newest else None
         return ThreadInfo(thread_id, head.total, written_at, records.session_id_of(thread_id))
 
     def namespaces(self, thread_id: str) -> list[str]:
