@@ -13,7 +13,7 @@ from lmstore.errors import ClosedError, LMStoreError
 from lmstore.forking import ForkAware
 from lmstore.log import logger
 from lmstore.maintenance.retention import Retention
-from lmstore.maintenance.trimming import Stretch, Trimmer, everything, ranked
+from lmstore.maintenance.trimming import Stretch, Trimmer, everything, latest_rank, ranked
 
 _POLL_SECONDS = 0.25
 _IDLE_SLOWING = 4
@@ -35,8 +35,8 @@ class Retainer(ForkAware):
         age = retention.max_age
         between_tours = _LONGEST_REST if age is None else age.total_seconds() / _TOURS_PER_MAX_AGE
         self._between_tours = min(between_tours, _LONGEST_REST)
-        # The counter at the last two polls. A server may commit a number after a later one.
-        self._marks = (_last_number(backend),) * 2
+        # The latest rank at the last two polls. Another store may commit a rank after a later one.
+        self._marks = (self._trimmer.backend.read(latest_rank),) * 2
         self._tour: list[Stretch] = []
         self._next_poll = self._next_tour = self._next_slice = 0.0
         self._is_stopped = False
@@ -75,7 +75,7 @@ class Retainer(ForkAware):
             return _POLL_SECONDS  # A child that never writes leaves the store to its parent.
         if monotonic() >= self._next_poll:
             started, commits = monotonic(), backend.writer.commits
-            number = self._trim_written(backend, by_age=False, may_go_on=self._is_running)
+            number = self._trim_written(by_age=False, may_go_on=self._is_running)
             is_idle = (number, commits) == (self._marks[0], self._commits_seen)
             self._marks, self._commits_seen = (self._marks[1], number), commits
             self._next_poll = started + _POLL_SECONDS * (_IDLE_SLOWING if is_idle else 1)
@@ -92,11 +92,9 @@ class Retainer(ForkAware):
     def _is_running(self) -> bool:
         return not self._stopping.is_set()
 
-    def _trim_written(
-        self, backend: Backend, *, by_age: bool, may_go_on: Callable[[], bool]
-    ) -> int:
+    def _trim_written(self, *, by_age: bool, may_go_on: Callable[[], bool]) -> int:
         """Trim the sessions written since the earlier mark, and return the next mark."""
-        number = _last_number(backend)
+        number = self._trimmer.backend.read(latest_rank)
         stretches = ranked(self._marks[0], number)
         while stretches and may_go_on():
             self._trimmer.trim_slice(stretches, by_age=by_age, may_go_on=may_go_on)
@@ -111,7 +109,7 @@ class Retainer(ForkAware):
             backend.writer.catch_up()
             deadline = monotonic() + _CLOSING_SECONDS
             if backend.writer.commits > max(self._commits_at_fork, 0):
-                self._trim_written(backend, by_age=True, may_go_on=lambda: monotonic() < deadline)
+                self._trim_written(by_age=True, may_go_on=lambda: monotonic() < deadline)
         except ClosedError:
             pass
         except LMStoreError as error:
@@ -123,10 +121,6 @@ class Retainer(ForkAware):
         if self._thread is not threading.current_thread():
             self._thread.join(_CLOSING_SECONDS)
         self._trimmer.backend.writer.close()
-
-
-def _last_number(backend: Backend) -> int:
-    return backend.engine.read(lambda rows: rows.last_number())
 
 
 _retainers: WeakSet[Retainer] = WeakSet()

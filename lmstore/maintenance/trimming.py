@@ -17,7 +17,7 @@ from typing import NamedTuple
 from lmstore.backend import Backend
 from lmstore.checkpoints import lookup, records
 from lmstore.checkpoints.pruning import CheckpointPruning, Doomed
-from lmstore.codec.keys import END, Space, decode_id, split_owner
+from lmstore.codec.keys import END, Space, decode_id, decode_number, split_owner
 from lmstore.engines.base import Table
 from lmstore.errors import CorruptError
 from lmstore.log import logger
@@ -47,6 +47,15 @@ def ranked(first: int, last: int) -> list[Stretch]:
     """Both are included, since the latest session keeps its rank when it is written again."""
     key = records.recent_key
     return [Stretch(Table.CHECKPOINT_INDEX, key(s, first), key(s, last + 1)) for s in _SPACES]
+
+
+def latest_rank(snapshot: Snapshot) -> int:
+    """Only what is committed counts: a server's counter also shows writes still under way."""
+    latest = 0
+    for table, start, stop in ranked(0, snapshot.last_number()):
+        for key in snapshot.keys(table, start, stop, 1, True):
+            latest = max(latest, decode_number(key[len(records.recent_prefix(start[:1])) :]))
+    return latest
 
 
 def everything(snapshot: Snapshot) -> list[Stretch]:

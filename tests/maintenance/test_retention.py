@@ -12,6 +12,7 @@ from lmstore.batch import Collections
 from lmstore.codec.keys import Space
 from lmstore.engines.base import Table
 from lmstore.maintenance import retaining, trimming
+from lmstore.transaction import Transaction
 from tests.support import damage
 from tests.support.contents import message, put_chosen
 from tests.support.processes import run_python, wait_until
@@ -41,6 +42,23 @@ def test_each_session_keeps_its_last(open_store, location, durability):
     ids = {f"run-{count}": append(store, f"run-{count}", count) for count in (1, 3, 4, 600)}
     wait_until(lambda: all(kept(store, id) == ids[id][-3:] for id in ids))
     assert store.checkpoints.get("run-600", ids["run-600"][-3]).messages == list(range(598))
+
+
+def test_a_commit_that_outlasts_several_polls_is_trimmed(open_store, location, monkeypatch):
+    store = open_store(location, retention=Retention(keep_last=1))
+    time.sleep(0.2)  # The tour at opening would find it anyway.
+    finish = Transaction.finish
+
+    def finish_slowly(txn):
+        time.sleep(0.3)
+        finish(txn)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Transaction, "finish", finish_slowly)
+        with store.batch() as batch:
+            for step in range(6):
+                batch.checkpoints.append(f"run-{step % 3}", [step])
+    wait_until(lambda: store.stats().counts.checkpoints == 3)
 
 
 def test_one_session_is_trimmed_again_and_again(open_store, location):
