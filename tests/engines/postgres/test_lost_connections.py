@@ -106,7 +106,10 @@ def test_a_call_that_waits_while_the_pool_gives_up_is_served_once_the_server_is_
     connect, proxy, background, caplog
 ):
     store = connect(timeout=6)
-    store._backend.engine._connections._dialer._timeout = 0  # As late in a long outage.
+    connections = store._backend.engine._connections
+    # A dial that the pool has already begun would keep the longer timeout.
+    wait_until(lambda: (now := connections._pool.get_stats())["pool_available"] == now["pool_size"])
+    connections._dialer._timeout = 0  # As late in a long outage.
     proxy.go_down()
 
     reading = background(store.entries.count)
