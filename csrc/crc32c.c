@@ -4,7 +4,7 @@
 
 #if defined(__x86_64__) || defined(_M_X64)
 #include <nmmintrin.h>
-#define STEP_WORD(crc, word) (uint32_t) _mm_crc32_u64(crc, word)
+#define STEP_WORD _mm_crc32_u64
 #define STEP_BYTE _mm_crc32_u8
 #ifdef _MSC_VER
 #include <intrin.h>
@@ -49,10 +49,39 @@ uint32_t lms_crc32c_portable(uint32_t crc, const uint8_t *data, size_t size) {
 }
 
 #ifdef WITH_INSTRUCTION
+/* The instruction can start every cycle but takes up to three, so three lanes run side by side. */
+enum { LANE = 512 };
+static uint32_t past_lane_table[4][256];
+
+/* What a checksum becomes after a lane of zeros. A CRC is linear, so this joins the lanes. */
+static uint32_t past_lane(uint32_t crc) {
+    return past_lane_table[0][crc & 0xff] ^ past_lane_table[1][crc >> 8 & 0xff] ^
+           past_lane_table[2][crc >> 16 & 0xff] ^ past_lane_table[3][crc >> 24];
+}
+
+WITH_INSTRUCTION static void fill_past_lane_table(void) {
+    for (unsigned bit = 0; bit < 32; bit++) {
+        uint32_t *row = past_lane_table[bit / 8], crc = (uint32_t)1 << bit;
+        for (int at = 0; at < LANE; at += 8)
+            crc = (uint32_t)STEP_WORD(crc, 0);
+        for (unsigned top = 1u << bit % 8, rest = 0; rest < top; rest++)
+            row[top | rest] = crc ^ row[rest];
+    }
+}
+
 WITH_INSTRUCTION static uint32_t crc32c_hardware(uint32_t crc, const uint8_t *data, size_t size) {
     crc = ~crc;
+    for (; size >= 3 * LANE; data += 3 * LANE, size -= 3 * LANE) {
+        uint64_t first = crc, second = 0, third = 0;
+        for (const uint8_t *at = data; at < data + LANE; at += 8) {
+            first = STEP_WORD(first, load_word(at));
+            second = STEP_WORD(second, load_word(at + LANE));
+            third = STEP_WORD(third, load_word(at + 2 * LANE));
+        }
+        crc = past_lane(past_lane((uint32_t)first) ^ (uint32_t)second) ^ (uint32_t)third;
+    }
     for (; size >= 8; data += 8, size -= 8)
-        crc = STEP_WORD(crc, load_word(data));
+        crc = (uint32_t)STEP_WORD(crc, load_word(data));
     for (; size; data++, size--)
         crc = STEP_BYTE(crc, *data);
     return ~crc;
@@ -67,8 +96,10 @@ void lms_init(void) {
         table[byte] = crc;
     }
 #ifdef WITH_INSTRUCTION
-    if (has_instruction())
+    if (has_instruction()) {
+        fill_past_lane_table();
         chosen = crc32c_hardware;
+    }
 #endif
 }
 

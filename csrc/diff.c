@@ -1,6 +1,7 @@
 /* Finds the runs of a target that its base already has, wherever they moved.
  *
  * The common head and tail are cut off first, which settles an append or a single edit.
+ * Next comes one long run that shifted a little, which is nearly all of a sliding window.
  * What remains of the base is indexed in blocks, and the target is searched for them.
  * Each base byte is used at most once: that keeps a revision no longer than its chain,
  * and bounds the work of patch.c.
@@ -13,8 +14,11 @@
 enum {
     MIN_COPY = 32, /* More than a copy step and the next insert's header, so a copy always pays. */
     MAX_BLOCKS = 1 << 20,
+    MIN_BUCKETS = 1024, /* So that new content mostly meets empty ones. */
     MAX_CANDIDATES = 8,
-    MAX_SKIP = 15
+    MAX_SKIP = 15,
+    MIN_ANCHORED = 4096, /* Anything shorter is indexed as quickly as it is searched. */
+    WIDE = 1024          /* The C library compares this much at a time with vector instructions. */
 };
 
 /* A match covers at least one whole block, so it takes only the front or back of another. */
@@ -46,8 +50,8 @@ static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 
 static size_t common_head(const uint8_t *a, const uint8_t *b, size_t limit) {
     size_t same = 0;
-    while (limit - same >= 1024 && !memcmp(a + same, b + same, 1024))
-        same += 1024;
+    while (limit - same >= WIDE && !memcmp(a + same, b + same, WIDE))
+        same += WIDE;
     while (limit - same >= 8 && load_word(a + same) == load_word(b + same))
         same += 8;
     while (same < limit && a[same] == b[same])
@@ -57,8 +61,10 @@ static size_t common_head(const uint8_t *a, const uint8_t *b, size_t limit) {
 
 static size_t common_tail(const uint8_t *a_end, const uint8_t *b_end, size_t limit) {
     size_t same = 0;
-    while (limit - same >= 256 && !memcmp(a_end - same - 256, b_end - same - 256, 256))
-        same += 256;
+    while (limit - same >= WIDE && !memcmp(a_end - same - WIDE, b_end - same - WIDE, WIDE))
+        same += WIDE;
+    while (limit - same >= 8 && load_word(a_end - same - 8) == load_word(b_end - same - 8))
+        same += 8;
     while (same < limit && *(a_end - same - 1) == *(b_end - same - 1))
         same++;
     return same;
@@ -89,23 +95,41 @@ static uint32_t *bucket_of(const Index *index, const uint8_t *at) {
     return &index->buckets[hash >> index->shift];
 }
 
-static bool build_index(Index *index, Span base) {
-    *index = (Index){base, MIN_COPY, 63, NULL, NULL};
-    while (base.size / index->block_size > MAX_BLOCKS)
-        index->block_size *= 2;
-    size_t whole_blocks = base.size / index->block_size;
-    while ((size_t)1 << (64 - index->shift) < 2 * whole_blocks)
-        index->shift--;
-    index->buckets = calloc((size_t)1 << (64 - index->shift), sizeof(uint32_t));
-    index->blocks = calloc(whole_blocks + 1, sizeof(Block));
-    if (!index->buckets || !index->blocks)
-        return false;
-    /* Last to first, so that a bucket offers the earliest of equal blocks first. */
-    for (size_t number = whole_blocks; number; number--) {
-        uint32_t *bucket = bucket_of(index, base.data + (number - 1) * index->block_size);
+static void take(Index *index, Match match) {
+    size_t size = index->block_size, end = match.source + match.size;
+    size_t block = match.source / size;
+    if (match.source % size)
+        index->blocks[block++].taken_back = (uint32_t)(size - match.source % size);
+    for (size_t last = end / size; block < last; block++)
+        index->blocks[block].taken_front = index->blocks[block].taken_back = (uint32_t)size;
+    if (end % size)
+        index->blocks[block].taken_front = (uint32_t)(end % size);
+}
+
+/* Last to first, so that a bucket offers the earliest of equal blocks first. */
+static void add_blocks(Index *index, size_t first, size_t end) {
+    for (size_t number = end; number > first; number--) {
+        uint32_t *bucket = bucket_of(index, index->base.data + (number - 1) * index->block_size);
         index->blocks[number - 1].next = *bucket;
         *bucket = (uint32_t)number;
     }
+}
+
+/* Indexes all of the base but the run that is already `taken`. */
+static bool build_index(Index *index, Span base, Match taken) {
+    size_t size = MIN_COPY;
+    while (base.size / size > MAX_BLOCKS)
+        size *= 2;
+    *index = (Index){base, size, 63, NULL, NULL};
+    while ((size_t)1 << (64 - index->shift) < 2 * ((base.size - taken.size) / size) + MIN_BUCKETS)
+        index->shift--;
+    index->buckets = calloc((size_t)1 << (64 - index->shift), sizeof(uint32_t));
+    index->blocks = calloc(base.size / size + 1, sizeof(Block));
+    if (!index->buckets || !index->blocks)
+        return false;
+    take(index, taken);
+    add_blocks(index, (taken.source + taken.size) / size, base.size / size);
+    add_blocks(index, 0, taken.source / size);
     return true;
 }
 
@@ -175,25 +199,10 @@ static Match furthest_match(Index *index, const uint8_t *target, size_t *at, siz
     return best;
 }
 
-static void take(Index *index, Match match) {
-    size_t size = index->block_size, end = match.source + match.size;
-    size_t block = match.source / size;
-    if (match.source % size)
-        index->blocks[block++].taken_back = (uint32_t)(size - match.source % size);
-    for (; block * size < end; block++) {
-        Block *taken = &index->blocks[block];
-        taken->taken_front = (uint32_t)smaller(size, end - block * size);
-        if (taken->taken_front == size)
-            taken->taken_back = taken->taken_front;
-    }
-}
-
-/* Covers what it can of the target up to `end` from `middle`, which is at `offset` in the base. */
-static bool copy_moved_runs(Steps *steps, size_t end, Span middle, size_t offset) {
-    Index index;
-    bool built = build_index(&index, middle);
-    for (size_t at = steps->covered; built && at + index.block_size <= end;) {
-        Match match = furthest_match(&index, steps->target.data, &at, end);
+/* Covers what it can of the target up to `end`. The indexed bytes are at `offset` in the base. */
+static void copy_indexed_runs(Steps *steps, size_t end, Index *index, size_t offset) {
+    for (size_t at = steps->covered; at + index->block_size <= end;) {
+        Match match = furthest_match(index, steps->target.data, &at, end);
         const uint8_t *here = steps->target.data + at;
         size_t unmatched = at - steps->covered;
         if (!match.size) {
@@ -201,11 +210,47 @@ static bool copy_moved_runs(Steps *steps, size_t end, Span middle, size_t offset
             at += 1 + 2 * smaller(unmatched >> 13, MAX_SKIP);
             continue;
         }
-        size_t back = reach_back(&index, match.source / index.block_size, here, unmatched);
+        size_t back = reach_back(index, match.source / index->block_size, here, unmatched);
         match = (Match){match.source - back, match.size + back};
-        take(&index, match);
+        take(index, match);
         copy_to(steps, at - back, offset + match.source, match.size);
         at = steps->covered;
+    }
+}
+
+/* Looks for the centre of `wanted` near the same place in the base, nearest first. Finds a run of
+ * a third of the length or more, which is too long to be a look-alike, and its `start` there. */
+static Match find_anchor(Span base, Span wanted, size_t *start) {
+    size_t shorter = smaller(base.size, wanted.size), centre = shorter / 2;
+    const uint8_t *probe = wanted.data + centre;
+    size_t places = shorter < MIN_ANCHORED ? 0 : shorter / 16;
+    for (size_t i = 0, tried = 0; i < places && tried < MAX_CANDIDATES; i++) {
+        size_t source = i % 2 ? centre - i / 2 - 1 : centre + i / 2;
+        const uint8_t *found = base.data + source;
+        if (load_word(found) != load_word(probe) || memcmp(found, probe, 8 * MIN_COPY))
+            continue;
+        size_t back = common_tail(found, probe, smaller(source, centre));
+        size_t size =
+            back + common_head(found, probe, smaller(base.size - source, wanted.size - centre));
+        if (size >= shorter / 3) {
+            *start = centre - back;
+            return (Match){source - back, size};
+        }
+        tried++;
+    }
+    return (Match){0, 0};
+}
+
+/* Covers what it can of the target up to `end` from `middle`, which is at `offset` in the base. */
+static bool copy_moved_runs(Steps *steps, size_t end, Span middle, size_t offset) {
+    size_t first = steps->covered, start = 0;
+    Match anchor = find_anchor(middle, (Span){steps->target.data + first, end - first}, &start);
+    Index index;
+    bool built = build_index(&index, middle, anchor);
+    if (built) {
+        copy_indexed_runs(steps, first + start, &index, offset);
+        copy_to(steps, first + start, offset + anchor.source, anchor.size);
+        copy_indexed_runs(steps, end, &index, offset);
     }
     free(index.buckets);
     free(index.blocks);
