@@ -1,12 +1,10 @@
 """An embedded store for AI agents' sessions, entries and checkpoints.
 
-The names below, and those in the docs, are public. Everything else is private.
+Only the names in `__all__` and in the API reference (docs/api.md) are public.
 """
 
 from typing import TYPE_CHECKING
 
-from lmstore.aio import AsyncStore
-from lmstore.batch import Batch
 from lmstore.codec.tags import Placeholder
 from lmstore.durability import Durability
 from lmstore.errors import (
@@ -26,22 +24,30 @@ from lmstore.errors import (
     TooLargeError,
     UnsupportedValueError,
 )
+from lmstore.faces import Handle
+from lmstore.sessions.delta import StateDelta
+
+# Not on first use: importing it is what lets a stored SessionState load.
 from lmstore.sessions.state import SessionState
 from lmstore.store import Store, open
-from lmstore.writer.write import UNSET
+from lmstore.writer.write import UNSET, Unset
 
 # A program that only stores does not wait for these to be imported.
 _HOMES = {
+    "AsyncStore": "aio",
     "BackupReport": "maintenance.reports",
+    "Batch": "batch",
     "Checkpoint": "checkpoints.model",
     "CheckpointInfo": "checkpoints.model",
     "CompactReport": "maintenance.reports",
+    "Counts": "maintenance.reports",
     "EntryLog": "entries.protocol",
+    "Latency": "maintenance.reports",
     "NullEntries": "entries.protocol",
     "Problem": "maintenance.reports",
     "Retention": "maintenance.retention",
     "SalvageReport": "maintenance.reports",
-    "StateDelta": "sessions.delta",
+    "SessionSize": "maintenance.reports",
     "Stats": "maintenance.reports",
     "ThreadState": "checkpoints.model",
     "VerifyReport": "maintenance.reports",
@@ -53,14 +59,19 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from lmstore import bundles as bundles
+    from lmstore.aio import AsyncStore
+    from lmstore.batch import Batch
     from lmstore.checkpoints.model import Checkpoint, CheckpointInfo, ThreadState
     from lmstore.entries.protocol import EntryLog, NullEntries
     from lmstore.maintenance.compacting import compact
     from lmstore.maintenance.reports import (
         BackupReport,
         CompactReport,
+        Counts,
+        Latency,
         Problem,
         SalvageReport,
+        SessionSize,
         Stats,
         VerifyReport,
     )
@@ -68,21 +79,23 @@ if TYPE_CHECKING:
     from lmstore.maintenance.salvaging import salvage
     from lmstore.maintenance.verifying import verify
     from lmstore.redaction import redact
-    from lmstore.sessions.delta import StateDelta
 else:
 
     def __getattr__(name):
         from importlib import import_module
 
-        if name == "bundles":
-            return import_module("lmstore.bundles")
-        if name not in _HOMES:
+        from lmstore.lazy import loading
+
+        if name != "bundles" and name not in _HOMES:
             raise AttributeError(f"module 'lmstore' has no attribute {name!r}")
-        found = globals()[name] = getattr(import_module(f"lmstore.{_HOMES[name]}"), name)
+        with loading:
+            if name == "bundles":
+                return import_module("lmstore.bundles")
+            found = globals()[name] = getattr(import_module(f"lmstore.{_HOMES[name]}"), name)
         return found
 
     def __dir__():
-        return sorted({*globals(), *_HOMES, "bundles"})
+        return [*__all__, "bundles"]
 
 
 __all__ = [
@@ -97,13 +110,16 @@ __all__ = [
     "CompactReport",
     "ConflictError",
     "CorruptError",
+    "Counts",
     "Durability",
     "EngineError",
     "EntryLog",
+    "Handle",
     "IncompatibleFormatError",
     "InvalidArgumentError",
     "InvalidIdError",
     "LMStoreError",
+    "Latency",
     "NotConfiguredError",
     "NotFoundError",
     "NullEntries",
@@ -112,6 +128,7 @@ __all__ = [
     "ReadOnlyError",
     "Retention",
     "SalvageReport",
+    "SessionSize",
     "SessionState",
     "StateDelta",
     "Stats",
@@ -119,6 +136,7 @@ __all__ = [
     "StoreFullError",
     "ThreadState",
     "TooLargeError",
+    "Unset",
     "UnsupportedValueError",
     "VerifyReport",
     "compact",

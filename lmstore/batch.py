@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from lmstore.backend import Backend
 from lmstore.checkpoints.faces import BatchCheckpoints, CheckpointRules
@@ -11,9 +11,6 @@ from lmstore.entries.rules import EntryRules
 from lmstore.faces import Gathering, write_async
 from lmstore.sessions.faces import BatchSessions
 from lmstore.sessions.rules import SessionRules
-
-if TYPE_CHECKING:
-    from types import TracebackType
 
 
 class Collections(NamedTuple):
@@ -33,11 +30,15 @@ class Collections(NamedTuple):
             EntryRules(backend, space),
         )
 
+    def batch(self) -> Batch:
+        return Batch(self)
+
 
 class Batch:
     """Gathers writes, and commits them in order when its `with` or `async with` block ends.
 
-    No lock is held while the block runs, and an exception in it stores nothing.
+    No lock is held while the block runs, and an exception in it stores nothing. Each call
+    captures its value at once and returns a `Handle`.
 
         with store.batch() as batch:
             step = batch.checkpoints.append("run-7", [reply])
@@ -53,12 +54,10 @@ class Batch:
         self.entries = BatchEntries(collections.entries, gathering)
 
     def __enter__(self) -> Batch:
-        self._gathering.check_open()
+        self._gathering.begin()
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         write = self._gathering.end()
         if write and kind is None:
             self._gathering.deliver(self._backend.write(write))
@@ -66,9 +65,7 @@ class Batch:
     async def __aenter__(self) -> Batch:
         return self.__enter__()
 
-    async def __aexit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         write = self._gathering.end()
         if write and kind is None:
             self._gathering.deliver(await write_async(self._backend, write))

@@ -8,18 +8,22 @@ from enum import Enum
 class Durability(str, Enum):
     """No mode can corrupt a store, and in each a store reads its own writes.
 
-    CRASH_DURABLE: a write returns once it is on stable storage. If the process is killed,
-        nothing acknowledged is lost. If the power fails, the same.
-    BUFFERED: a write returns once its value is captured, and a commit starts within 10 ms.
-        If the process is killed, the newest writes are lost, whole and in order. If the power
-        fails, the same, since every commit is flushed.
-    PROCESS_LOCAL: a ":memory:" store, which ends with its process.
+    - `CRASH_DURABLE`: a write returns once it is on stable storage. If the process is killed,
+      nothing acknowledged is lost. If the power fails, the same.
+    - `BUFFERED`: a write returns once its value is captured, and a commit starts within 10 ms.
+      If the process is killed, the newest writes are lost, whole and in order. If the power
+      fails, the same, since every commit is flushed.
+    - `PROCESS_LOCAL`: a ":memory:" store, which ends with its process.
     """
 
     CRASH_DURABLE = "crash_durable"
     BUFFERED = "buffered"
     PROCESS_LOCAL = "process_local"
 
+    def __str__(self) -> str:
+        return self.value  # Without this, formatting differs between Python versions.
+
     @property
     def survives_process_loss(self) -> bool:
+        """Whether every acknowledged write outlives a kill: true for `CRASH_DURABLE` alone."""
         return self is Durability.CRASH_DURABLE

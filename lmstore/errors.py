@@ -56,7 +56,7 @@ class ReadOnlyError(LMStoreError, PermissionError):
 
 
 class ClosedError(LMStoreError, ValueError):
-    """The store or batch is closed."""
+    """The store is closed, or a batch was used outside its one `with` block."""
 
 
 class IncompatibleFormatError(LMStoreError, ValueError):

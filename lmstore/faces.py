@@ -6,8 +6,9 @@ A rule is a method of a `Rules` class. It returns a `Write`, a result, or pages 
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
-from functools import wraps
+from functools import update_wrapper
 from itertools import chain
+from types import FunctionType
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from lmstore.backend import Backend
@@ -17,6 +18,7 @@ from lmstore.writer.write import UNSET, CompoundWrite, Unset, Write
 
 P = ParamSpec("P")
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 R = TypeVar("R", bound="Rules", covariant=True)
 
 
@@ -37,8 +39,29 @@ class Face(Generic[R]):
         self._backend = rules.backend
 
 
+def _stands_for(rule: Any, returns: str = "{}") -> Callable[[F], F]:
+    """Like `wraps`, but `help` and `inspect` see the method's own result, not a write or pages."""
+    result = rule.__annotations__["return"].replace("builtins.", "")
+    if result.startswith("Write["):
+        result = result.removeprefix("Write[").removesuffix("]")
+    elif result.startswith("Iterator[list["):
+        result = result.removeprefix("Iterator[list[").removesuffix("]]")
+    # `inspect.signature` and `get_type_hints` read `__wrapped__`, so that is an amended copy.
+    scope = {**globals(), **rule.__globals__}
+    shown = FunctionType(rule.__code__, scope, None, rule.__defaults__, rule.__closure__)
+    shown.__kwdefaults__ = rule.__kwdefaults__
+    shown.__annotations__ = {**rule.__annotations__, "return": returns.format(result)}
+    shown.__doc__, shown.__qualname__ = rule.__doc__, rule.__name__
+
+    def dress(method: F) -> F:
+        update_wrapper(method, shown)
+        return method
+
+    return dress
+
+
 def writes(rule: Callable[Concatenate[R, P], Write[T]]) -> Callable[Concatenate[Face[R], P], T]:
-    @wraps(rule)
+    @_stands_for(rule)
     def method(self: Face[R], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return self._backend.write(rule(self._rules, *args, **kwargs))
 
@@ -46,7 +69,7 @@ def writes(rule: Callable[Concatenate[R, P], Write[T]]) -> Callable[Concatenate[
 
 
 def calls(rule: Callable[Concatenate[R, P], T]) -> Callable[Concatenate[Face[R], P], T]:
-    @wraps(rule)
+    @_stands_for(rule)
     def method(self: Face[R], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return rule(self._rules, *args, **kwargs)
 
@@ -56,7 +79,7 @@ def calls(rule: Callable[Concatenate[R, P], T]) -> Callable[Concatenate[Face[R],
 def iterates(
     rule: Callable[Concatenate[R, P], Iterator[list[T]]],
 ) -> Callable[Concatenate[Face[R], P], Iterator[T]]:
-    @wraps(rule)
+    @_stands_for(rule, "Iterator[{}]")
     def method(self: Face[R], /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
         return chain.from_iterable(rule(self._rules, *args, **kwargs))
 
@@ -82,7 +105,7 @@ def async_writes(
     rule: Callable[Concatenate[R, P], Write[T]],
 ) -> Callable[Concatenate[Face[R], P], Coroutine[Any, Any, T]]:
     # Not `async def`: the value is captured at the call, even if a task awaits it later.
-    @wraps(rule)
+    @_stands_for(rule, "Coroutine[Any, Any, {}]")
     def method(self: Face[R], /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
         try:
             return write_async(self._backend, rule(self._rules, *args, **kwargs))
@@ -95,7 +118,7 @@ def async_writes(
 def async_calls(
     rule: Callable[Concatenate[R, P], T],
 ) -> Callable[Concatenate[Face[R], P], Coroutine[Any, Any, T]]:
-    @wraps(rule)
+    @_stands_for(rule)
     async def method(self: Face[R], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await in_thread(rule, self._rules, *args, **kwargs)
 
@@ -105,7 +128,7 @@ def async_calls(
 def async_iterates(
     rule: Callable[Concatenate[R, P], Iterator[list[T]]],
 ) -> Callable[Concatenate[Face[R], P], AsyncIterator[T]]:
-    @wraps(rule)
+    @_stands_for(rule, "AsyncIterator[{}]")
     async def method(self: Face[R], /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[T]:
         pages = await in_thread(rule, self._rules, *args, **kwargs)
         while (page := await in_thread(lambda: next(pages, None))) is not None:
@@ -125,7 +148,7 @@ class Handle(Generic[T]):
 
     @property
     def result(self) -> T:
-        """The call's usual return value, once the batch has ended without an error."""
+        """The call's usual return value. Until the batch has committed, a `NotFoundError`."""
         if self._result is UNSET:
             raise NotFoundError("there is no result, because the batch has not committed")
         return self._result
@@ -138,15 +161,20 @@ class Gathering:
         self._backend = backend
         self._writes: list[Write[Any]] = []
         self._handles: list[Handle[Any]] = []
-        self._has_ended = False
+        self._has_begun = self._has_ended = False
 
-    def check_open(self) -> None:
+    def begin(self) -> None:
         self._backend.check_writable()
-        if self._has_ended:
-            raise ClosedError("the batch has ended")
+        if self._has_begun:
+            raise ClosedError("a batch serves one `with` block: make another with `batch()`")
+        self._has_begun = True
 
     def add(self, write: Write[T]) -> Handle[T]:
-        self.check_open()
+        self._backend.check_writable()
+        if not self._has_begun:
+            raise ClosedError("the batch has not begun: use it in a `with` block")
+        if self._has_ended:
+            raise ClosedError("the batch has ended")
         handle: Handle[T] = Handle()
         self._writes.append(write)
         self._handles.append(handle)
@@ -171,7 +199,7 @@ class BatchFace(Generic[R]):
 def gathers(
     rule: Callable[Concatenate[R, P], Write[T]],
 ) -> Callable[Concatenate[BatchFace[R], P], Handle[T]]:
-    @wraps(rule)
+    @_stands_for(rule, "Handle[{}]")
     def method(self: BatchFace[R], /, *args: P.args, **kwargs: P.kwargs) -> Handle[T]:
         return self._gathering.add(rule(self._rules, *args, **kwargs))
 

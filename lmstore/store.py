@@ -4,57 +4,95 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from functools import cached_property
 from typing import TYPE_CHECKING
 
-from lmstore.aio import AsyncStore
 from lmstore.backend import Backend
-from lmstore.batch import Batch, Collections
-from lmstore.checkpoints.faces import Checkpoints
 from lmstore.codec.classes import Types
-from lmstore.codec.keys import Space, check_count
+from lmstore.codec.keys import check_count
 from lmstore.codec.values import Codec
 from lmstore.durability import Durability
 from lmstore.engines import MEMORY, open_engine
-from lmstore.entries.faces import Entries
 from lmstore.errors import InvalidArgumentError
 from lmstore.faces import Face, calls
+from lmstore.lazy import lazy_property
 from lmstore.maintenance.upkeep import Upkeep
-from lmstore.sessions.faces import Sessions
 
 if TYPE_CHECKING:
+    from lmstore.aio import AsyncStore
+    from lmstore.batch import Batch, Collections
     from lmstore.bundles.faces import Bundles
     from lmstore.bundles.mirrors import Mirrors
+    from lmstore.checkpoints.faces import Checkpoints
+    from lmstore.entries.faces import Entries
     from lmstore.maintenance.retention import Retention
+    from lmstore.sessions.faces import Sessions
 
 _LEAST_MAX_SIZE = 256 * 1024
 
 
 class Store(Face[Upkeep]):
-    """An open store, made by `lmstore.open`. One serves all threads, loops and forked children."""
+    """An open store, made by `lmstore.open`. One serves all threads, loops and forked children.
+
+    `with` and `async with` close it at the end of the block.
+    """
 
     def __init__(self, upkeep: Upkeep, durability: Durability) -> None:
         super().__init__(upkeep)
         self._durability = durability
-        self._collections = collections = Collections.of(upkeep.backend, Space.USER)
-        self.checkpoints = Checkpoints(collections.checkpoints)
-        self.sessions = Sessions(collections.sessions)
-        self.entries = Entries(collections.entries)
-        self.aio = AsyncStore(upkeep, collections)
 
     @property
     def durability(self) -> Durability:
+        """When this store's writes return, and what a crash can take."""
         return self._durability
 
-    @cached_property
+    @lazy_property
+    def checkpoints(self) -> Checkpoints:
+        """Every step of each conversation."""
+        from lmstore.checkpoints.faces import CheckpointRules, Checkpoints
+
+        return Checkpoints(CheckpointRules(self._backend))
+
+    @lazy_property
+    def sessions(self) -> Sessions:
+        """The current state of each session."""
+        from lmstore.sessions.faces import Sessions
+        from lmstore.sessions.rules import SessionRules
+
+        return Sessions(SessionRules(self._backend))
+
+    @lazy_property
+    def entries(self) -> Entries:
+        """An ordered log and key-value space."""
+        from lmstore.entries.faces import Entries
+        from lmstore.entries.rules import EntryRules
+
+        return Entries(EntryRules(self._backend))
+
+    @lazy_property
     def bundles(self) -> Bundles:
+        """Checkpoints of a piece of work, each with every session that took part in it."""
         from lmstore.bundles.faces import Bundles
 
         return Bundles(self._backend, self._rules.mirrors)
 
+    @lazy_property
+    def aio(self) -> AsyncStore:
+        """The same store, with `await` and `async for`."""
+        from lmstore.aio import AsyncStore
+
+        return AsyncStore(self._rules, self._collections, self._durability)
+
+    @lazy_property
+    def _collections(self) -> Collections:
+        from lmstore.batch import Collections
+
+        return Collections(
+            self._backend, self.checkpoints._rules, self.sessions._rules, self.entries._rules
+        )
+
     def batch(self) -> Batch:
         """Return a batch for `with`: its writes land together or not at all."""
-        return Batch(self._collections)
+        return self._collections.batch()
 
     stats = calls(Upkeep.stats)
     verify = calls(Upkeep.verify)
@@ -123,9 +161,10 @@ def open(
 ) -> Store:
     """Open the store in a directory or at a postgresql:// URL, or a new one in ":memory:".
 
-    A missing store is made, owner-only, unless `create` is false or `readonly` true. `types`
-    lists the classes that values may hold. The store grows as needed, up to `max_size` bytes.
-    `retention` trims checkpoints in the background, and `bundle_mirrors` get a copy of each bundle.
+    A missing store is made, owner-only, unless `create` is false or `readonly` true: then it is a
+    `NotFoundError`. `durability` is "crash_durable" or "buffered". `types` lists the classes that
+    values may hold. The store grows as needed, up to `max_size` bytes. `retention` trims
+    checkpoints in the background, and `bundle_mirrors` get a copy of each bundle.
 
         with lmstore.open("agent.lmstore") as store:
             store.checkpoints.append("run-7", [{"role": "user", "content": "Hello"}])

@@ -19,7 +19,7 @@ from lmstore.faces import (
 
 
 class CheckpointRules(CheckpointWriting, CheckpointReading, CheckpointPruning):
-    pass
+    """The rules of `store.checkpoints`."""
 
 
 class Checkpoints(Face[CheckpointRules]):

@@ -1,7 +1,6 @@
 """What `store.checkpoints` returns."""
 
-from __future__ import annotations
-
+# The annotations are not strings, as those would be looked up in `__module__`.
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -9,7 +8,11 @@ from typing import Any
 
 @dataclass(frozen=True, kw_only=True)
 class Checkpoint:
-    """One saved step. The caller owns its objects. `created_at` is in UTC."""
+    """One saved step. The caller owns its objects.
+
+    `id` is opaque and never reused. `parent_id` is None for a root, and may name a checkpoint
+    that has been pruned. `created_at` is in UTC.
+    """
 
     id: str
     session_id: str
@@ -37,9 +40,13 @@ class CheckpointInfo:
 
 @dataclass
 class ThreadState:
-    """A checkpoint's contents alone."""
+    """A checkpoint's contents alone, for `put_state` and from `get_state`."""
 
     messages: list[Any] = field(default_factory=list)
     data: Any = None
     summary: Any = None
     metadata: dict[Any, Any] = field(default_factory=dict)
+
+
+# One that is listed in `types=` is stored under this name, which must outlast a move of this file.
+Checkpoint.__module__ = CheckpointInfo.__module__ = ThreadState.__module__ = "lmstore"

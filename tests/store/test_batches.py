@@ -201,3 +201,17 @@ def test_a_batch_that_has_ended_takes_no_more_writes(store):
     with pytest.raises(lmstore.LMStoreError):
         batch.entries.put("late", 1)
     assert_empty(store)
+
+
+def test_a_batch_without_its_block_refuses_writes_that_it_would_never_commit(store):
+    with pytest.raises(lmstore.ClosedError, match="`with` block"):
+        store.batch().entries.put("id", 1)
+
+
+def test_a_batch_cannot_be_entered_again_to_commit_half_of_it(store):
+    with pytest.raises(lmstore.ClosedError, match="one `with` block"), store.batch() as batch:
+        batch.entries.put("id", 1)
+        with batch:
+            pass
+
+    assert_empty(store)

@@ -1,0 +1,50 @@
+"""Loads parts of the package on first use, so that a program waits only for those that it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from lmstore.forking import ForkAware, fork_safe_lock
+from lmstore.reentry import is_held_here
+
+T = TypeVar("T")
+
+# Whoever holds it only imports and constructs, and waits for no other lock of ours.
+loading = fork_safe_lock()
+
+
+class lazy_property(Generic[T]):
+    """A `cached_property` that runs once, whichever threads ask and whenever the process forks."""
+
+    def __init__(self, make: Callable[[Any], T]) -> None:
+        self.fget = make
+        self.__doc__ = make.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        name, made = self.fget.__name__, vars(instance)
+        with loading:
+            value: T = made[name] if name in made else made.setdefault(name, self.fget(instance))
+        return value
+
+
+class _ForkGuard(ForkAware):
+    """A child forked during another thread's import would wait forever for that module."""
+
+    fork_floor = -1
+
+    def before_fork(self) -> None:
+        # Bounded, as a signal handler on the loading thread may be waiting for a paused writer.
+        loading.acquire(timeout=10)
+
+    def after_fork_in_parent(self) -> None:
+        if is_held_here(loading):
+            loading.release()
+
+    after_fork_in_child = after_fork_in_parent
+
+
+_guard = _ForkGuard()
+_guard.watch_forks()
