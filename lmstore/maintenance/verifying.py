@@ -19,10 +19,17 @@ from lmstore.transaction import Snapshot
 
 def verify(location: str | os.PathLike[str]) -> VerifyReport:
     """Like `Store.verify`, also for a store that is too damaged to open."""
-    if is_url(location):
+    if not is_url(location):
+        return _verify_in_child(existing_store(location, "location"))
+    try:
         with closing(open_engine(location, create=False, max_size=None)) as engine:
             return verify_engine(engine)
-    return _verify_in_child(existing_store(location, "location"))
+    except CorruptError as error:
+        return _unreadable(error)
+
+
+def _unreadable(error: CorruptError) -> VerifyReport:
+    return VerifyReport(problems=(problem_in("store", None, error),), checked=Counts())
 
 
 def verify_engine(engine: Engine) -> VerifyReport:
@@ -46,7 +53,7 @@ def _verify_files(path: str, *, expects_writers: bool) -> VerifyReport:
                 path, verify_pages, expects_writers=expects_writers, may_go_back=False
             )
     except CorruptError as error:
-        return VerifyReport((problem_in("store", None, error),), Counts())
+        return _unreadable(error)
 
 
 def verify_pages(pages: PageReader) -> VerifyReport:

@@ -57,6 +57,7 @@ def test_a_closed_port_is_named_without_the_password(place, scheme):
         ("postgresql://me:tiger@{}/db?schema=", "schema must be 1 to 63 bytes"),
         ("postgresql://me:tiger@{}/db?schema=" + "é" * 32, "schema must be 1 to 63 bytes"),
         ("postgresql://me:tiger@{}/db?schema=a%00b", "without NUL"),
+        ("postgresql://me:tiger@{}/db?schema=$user", "stands for a role's"),
         ("postgresql://me:tiger@{}/db?schema=a&schema=b", "schema twice"),
         ("postgresql://me:tiger@{}/db?timeout=0", "timeout must be"),
         ("postgresql://me:tiger@{}/db?timeout=nan", "timeout must be"),

@@ -16,14 +16,15 @@ from typing import Any, NamedTuple, TypeVar
 
 from lmstore.engines.base import TABLES, InDoubtError, Intent, RowReader, RowWriter
 from lmstore.engines.postgres.connections import Connections
+from lmstore.engines.postgres.definitions import TOKEN_DAYS
 from lmstore.engines.postgres.failures import CONNECTION_LOST, OUT_OF_LOCKS, Failure
 from lmstore.engines.postgres.reader import ServerReader
-from lmstore.engines.postgres.schema import BEGIN_READ, TOKEN_DAYS, Schema
+from lmstore.engines.postgres.schema import Schema
 from lmstore.engines.postgres.url import Url
 from lmstore.engines.postgres.wire import Statement, Wire, integer
 from lmstore.engines.postgres.writer import ServerWriter
 from lmstore.engines.usage import Usage
-from lmstore.errors import EngineError
+from lmstore.errors import EngineError, LMStoreError
 from lmstore.forking import ForkAware
 
 T = TypeVar("T")
@@ -38,7 +39,7 @@ _UNHURRIED: Statement = (
     b" set_config('idle_in_transaction_session_timeout', '0', true)",
     (),
 )
-_LIVE_BYTES = "SELECT sum(pg_column_size(key) + pg_column_size(record))::int8 FROM {schema}.{table}"
+_LIVE_BYTES = b"SELECT sum(pg_column_size(key) + pg_column_size(record))::int8 FROM "
 _FILES_AND_READERS = b"""
     WITH tables AS (
         SELECT pg_class.oid FROM pg_class JOIN pg_namespace ON relnamespace = pg_namespace.oid
@@ -75,13 +76,10 @@ class PostgresEngine(ForkAware):
 
     def __init__(self, url: Url, *, create: bool) -> None:
         self._url = url
-        self._schema = Schema(url.schema)
-        # Short enough that the locks of a host that vanished are freed before others give up.
-        self._patience = url.timeout / 2
+        self._schema = Schema(url)
         self._connections = Connections(url)
         try:
-            prepare = partial(self._schema.prepare, location=url.shown, create=create)
-            self._connections.run(prepare, is_write=create)
+            self._connections.run(partial(self._schema.prepare, create=create), is_write=create)
         except BaseException:
             self.close()
             raise
@@ -95,29 +93,29 @@ class PostgresEngine(ForkAware):
 
     def read(self, reading: Callable[[RowReader], T]) -> T:
         return self._connections.run(
-            lambda wire: reading(ServerReader(wire, self._schema, [BEGIN_READ]))
+            lambda wire: reading(ServerReader(wire, self._schema.begin_read))
         )
 
     def read_long(self, reading: Callable[[RowReader], T]) -> T:
-        return self._run_long(lambda wire: reading(ServerReader(wire, self._schema)))
+        return self._run_long(lambda wire: reading(ServerReader(wire)))
 
     def _run_long(self, work: Callable[[Wire], T]) -> T:
         def begin_and_work(wire: Wire) -> T:
-            wire.exchange(BEGIN_READ, _UNHURRIED)
+            wire.exchange(*self._schema.begin_read, _UNHURRIED)
             wire.become_unhurried()
             return work(wire)
 
         return self._connections.run(begin_and_work)
 
     def usage(self) -> Usage:
-        sums = [(self._schema.sql(_LIVE_BYTES, table), ()) for table in TABLES]
+        sums = [(_LIVE_BYTES + table.encode(), ()) for table in TABLES]
         *live, rest = self._run_long(
             lambda wire: wire.exchange(*sums, (_FILES_AND_READERS, [self._schema.name]))
         )
         return Usage("postgresql", sum(map(integer, live)), *(integer(rest, n) for n in range(3)))
 
     def now(self) -> int:
-        return self._connections.run(lambda wire: ServerReader(wire, self._schema).now())
+        return self._connections.run(lambda wire: ServerReader(wire).now())
 
     def write(self, writing: Callable[[RowWriter], T], intents: Sequence[Intent]) -> T:
         claims = {claim for intent in intents for claim in intent.claims}
@@ -131,7 +129,7 @@ class PostgresEngine(ForkAware):
             self._serial += 1
             rows = ServerWriter(wire, self._schema, self._writer, self._serial)
             try:
-                stored_serial = rows.begin(locked, reads, numbers, self._patience)
+                stored_serial = rows.begin(locked, reads, numbers)
                 self._check_nothing_was_lost(rows, stored_serial)
                 if sent and sent.serial <= stored_serial:
                     # Committing again waits for the standbys, which the first may not have.
@@ -159,7 +157,8 @@ class PostgresEngine(ForkAware):
                 if sent is None:
                     raise
                 self._writer = os.urandom(_WRITER_SIZE)  # The old token must stay as it is.
-                doubt = InDoubtError(f"the write may or may not have been stored: {error}")
+                cause = error if isinstance(error, LMStoreError) else repr(error)
+                doubt = InDoubtError(f"the write may or may not have been stored: {cause}")
                 doubt.result = sent.result
                 doubt.has_landed = partial(self._has_landed, sent, locked)
                 raise doubt from None
@@ -167,7 +166,7 @@ class PostgresEngine(ForkAware):
     def _has_landed(self, sent: _Sent, claims: Collection[bytes] | None) -> bool:
         def ask(wire: Wire) -> bool:
             rows = ServerWriter(wire, self._schema, sent.writer, sent.serial)
-            has_landed = rows.begin(claims, (), 0, self._patience) >= sent.serial
+            has_landed = rows.begin(claims, (), 0) >= sent.serial
             if has_landed:
                 rows.commit()
             return has_landed

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from psycopg.pq.abc import PGresult
 
 from lmstore.codec.records import Row
-from lmstore.engines.postgres.schema import CLOCK, Schema
+from lmstore.engines.postgres.definitions import CLOCK
 from lmstore.engines.postgres.wire import (
     BYTEA,
     TEXT,
@@ -20,25 +20,19 @@ from lmstore.engines.postgres.wire import (
     rows_of,
 )
 
-_FETCH = "SELECT * FROM {schema}.fetch($1, $2)"
-_RANGE = "FROM {schema}.{table} WHERE key >= $1 AND key < $2"
-# On stale statistics the planner would read and sort a whole range to return one page of it.
-_WALK_INDEXES: Statement = (
-    b"SELECT set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true),"
-    b" set_config('enable_bitmapscan', 'off', true)",
-    (),
-)
+_FETCH = b"SELECT * FROM lmstore_fetch($1, $2)"
+_RANGE = "WHERE key >= $1 AND key < $2"
+_LAST_NUMBER: Statement = (b"SELECT last_value - (NOT is_called)::int FROM numbers", ())
+_NOW: Statement = (f"SELECT {CLOCK}".encode(), ())
 _MAX_FETCHED_BYTES = 16 * 2**20
 _FETCHED_ROW_SIZE = 200
 _NO_LIMIT = 2**63 - 1
 
 
 class ServerReader:
-    def __init__(self, wire: Wire, schema: Schema, opening: Iterable[Statement] = ()) -> None:
+    def __init__(self, wire: Wire, opening: Iterable[Statement] = ()) -> None:
         self._wire = wire
-        self._schema = schema
         self._unsent = list(opening)
-        self._walks_indexes = False
         self._fetched: dict[tuple[str, bytes], bytes | None] = {}
         self._fetched_bytes = 0
         # For a key that has no row, the next that has one. None stands for the table's end.
@@ -50,7 +44,7 @@ class ServerReader:
 
     def _fetching(self, wanted: Collection[tuple[str, bytes]]) -> Statement:
         tables = array(TEXT, [table.encode() for table, _ in wanted])
-        return self._schema.sql(_FETCH), (tables, array(BYTEA, [key for _, key in wanted]))
+        return _FETCH, (tables, array(BYTEA, [key for _, key in wanted]))
 
     def _keep(self, fetched: PGresult) -> None:
         if self._fetched_bytes > _MAX_FETCHED_BYTES:
@@ -74,12 +68,6 @@ class ServerReader:
         self.prefetch(table, [key])
         return self._fetched[table, key]
 
-    def _walk(self, sql: str, table: str, *values: bytes) -> PGresult:
-        if not self._walks_indexes:
-            self._walks_indexes = True
-            self._unsent.append(_WALK_INDEXES)
-        return self._ask((self._schema.sql(sql, table), values))
-
     def _page(
         self, columns: str, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool
     ) -> PGresult | None:
@@ -87,9 +75,10 @@ class ServerReader:
         gap_end = self._gaps.get((table, start), start)
         if gap_end is None or stop <= gap_end:
             return None
-        sql = f"SELECT {columns} {_RANGE} ORDER BY key {'DESC' if reverse else 'ASC'} LIMIT $3"
+        order = "DESC" if reverse else "ASC"
+        sql = f"SELECT {columns} FROM {table} {_RANGE} ORDER BY key {order} LIMIT $3"
         most = _NO_LIMIT if limit is None else min(limit, _NO_LIMIT)
-        return self._walk(sql, table, start, stop, int8(most))
+        return self._ask((sql.encode(), (start, stop, int8(most))))
 
     def keys(
         self, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool
@@ -111,15 +100,16 @@ class ServerReader:
         return [] if page is None else rows_of(page)
 
     def count(self, table: str, start: bytes, stop: bytes) -> int:
-        return integer(self._walk(f"SELECT count(*) {_RANGE}", table, start, stop))
+        sql = f"SELECT count(*) FROM {table} {_RANGE}"
+        return integer(self._ask((sql.encode(), (start, stop))))
 
     def last_number(self) -> int:
-        sql = "SELECT last_value - (NOT is_called)::int FROM {schema}.numbers"
-        return integer(self._ask((self._schema.sql(sql), ())))
+        return integer(self._ask(_LAST_NUMBER))
 
     def now(self) -> int:
-        return self._time_in(self._ask((self._schema.sql(f"SELECT {CLOCK}"), ())))
+        return self._time_in(self._ask(_NOW))
 
     @staticmethod
     def _time_in(result: PGresult) -> int:
+        """Every reading of the server's clock passes here, so that tests can shift it."""
         return integer(result)

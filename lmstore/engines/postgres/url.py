@@ -81,6 +81,8 @@ def _schema(value: str) -> str:
             f"the URL's schema must be 1 to {_MAX_SCHEMA_BYTES} bytes of UTF-8 without NUL, "
             f"not {value!r}"
         )
+    if name == "$user":
+        raise InvalidArgumentError("the URL's schema cannot be $user, which stands for a role's")
     return name
 
 

@@ -8,7 +8,7 @@ from struct import iter_unpack
 
 from lmstore.codec.records import Row
 from lmstore.engines.postgres.reader import ServerReader
-from lmstore.engines.postgres.schema import BEGIN_WRITE, Schema
+from lmstore.engines.postgres.schema import Schema
 from lmstore.engines.postgres.wire import (
     BYTEA,
     COMMIT,
@@ -22,13 +22,13 @@ from lmstore.engines.postgres.wire import (
     integer,
 )
 
-_CLAIM = "SELECT * FROM {schema}.claim($1, $2, $3, $4)"
-_APPLY = "SELECT {schema}.apply($1, $2, $3, $4, $5)"
-_STORED_SERIAL = "SELECT max(serial) FROM {schema}.commits WHERE writer = $1"
-_MORE_NUMBERS = "SELECT int8send(nextval({numbers})) FROM generate_series(1, $1::int8)"
+_CLAIM = b"SELECT * FROM lmstore_claim($1, $2, $3, $4)"
+_APPLY = b"SELECT lmstore_apply($1, $2, $3, $4, $5)"
+_STORED_SERIAL = b"SELECT max(serial) FROM commits WHERE writer = $1"
+_MORE_NUMBERS = b"SELECT int8send(nextval('numbers')) FROM generate_series(1, $1::int8)"
 # This changes nothing, but keeps others from taking numbers, which `setval` could take back.
-_HOLD_NUMBERS = "ALTER SEQUENCE {schema}.numbers CACHE 1"
-_RAISE_NUMBERS = "SELECT setval({numbers}, greatest(last_value, $1::int8)) FROM {schema}.numbers"
+_HOLD_NUMBERS = b"ALTER SEQUENCE numbers CACHE 1"
+_RAISE_NUMBERS = b"SELECT setval('numbers', greatest(last_value, $1::int8)) FROM numbers"
 # Only its owner may set the sequence, but any writer must catch up with what a crash took back.
 _MOST_DRAWN_IN_VAIN = 2**16
 
@@ -43,7 +43,8 @@ class ServerWriter(ServerReader):
     """
 
     def __init__(self, wire: Wire, schema: Schema, writer: bytes, serial: int) -> None:
-        super().__init__(wire, schema)
+        super().__init__(wire)
+        self._schema = schema
         self._token = writer, int8(serial)
         self._changes: dict[str, dict[bytes, bytes | None]] = {}
         self._held_bytes = 0
@@ -53,11 +54,7 @@ class ServerWriter(ServerReader):
         self.has_changes = False
 
     def begin(
-        self,
-        claims: Collection[bytes] | None,
-        reads: Collection[tuple[str, bytes]],
-        numbers: int,
-        patience: float,
+        self, claims: Collection[bytes] | None, reads: Collection[tuple[str, bytes]], numbers: int
     ) -> int:
         """Lock the claims, or the whole store for None. Return the writer's last stored serial.
 
@@ -67,11 +64,11 @@ class ServerWriter(ServerReader):
         locks = None
         if claims is not None:
             locks = array(INT8, sorted(map(schema.lock_of, {writer, *claims})))
-        values = (locks, b"%d" % (patience * 1000), writer, int8(numbers))
+        claiming = _CLAIM, (schema.store_lock, locks, writer, int8(numbers))
         fetching = [self._fetching(reads)] if reads else []
-        _, claimed, *fetched = self._wire.exchange(
-            BEGIN_WRITE, (schema.sql(_CLAIM), values), *fetching
-        )
+        _, _, claimed, *fetched = self._wire.exchange(*schema.begin_write, claiming, *fetching)
+        # A later lmstore on another host may have upgraded the store since this one opened it.
+        schema.check_format(claimed.get_value(0, 3) or b"")
         if fetched:
             self._keep(fetched[0])
         self._now = self._time_in(claimed)
@@ -81,7 +78,7 @@ class ServerWriter(ServerReader):
         return integer(claimed, 1)
 
     def stored_serial(self, writer: bytes) -> int:
-        return integer(self._ask((self._schema.sql(_STORED_SERIAL), [writer])))
+        return integer(self._ask((_STORED_SERIAL, [writer])))
 
     def now(self) -> int:
         return self._now
@@ -98,13 +95,12 @@ class ServerWriter(ServerReader):
         self.has_changes = True
         while not self._numbers or self._numbers[0] <= above:
             self._numbers.clear()
-            sql = self._schema.sql
             behind = above and above - super().last_number()
             if behind > _MOST_DRAWN_IN_VAIN:
-                self._unsent += [(sql(_HOLD_NUMBERS), ()), (sql(_RAISE_NUMBERS), [int8(above)])]
+                self._unsent += [(_HOLD_NUMBERS, ()), (_RAISE_NUMBERS, [int8(above)])]
             elif behind > 0:
-                self._unsent.append((sql(_MORE_NUMBERS), [int8(behind)]))
-            more = self._ask((sql(_MORE_NUMBERS), [int8(8 + 4 * self._taken)]))
+                self._unsent.append((_MORE_NUMBERS, [int8(behind)]))
+            more = self._ask((_MORE_NUMBERS, [int8(8 + 4 * self._taken)]))
             self._add_numbers(column(more, 0))
         self._taken += 1
         self._last_number = self._numbers.popleft()
@@ -165,7 +161,7 @@ class ServerWriter(ServerReader):
                 self._fetched.pop((table, key), None)
         self._changes, self._gaps, self._held_bytes = {}, {}, 0
         values = array(TEXT, tables), array(BYTEA, keys), array(BYTEA, records)
-        return self._schema.sql(_APPLY), (*values, *self._token)
+        return _APPLY, (*values, *self._token)
 
     def commit(self) -> None:
         self._wire.exchange(self._applying(), COMMIT)

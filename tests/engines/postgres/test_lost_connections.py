@@ -2,12 +2,15 @@ import asyncio
 import logging
 import pickle
 import time
+from unittest.mock import Mock
 
 import pytest
 
 import lmstore
 from tests.support.postgres import PASSWORD
 from tests.support.processes import wait_until
+
+BETWEEN_ATTEMPTS = "lmstore.engines.postgres.connections.sleep"
 
 
 @pytest.fixture
@@ -185,6 +188,35 @@ def test_buffered_writes_in_doubt_past_the_bound_land_once_in_the_end(
     store.flush()
 
     assert witness.checkpoints.get("run").messages == [0, 1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("fault", ["lose answer", "lose request"])
+def test_any_exception_around_an_unanswered_commit_is_settled_by_its_token(
+    connect, proxy, witness, monkeypatch, fault
+):
+    store = connect(durability="buffered")
+    monkeypatch.setattr(BETWEEN_ATTEMPTS, Mock(side_effect=RuntimeError))
+    proxy.at_commit.append(fault)
+    store.checkpoints.append("run", [0])
+    wait_until(lambda: not store._backend.writer.queue)
+    store.flush()
+
+    assert proxy.at_commit == []
+    assert witness.checkpoints.get("run").messages == [0]
+
+
+def test_a_durable_write_that_any_exception_leaves_unanswered_is_said_to_be_in_doubt(
+    connect, proxy, witness, monkeypatch
+):
+    store = connect()
+    proxy.at_commit.append("lose answer")
+    monkeypatch.setattr(BETWEEN_ATTEMPTS, Mock(side_effect=MemoryError))
+
+    with pytest.raises(lmstore.EngineError, match="may or may not have been stored: MemoryError"):
+        write_step(store, 0)
+    write_step(store, 1)
+
+    assert_stored_once(witness, [0, 1])
 
 
 def test_a_read_that_is_cut_off_starts_again_on_a_new_snapshot(connect, proxy, witness):

@@ -72,13 +72,83 @@ def test_a_schema_that_holds_something_else_is_left_alone(server, schema, url):
     assert tables_in(server, schema) == {"sessions"}
 
 
-def test_a_later_format_is_refused(server, schema, url):
-    lmstore.open(url).close()
-    ((_, record),) = frame_all({b"lmstore:format": pack_fields({"version": 99, "features": []})})
+def test_a_renamed_schema_stays_apart_from_a_new_store_under_its_old_name(
+    server, schema, new_schema, open_store, url
+):
+    with lmstore.open(url) as store:
+        store.checkpoints.put("run", ["old"])
+    archive = new_schema()
+    server.run("ALTER SCHEMA {schema} RENAME TO {archive}", schema=schema, archive=archive)
+    new, old = open_store(url), open_store(server.url(archive))
+
+    new.checkpoints.append("run", ["new"])
+    old.checkpoints.append("run", ["older"])
+
+    assert new.checkpoints.get("run").messages == ["new"]
+    assert old.checkpoints.get("run").messages == ["old", "older"]
+
+
+def test_tables_on_the_role_s_own_search_path_are_not_touched(server, new_schema, open_store, url):
+    other = open_store(server.url(path := new_schema()))
+    store = open_store(f"{url}&options=-csearch_path%3D{path}")
+    store.entries.put("id", 1)
+
+    assert (store.entries.list(), other.entries.list()) == (["id"], [])
+
+
+LATER_FORMATS = [{"version": 2}, {"version": 1, "features": ["journal"]}]
+
+
+def set_format(server, schema, fields):
+    ((_, record),) = frame_all({b"lmstore:format": pack_fields(fields)})
     server.run("UPDATE {schema}.lmstore_format SET record = %s", record, schema=schema)
 
-    with pytest.raises(lmstore.IncompatibleFormatError, match="upgrade"):
+
+def rows_in(server, schema):
+    return {
+        table: server.run("SELECT * FROM {schema}.{table} ORDER BY 1", schema=schema, table=table)
+        for table in tables_in(server, schema)
+    }
+
+
+@pytest.mark.parametrize("later", LATER_FORMATS)
+def test_a_later_format_is_refused_unchanged_whatever_else_it_has_changed(
+    server, schema, url, directory, later
+):
+    with lmstore.open(url) as store:
+        store.entries.append("kept")
+    set_format(server, schema, later)
+    server.run("DROP TABLE {schema}.trash; DROP SEQUENCE {schema}.numbers", schema=schema)
+    before = rows_in(server, schema)
+
+    for call in [lmstore.open, lmstore.verify, lambda url: lmstore.salvage(url, directory)]:
+        with pytest.raises(lmstore.IncompatibleFormatError, match="upgrade"):
+            call(url)
+    assert rows_in(server, schema) == before and not directory.exists()
+
+
+@pytest.mark.parametrize("later", LATER_FORMATS)
+def test_a_store_that_is_open_stops_writing_once_another_host_upgrades_the_format(
+    server, schema, url, later
+):
+    with lmstore.open(url) as store:
+        store.entries.append("kept")
+        set_format(server, schema, later)
+        before = rows_in(server, schema)
+
+        with pytest.raises(lmstore.IncompatibleFormatError, match="upgrade"):
+            store.entries.append("refused")
+    assert rows_in(server, schema) == before
+
+
+def test_verify_reports_a_damaged_format_record(server, schema, url):
+    lmstore.open(url).close()
+    server.run("DELETE FROM {schema}.lmstore_format", schema=schema)
+
+    with pytest.raises(lmstore.CorruptError, match="format record"):
         lmstore.open(url)
+    (problem,) = lmstore.verify(url).problems
+    assert problem.kind == "store" and "format record" in problem.detail
 
 
 @pytest.mark.damages_store
