@@ -9,14 +9,16 @@ from typing import NoReturn
 
 import click
 
-from lmstore.cli.exits import Exit, exit_code_of
+from lmstore.cli.exits import Exit, exit_code_of, message_of
 from lmstore.cli.group import group
 from lmstore.cli.output import note
-from lmstore.cli.passwords import hide_passwords
 from lmstore.errors import LMStoreError
 
 
 def main() -> NoReturn:
+    for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
+        if getattr(sys, name) is None:  # It was closed, as some daemons leave it.
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -48,16 +50,8 @@ def _run(arguments: list[str]) -> int:
     except BrokenPipeError:
         raise
     except (click.ClickException, LMStoreError, OSError) as error:
-        note(f"Error: {hide_passwords(_message_of(error), arguments)}")
+        note(f"Error: {message_of(error, arguments)}")
         if isinstance(error, click.UsageError) and error.ctx:
             note(f"Try '{error.ctx.command_path} --help'.")
         return exit_code_of(error)
     return Exit.OK
-
-
-def _message_of(error: Exception) -> str:
-    if isinstance(error, click.ClickException):
-        return error.format_message()
-    if isinstance(error, OSError) and error.strerror:
-        return error.strerror if error.filename is None else f"{error.filename!r}: {error.strerror}"
-    return str(error)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from lmstore.cli.output import confirm, counted, note, print_json, say, working
+from lmstore.cli.exits import Exit, Failure
+from lmstore.cli.output import counted, note, print_json, progress, say
 
 
 class Deletion(NamedTuple):
@@ -24,6 +26,19 @@ class Deletion(NamedTuple):
         return f"{counted(self.expected, self.noun)}: {', '.join(map(repr, self.examples))}{more}"
 
 
+def _confirm(plan: list[Deletion]) -> None:
+    """`click.confirm` cannot tell Ctrl-C from a missing answer, and they have different codes."""
+    for deletion in plan:
+        note(f"About to delete {deletion.describe()}")
+    print("This cannot be undone. Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.buffer.readline()
+    if not (answer and sys.stdin.isatty()):
+        note("")
+    if answer.strip().lower() not in (b"y", b"yes"):
+        advice = "" if answer else ": there was no answer, and --yes was not given"
+        raise Failure(f"nothing was changed{advice}", Exit.DECLINED)
+
+
 def carry_out(plan: list[Deletion], *, dry_run: bool, yes: bool, as_json: bool) -> None:
     plan = [deletion for deletion in plan if deletion.expected]
     if dry_run or not plan:
@@ -31,10 +46,8 @@ def carry_out(plan: list[Deletion], *, dry_run: bool, yes: bool, as_json: bool) 
         lines = [f"Would delete {deletion.describe()}" for deletion in plan]
     else:
         if not yes:
-            for deletion in plan:
-                note(f"About to delete {deletion.describe()}")
-        confirm("This cannot be undone. Go ahead?", yes=yes)
-        with working("Deleting"):
+            _confirm(plan)
+        with progress("Deleting"):
             counts = {deletion.kind_name: deletion.run() for deletion in plan}
         lines = [f"Deleted {counted(counts[d.kind_name], d.noun)}." for d in plan]
     if as_json:

@@ -1,7 +1,9 @@
-"""Exit codes, and the errors that lead to each."""
+"""How a command ends: the exit code and the message that each error leads to."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable
 from enum import IntEnum
 
 import click
@@ -38,9 +40,26 @@ _CODES: tuple[tuple[tuple[type[Exception], ...], Exit], ...] = (
         Exit.BAD_INPUT,
     ),
 )
+# Loose on purpose: it is a malformed URL that gets quoted in an error.
+_PASSWORDS = (re.compile(r":/+[^:/@]*(:)(.+)(@)", re.S), re.compile(r"(?i)(password=)([^&]+)()"))
 
 
 def exit_code_of(error: Exception) -> Exit:
     if isinstance(error, Failure):
         return error.code
     return next((code for kinds, code in _CODES if isinstance(error, kinds)), Exit.FAILED)
+
+
+def message_of(error: Exception, arguments: Iterable[str]) -> str:
+    """Return what went wrong, without any password that is in the command's arguments."""
+    text = str(error)
+    if isinstance(error, click.ClickException):
+        text = error.format_message()
+    elif isinstance(error, OSError) and error.strerror:
+        text = error.strerror if error.filename is None else f"{error.filename!r}: {error.strerror}"
+    for argument in arguments:
+        for pattern in _PASSWORDS:
+            for before, password, after in pattern.findall(argument):
+                for form in (password, repr(password)[1:-1]):
+                    text = text.replace(before + form + after, f"{before}***{after}")
+    return text

@@ -50,11 +50,11 @@ def merge(source: Source, location: str, policy: Policy, *, as_json: bool) -> No
         progress("Writing", source.total, in_bytes=source.in_bytes) as advance,
     ):
         tally = perform(source, store, trial, advance)
-    tally_by_noun = {noun: counts for noun, counts in tally.items() if counts.total()}
+    tally_by_noun = {noun: counts for noun, counts in sorted(tally.items()) if counts.total()}
     if source.passed_over:
         note(f"Not imported: {source.passed_over}.")
     if as_json:
-        print_json({noun: {o: c[o] for o in _OUTCOMES} for noun, c in tally_by_noun.items()})
+        print_json({name: sum(counts[name] for counts in tally.values()) for name in _OUTCOMES})
         return
     for noun, counts in tally_by_noun.items():
         outcomes = (

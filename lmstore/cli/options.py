@@ -28,7 +28,9 @@ COUNT = _Count()
 
 store_argument = click.argument("location", metavar="STORE")
 destination_argument = click.argument("destination")
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print JSON, one object to a line."
+)
 yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 dry_run_option = click.option(
     "--dry-run", is_flag=True, help="Say what would happen, and change nothing."
@@ -51,6 +53,15 @@ def limit_option(what: str) -> Decorator:
         callback=lambda _context, _option, limit: limit or None,
         help=f"At most N {what}; 0 for all.  [default: 50]",
     )
+
+
+def prefix_option(help: str) -> Decorator:
+    def check(_context: click.Context, _option: click.Parameter, prefix: str | None) -> str:
+        if prefix == "":  # As an unset shell variable is.
+            raise click.UsageError("an empty --prefix would take everything, and is refused")
+        return prefix or ""
+
+    return click.option("--prefix", metavar="PREFIX", callback=check, help=help)
 
 
 def open_store(location: str, *, write: bool = False, create: bool = False) -> lmstore.Store:

@@ -12,14 +12,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING
 
-from lmstore.cli.exits import Exit, Failure
 from lmstore.codec.json_form import spell_bytes
 
 if TYPE_CHECKING:
     from rich.console import Console
-    from rich.progress import Progress, ProgressColumn
 
 # Controls, line separators, the marks that reorder text, and lone surrogates.
 _ACTIVE = re.compile(
@@ -53,7 +52,9 @@ def print_json(document: object) -> None:
 
 
 def _spell(value: bytes | datetime) -> object:
-    return value.isoformat() if isinstance(value, datetime) else spell_bytes(value)
+    if isinstance(value, bytes):
+        return spell_bytes(value)
+    return value.isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def wait_for_reader(seconds: float) -> None:
@@ -81,21 +82,10 @@ def format_size(size: float) -> str:
 
 
 def format_time(moment: datetime | None) -> str:
-    return "" if moment is None else f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
-
-
-def confirm(question: str, *, yes: bool) -> None:
-    """Return if `--yes` was given or the answer is yes, and end the command otherwise."""
-    if yes:
-        return
-    sys.stdout.flush()
-    print(f"{safe(question)} [y/N] ", end="", file=sys.stderr, flush=True)
-    answer = sys.stdin.buffer.readline()
-    if not (answer and sys.stdin.isatty()):
-        note("")
-    if answer.strip().lower() not in (b"y", b"yes"):
-        advice = "" if answer else ": there was no answer, and --yes was not given"
-        raise Failure(f"nothing was changed{advice}", Exit.DECLINED)
+    # A bundle's file may give the year 1 for "unknown", and not every year has a local time.
+    if moment is None or not 1970 <= moment.year < 9999:
+        return ""
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
 @contextmanager
@@ -106,36 +96,19 @@ def progress(
     if not sys.stderr.isatty():
         yield lambda amount: None
         return
-    from rich.progress import DownloadColumn, MofNCompleteColumn
+    from rich import progress as bars
 
-    with _bar(DownloadColumn(binary_units=True) if in_bytes else MofNCompleteColumn()) as bar:
-        task = bar.add_task(safe(description), total=total)
-        yield lambda amount: bar.advance(task, amount)
-
-
-@contextmanager
-def working(description: str) -> Iterator[None]:
-    """Like `progress`, for work that does not say how far it is."""
-    if not sys.stderr.isatty():
-        yield
-        return
-    with _bar() as bar:
-        bar.add_task(description, total=None)
-        yield
-
-
-def _bar(*amounts: ProgressColumn) -> Progress:
-    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-
-    return Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        *amounts,
-        TimeElapsedColumn(),
+    amount = bars.DownloadColumn(binary_units=True) if in_bytes else bars.MofNCompleteColumn()
+    with bars.Progress(
+        description,
+        bars.BarColumn(),
+        *([amount] if in_bytes or total else []),
+        bars.TimeElapsedColumn(),
         console=new_console(stderr=True),
         transient=True,
         redirect_stdout=False,
-    )
+    ) as bar:
+        yield partial(bar.advance, bar.add_task(description, total=total))
 
 
 def new_console(*, stderr: bool = False) -> Console:

@@ -6,7 +6,6 @@ import json
 import os
 import re
 import tempfile
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -167,17 +166,17 @@ def _bundle_line(store: Store, bundle: Bundle) -> dict[str, Any]:
     return {"type": "bundle", "space": "bundles", "id": bundle.bundle_id, "value": value}
 
 
-def export(store: Store, file: IO[bytes], prefix: str, advance: Advance) -> Counter[str]:
-    """Write one snapshot of the store, and return how many lines there are of each type."""
-    counts: Counter[str] = Counter()
+def export(store: Store, file: IO[bytes], prefix: str, advance: Advance) -> int:
+    """Write one snapshot of the store, and return how many records that is."""
+    count = -1  # The header is no record.
 
     def put(record: dict[str, Any]) -> None:
+        nonlocal count
         text = _encode(record)
         if not text.isascii() or "\x7f" in text:
             text = _ACTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
         advance(file.write(text.encode()) + file.write(b"\n"))
-        if record["type"] not in ("header", "end"):
-            counts[record["type"]] += 1
+        count += 1
 
     def put_snapshot(rows: RowReader) -> None:
         for record in _records(Snapshot(rows), prefix):
@@ -187,13 +186,13 @@ def export(store: Store, file: IO[bytes], prefix: str, advance: Advance) -> Coun
     store.flush()
     with lines.room_to_recurse():
         store._backend.engine.read_long(put_snapshot)
-    if prefix and not counts:  # A slip of the finger must not replace a good export.
-        raise NotFoundError(f"there is nothing to export under the prefix {prefix!r}")
-    for bundle in () if prefix else bundles_of(store):
+    for bundle in bundles_of(store, prefix):
         put(_bundle_line(store, bundle))
-    put({"type": "end", "records": counts.total()})
+    if prefix and not count:  # A slip of the finger must not replace a good export.
+        raise NotFoundError(f"there is nothing to export under the prefix {prefix!r}")
+    put({"type": "end", "records": (records := count)})
     file.flush()
-    return counts
+    return records
 
 
 def _is_header(line: bytes) -> bool:

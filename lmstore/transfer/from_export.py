@@ -239,11 +239,12 @@ class _Reader:
 
 
 def _counter_in(header: Line) -> CounterItem:
-    if header.get("type") != "header" or header.get("format") != lines.FORMAT:
+    if header.get("format") != lines.FORMAT:
         raise ValueError("an export must start with its header line")
     if (version := _field(header, "version", int)) != lines.VERSION:
         raise ValueError(
-            f"the export has version {version}, and this lmstore reads {lines.VERSION}"
+            f"the export has version {version}, and this lmstore reads version {lines.VERSION}"
+            + (": upgrade lmstore to import it" if version > lines.VERSION else "")
         )
     if not 0 <= (counter := _field(header, "counter", int)) < _MAX_COUNTER:
         raise ValueError("'counter' is out of range")

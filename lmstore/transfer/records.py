@@ -27,10 +27,10 @@ _LOG, _CHECKPOINTS, _STATE, _ENTRY = b"l", b"c", b"s", b"e"
 _NOUNS = {_LOG: "session", _CHECKPOINTS: "session", _STATE: "state", _ENTRY: "entry"}
 
 
-def bundles_of(store: Store) -> Iterator[Bundle]:
+def bundles_of(store: Store, prefix: str = "") -> Iterator[Bundle]:
     after = None
     while page := store.bundles.ids(after=after, limit=_BUNDLES_PER_PAGE):
-        yield from filter(None, map(store.bundles.load, page))
+        yield from filter(None, (store.bundles.load(id) for id in page if id.startswith(prefix)))
         after = page[-1]
 
 

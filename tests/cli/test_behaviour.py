@@ -134,6 +134,12 @@ def test_a_closed_pipe_ends_it_quietly(filled, env):
     os.close(writer)
 
 
+def test_closed_standard_streams_are_taken_as_empty(filled):
+    run_command("ls", filled, preexec_fn=lambda: os.close(1))
+    outcome = run_command("rm", filled, "run-7", preexec_fn=lambda: os.close(0), code=6)
+    assert "there was no answer" in outcome.stderr
+
+
 def test_a_full_disk_under_the_output_is_reported(filled):
     with open("/dev/full", "wb") as full:
         outcome = run_command("ls", filled, stdout=full, code=1)

@@ -161,6 +161,15 @@ def test_tail_asks_which_is_meant_and_then_follows_it(copied, open_store):
             process.kill()
 
 
+def test_an_export_by_prefix_takes_or_names_each_kind_that_rm_would_delete(written, directory):
+    for prefix in "acme", BUNDLE[:4]:
+        exported = run_command("export", written, "-", "--prefix", prefix)
+        run_command("import", directory, "-", input=exported.stdout)
+        left_out = set(listed(written, prefix)) - set(listed(directory))
+        assert len(exported.stderr.splitlines()) == len(left_out)
+        assert all(repr(id) in exported.stderr for _, id in left_out)
+
+
 def test_rm_reaches_every_kind(copied, open_store):
     run_command("rm", copied, "--prefix", "acme", "--yes")
     run_command("rm", copied, BUNDLE, "--yes")

@@ -1,3 +1,4 @@
+import json
 import shlex
 from datetime import datetime, timedelta, timezone
 
@@ -18,9 +19,10 @@ def test_every_kind_is_listed_while_a_writer_has_the_store_open(filled_anywhere,
         ("sessions", "run-7"),
         *(("entries", id) for id in ["late", "note:0", "note:1", "note:2"]),
     ]
-    assert (rows[0]["checkpoints"], rows[0]["messages"]) == (5, 5)
+    assert (rows[0]["checkpoint_count"], rows[0]["message_count"]) == (5, 5)
     for row in rows:
-        age = datetime.now(timezone.utc) - datetime.fromisoformat(row["updated_at"])
+        updated = datetime.strptime(row["updated_at"], "%Y-%m-%dT%H:%M:%S.%fZ")
+        age = datetime.now(timezone.utc) - updated.replace(tzinfo=timezone.utc)
         assert abs(age) < timedelta(minutes=5)
 
 
@@ -55,6 +57,16 @@ def test_finding_nothing_is_no_error(filled):
 def test_damage_is_marked_and_hides_nothing_else(damaged):
     outcome = run_command("ls", damaged, code=4)
     assert [line.split("\t")[-1] for line in outcome.lines] == ["1", "DAMAGED", "3"]
+
+
+def test_a_bundle_from_the_year_one_is_listed_west_of_greenwich(directory, tmp_path):
+    id = "0123456789ab"
+    metadata = {"checkpoint_id": id, "session_id": "s", "created_at": "0001-01-01T00:00:00Z"}
+    summary = {"checkpoint_id": id, "sessions": [{}]}
+    document = {"summary": summary, "sessions": [{"metadata": metadata}]}
+    (file := tmp_path / f"{id}.json").write_text(json.dumps(document))
+    run_command("import", directory, file)
+    assert run_command("ls", directory, env={"TZ": "EST5"}).stdout.startswith(f"{id}\tbundles\t\t")
 
 
 def test_a_terminal_cuts_the_contents_and_never_an_id(directory):

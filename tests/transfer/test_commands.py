@@ -13,6 +13,7 @@ from tests.support.contents import contents, message
 from tests.support.processes import python_process
 
 CHAT = "".join(json.dumps(message(number)) + "\n" for number in range(3))
+NEWER = '{"format": "lmstore-export", "version": 2}\nwhatever a later version writes\n'
 
 
 def test_a_store_moves_by_file_by_pipe_and_by_copy(open_store, shared_location, tmp_path):
@@ -22,14 +23,14 @@ def test_a_store_moves_by_file_by_pipe_and_by_copy(open_store, shared_location, 
     assert expected[b"\0", "checkpoints", "\x1b[2J"][0][0].messages == [*map(message, range(3))]
 
     counts = run_command("export", shared_location, file := tmp_path / "out", "--json").json
-    assert counts == {"checkpoint": 1, "attachment": 0, "state": 0, "entry": 0, "bundle": 0}
+    assert counts == {"written": 1}
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
     piped = run_command("export", shared_location, "-")
     assert piped == (file.read_text(), "")
     run_command("import", tmp_path / "piped", "-", input=piped.stdout)
     run_command("copy", shared_location, tmp_path / "copied")
     back = run_command("copy", tmp_path / "copied", shared_location, "--json").json
-    assert back == {"record": {"written": 0, "unchanged": 1, "kept": 0}}
+    assert back == {"written": 0, "unchanged": 1, "kept": 0}
     assert contents(open_store(tmp_path / "piped")) == expected
     assert contents(open_store(tmp_path / "copied")) == expected
 
@@ -47,6 +48,8 @@ def test_a_store_moves_by_file_by_pipe_and_by_copy(open_store, shared_location, 
         ("export typo out.jsonl", "", 3, "no store"),
         ("export store typo/out.jsonl", "", 3, "no folder"),
         ("export store store/data.mdb", "", 5, "is not an export"),
+        ("export store out.jsonl --prefix=", "", 2, "would take everything"),
+        ("import new -", NEWER, 2, "version 2, and this lmstore reads version 1: upgrade"),
         ("copy typo new", "", 3, "no store"),
         ("copy store ./store", "", 2, "are the same"),
         ("import . .", "", 2, "are the same"),

@@ -7,7 +7,7 @@ from dataclasses import asdict
 import click
 
 from lmstore.cli.options import destination_argument, json_option, open_store, store_argument
-from lmstore.cli.output import format_size, print_json, say, working
+from lmstore.cli.output import format_size, print_json, progress, say
 from lmstore.cli.reports import in_words
 from lmstore.engines import shown
 
@@ -25,7 +25,7 @@ def command(location: str, destination: str, as_json: bool) -> None:
     Example:
       lmstore backup agent.lmstore backups/monday.lmstore
     """
-    with open_store(location) as store, working("Backing up"):
+    with open_store(location) as store, progress("Backing up"):
         report = store.backup(destination)
     if as_json:
         print_json(asdict(report))

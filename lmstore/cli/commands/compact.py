@@ -8,7 +8,7 @@ import click
 
 import lmstore
 from lmstore.cli.options import json_option, store_argument
-from lmstore.cli.output import format_size, print_json, say, working
+from lmstore.cli.output import format_size, print_json, progress, say
 
 
 @click.command("compact")
@@ -23,7 +23,7 @@ def command(location: str, as_json: bool) -> None:
     Example:
       lmstore compact agent.lmstore
     """
-    with working("Compacting"):
+    with progress("Compacting"):
         report = lmstore.compact(location)
     if as_json:
         print_json(asdict(report))

@@ -18,8 +18,6 @@ from lmstore.cli.options import json_option, namespace_option, open_store, store
 from lmstore.cli.output import print_json, safe
 from lmstore.cli.rendering import Renderer
 from lmstore.cli.screen import Line
-from lmstore.cli.stored_json import stored_form
-from lmstore.store import Store
 
 _CONTEXT_LINES = 2
 _GAP = Line("…", "dim", "      ")
@@ -66,11 +64,11 @@ def command(
             old = _read(kind, id, parent) if parent else _NOTHING
         else:
             old = _read(kind, id, old_reference)
-        pack_each = store._backend.codec.pack_each
+        pack_each = kind.backend.codec.pack_each
         changes = changes_between(*(pack_each(side.messages, "messages") for side in (old, new)))
-        values = _changed_values(store, old, new)
+        values = _changed_values(kind, old, new)
         if as_json:
-            print_json({"kind": kind.name, "id": id, **_document(store, old, new, changes, values)})
+            print_json({"kind": kind.name, "id": id, **_document(kind, old, new, changes, values)})
         else:
             screen.print_lines(_lines(id, old, new, changes, values))
 
@@ -82,19 +80,19 @@ def _read(kind: Checkpoints, id: str, reference: str | None) -> Shown:
     return shown
 
 
-def _changed_values(store: Store, old: Shown, new: Shown) -> dict[str, list[Any]]:
+def _changed_values(kind: Checkpoints, old: Shown, new: Shown) -> dict[str, list[Any]]:
     changed = {}
     for name, value in new.contents.items():
         # Before the first checkpoint there is nothing, which an empty value does not change.
         is_empty = isinstance(value, dict | list) and not value
         pair = [old.contents.get(name, value if is_empty else None), value]
-        if name not in _NOT_VALUES and len(set(store._backend.codec.pack_each(pair, name))) > 1:
+        if name not in _NOT_VALUES and len(set(kind.backend.codec.pack_each(pair, name))) > 1:
             changed[name] = pair
     return changed
 
 
 def _document(
-    store: Store, old: Shown, new: Shown, changes: list[Change], values: dict[str, list[Any]]
+    kind: Checkpoints, old: Shown, new: Shown, changes: list[Change], values: dict[str, list[Any]]
 ) -> dict[str, Any]:
     def change_form(change: Change) -> dict[str, Any]:
         messages = {
@@ -102,13 +100,13 @@ def _document(
             "added": new.messages[change.added.start : change.added.stop],
         }
         places = {"old_index": change.removed.start, "new_index": change.added.start}
-        return places | stored_form(store, messages)
+        return places | kind.in_json(messages)
 
     return {
         "old": old.facts or None,
         "new": new.facts,
         "messages": [change_form(change) for change in changes],
-        **{name: stored_form(store, {"old": a, "new": b}) for name, (a, b) in values.items()},
+        **{name: kind.in_json({"old": a, "new": b}) for name, (a, b) in values.items()},
     }
 
 

@@ -7,18 +7,20 @@ from contextlib import nullcontext
 
 import click
 
-from lmstore.cli.options import json_option, open_store, store_argument
+from lmstore.cli import kinds
+from lmstore.cli.options import json_option, open_store, prefix_option, store_argument
 from lmstore.cli.output import counted, note, print_json, progress
 from lmstore.transfer.export import export, replacing
 from lmstore.transfer.sources import STANDARD_STREAM
 
-_TYPES = "checkpoint", "attachment", "state", "entry", "bundle"
+# Their keys do not start with the ids that `ls` shows.
+_WHOLE_OR_NOT_AT_ALL = "langgraph-store", "adk"
 
 
 @click.command("export")
 @store_argument
 @click.argument("file")
-@click.option("--prefix", default="", metavar="P", help="Only the ids that start with P.")
+@prefix_option("Only the ids that start with this.")
 @json_option
 def command(location: str, file: str, prefix: str, as_json: bool) -> None:
     """Write the store as JSON Lines, to FILE or to standard output (-).
@@ -42,9 +44,11 @@ def command(location: str, file: str, prefix: str, as_json: bool) -> None:
         if is_piped
         else progress("Exporting", in_bytes=True) as advance,
     ):
-        counts = export(store, output, prefix, advance)
+        for kind in kinds.load(store, None, _WHOLE_OR_NOT_AT_ALL if prefix else ()):
+            if (id := kind.first_under(prefix)) is not None:
+                note(f"Left out: each {kind.noun}, such as {id!r}. They go only without --prefix.")
+        count = export(store, output, prefix, advance)
     if as_json:
-        print_json({kind: counts[kind] for kind in _TYPES})
+        print_json({"written": count})
     elif not is_piped:
-        parts = [counted(counts[kind], kind) for kind in _TYPES if counts[kind]]
-        note(f"Exported {', '.join(parts) or 'nothing'} to {file}.")
+        note(f"Exported {counted(count, 'record')} to {file}.")  # FILE may be /dev/stdout.

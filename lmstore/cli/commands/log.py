@@ -17,7 +17,6 @@ from lmstore.cli.options import (
 )
 from lmstore.cli.output import format_size, format_time, note_next_page, print_json
 from lmstore.cli.previews import preview
-from lmstore.cli.stored_json import stored_form
 
 
 @click.command("log")
@@ -52,7 +51,7 @@ def command(
         if as_json:
             for logged in page:
                 values = {"summary": logged.summary, "metadata": logged.metadata}
-                print_json(logged._asdict() | stored_form(store, values))
+                print_json(logged._asdict() | kind.in_json(values))
         else:
             below = [*page[1:], following] if page else []
             screen.print_table(

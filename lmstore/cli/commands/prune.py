@@ -16,10 +16,11 @@ from lmstore.cli.options import (
     dry_run_option,
     json_option,
     open_store,
+    prefix_option,
     store_argument,
     yes_option,
 )
-from lmstore.cli.output import working
+from lmstore.cli.output import progress
 
 _KINDS = tuple(name for name in kinds.ALL if name != "bundles")
 _DAYS_IN = {"s": 1 / 86_400, "h": 1 / 24, "d": 1, "w": 7}
@@ -47,8 +48,8 @@ def _days(_context: click.Context, _option: click.Parameter, age: str | None) ->
     callback=_days,
     help="Delete only what is older than this: 90s, 12h, 30d or 8w.",
 )
-@click.option("--prefix", metavar="TEXT", help="Only ids that start with this.")
-@kinds.kind_option(_KINDS, "This kind, instead of checkpoints and langgraph")
+@prefix_option("Only the ids that start with this.")
+@kinds.kind_option(_KINDS, "In place of sessions and threads, one of")
 @dry_run_option
 @yes_option
 @json_option
@@ -57,7 +58,7 @@ def command(
     ids: tuple[str, ...],
     keep_last: int | None,
     days: float | None,
-    prefix: str | None,
+    prefix: str,
     kind_name: str | None,
     dry_run: bool,
     yes: bool,
@@ -77,21 +78,19 @@ def command(
     if kind_name not in (None, *kinds.WITH_HISTORY):
         if days is None or keep_last is not None or ids:
             raise click.UsageError(
-                f"--kind {kind_name} needs --older-than, and only --prefix beside"
+                f"--kind {kind_name} needs --older-than, and takes no --keep-last or SESSION"
             )
     elif keep_last is None and days is None:
         raise click.UsageError("give --keep-last, --older-than or both")
-    if prefix == "":
-        raise click.UsageError("an empty --prefix would prune everything: leave it out to do that")
     if ids and prefix:
         raise click.UsageError("give either sessions or --prefix")
 
     def prune(kind: Kind, is_trial: bool) -> int:
         if not isinstance(kind, Checkpoints):
             assert days is not None
-            return kind.cleanup_old(days, prefix or "", is_trial)
+            return kind.cleanup_old(days, prefix, is_trial)
         named = [id for id in dict.fromkeys(ids) if kinds.holding([kind], id)]
-        chosen = named if ids else kind.ids(prefix or "")
+        chosen = named if ids else kind.ids(prefix)
         return kind.prune(chosen, 1 if keep_last is None else keep_last, days, is_trial)
 
     with open_store(location, write=not dry_run) as store:
@@ -99,7 +98,7 @@ def command(
         for id in ids:
             if not kinds.holding(sought, id):
                 raise kinds.not_found(store, id, sought)
-        with working("Counting"):
+        with progress("Counting"):
             plan = [
                 Deletion(kind.name, _noun(kind), prune(kind, True), partial(prune, kind, False))
                 for kind in sought

@@ -9,7 +9,14 @@ import click
 from lmstore.cli import kinds
 from lmstore.cli.deletion import Deletion, carry_out
 from lmstore.cli.kinds.base import Kind
-from lmstore.cli.options import dry_run_option, json_option, open_store, store_argument, yes_option
+from lmstore.cli.options import (
+    dry_run_option,
+    json_option,
+    open_store,
+    prefix_option,
+    store_argument,
+    yes_option,
+)
 from lmstore.store import Store
 
 _EXAMPLES = 3
@@ -18,7 +25,7 @@ _EXAMPLES = 3
 @click.command("rm")
 @store_argument
 @click.argument("ids", metavar="[ID]...", nargs=-1)
-@click.option("--prefix", metavar="TEXT", help="Delete every id that starts with this.")
+@prefix_option("Delete every id that starts with this.")
 @kinds.kind_option(kinds.ALL)
 @dry_run_option
 @yes_option
@@ -26,7 +33,7 @@ _EXAMPLES = 3
 def command(
     location: str,
     ids: tuple[str, ...],
-    prefix: str | None,
+    prefix: str,
     kind_name: str | None,
     dry_run: bool,
     yes: bool,
@@ -42,13 +49,11 @@ def command(
       lmstore rm agent.lmstore run-7
       lmstore rm agent.lmstore --prefix acme: --kind entries --dry-run
     """
-    if bool(ids) == (prefix is not None):
+    if bool(ids) == bool(prefix):
         raise click.UsageError("give either ids or --prefix")
-    if prefix == "":
-        raise click.UsageError("an empty --prefix would delete everything, and is refused")
     with open_store(location, write=not dry_run) as store:
         sought = kinds.load(store, kind_name)
-        if prefix is None:
+        if ids:
             plan = _by_ids(store, sought, list(dict.fromkeys(ids)))
         else:
             plan = [_by_prefix(kind, prefix) for kind in sought if kind.first_under(prefix)]

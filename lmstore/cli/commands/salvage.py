@@ -9,7 +9,7 @@ import click
 import lmstore
 from lmstore.cli.exits import Exit, Failure
 from lmstore.cli.options import destination_argument, json_option, store_argument
-from lmstore.cli.output import counted, print_json, say, working
+from lmstore.cli.output import counted, print_json, progress, say
 from lmstore.cli.reports import in_words, problem_lines
 from lmstore.engines import shown
 
@@ -27,7 +27,7 @@ def command(location: str, destination: str, as_json: bool) -> None:
     Example:
       lmstore salvage agent.lmstore rescued.lmstore
     """
-    with working("Salvaging"):
+    with progress("Salvaging"):
         report = lmstore.salvage(location, destination)
     if as_json:
         print_json({"ok": report.ok, **asdict(report)})

@@ -18,7 +18,6 @@ from lmstore.cli.options import (
 from lmstore.cli.output import print_json, safe
 from lmstore.cli.rendering import Renderer
 from lmstore.cli.screen import Line
-from lmstore.cli.stored_json import stored_form
 
 
 @click.command("show")
@@ -61,7 +60,7 @@ def command(
             raise kinds.not_found(store, id, sought)
         for position, (kind, shown) in enumerate(present):
             if as_json:
-                contents = stored_form(store, shown.contents)
+                contents = kind.in_json(shown.contents)
                 print_json({"kind": kind.name, "id": id, **shown.facts, **contents})
             else:
                 heading = Line(safe(f"{id} ({kind.noun}, {shown.heading})"), "bold")

@@ -11,7 +11,7 @@ from lmstore.cli import kinds, screen
 from lmstore.cli.kinds.base import Kind
 from lmstore.cli.kinds.checkpoints import Checkpoints
 from lmstore.cli.options import json_option, open_store, store_argument
-from lmstore.cli.output import counted, format_size, print_json, working
+from lmstore.cli.output import counted, format_size, print_json, progress
 from lmstore.cli.screen import Line
 from lmstore.codec.keys import Space
 from lmstore.integrations._names import HASH_MARK, PART_END
@@ -31,7 +31,7 @@ def command(location: str, as_json: bool) -> None:
     Example:
       lmstore stats agent.lmstore
     """
-    with open_store(location) as store, working("Counting"):
+    with open_store(location) as store, progress("Counting"):
         stats = store.stats()
         held = {kind: count for kind in kinds.load(store, None) if (count := kind.count(""))}
     if as_json:

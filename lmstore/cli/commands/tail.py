@@ -21,7 +21,6 @@ from lmstore.cli.options import (
 from lmstore.cli.output import note, print_json, safe, wait_for_reader
 from lmstore.cli.rendering import Renderer
 from lmstore.cli.screen import Line
-from lmstore.cli.stored_json import stored_form
 from lmstore.entries.suffixes import SUFFIX_SIZE
 from lmstore.store import Store
 
@@ -35,7 +34,8 @@ _POLL_SECONDS = 0.1
 @click.option("-f", "--follow", is_flag=True, help="Go on printing what is added, until Ctrl-C.")
 @click.option(
     "-n",
-    "--limit",
+    "--last",
+    "count",
     type=COUNT,
     default=10,
     metavar="N",
@@ -49,7 +49,7 @@ def command(
     location: str,
     id: str,
     follow: bool,
-    limit: int,
+    count: int,
     kind_name: str | None,
     namespace: str | None,
     full: bool,
@@ -70,14 +70,14 @@ def command(
             note(f"Waiting for {id!r} to be written.")
             while not (kind := _choose(store, sought, id)):
                 wait_for_reader(_POLL_SECONDS)
-            limit = 2**62  # All of it is new.
+            count = 2**62  # All of it is new.
         if namespace is not None:
             kind.use_namespace(id, namespace)
         renderer = None if as_json else Renderer(full=full)
         if isinstance(kind, Conversation):
-            rounds = _print_messages(kind, id, limit, renderer)
+            rounds = _print_messages(kind, id, count, renderer)
         else:
-            rounds = _print_entries(kind, id, limit, renderer, warns=follow)
+            rounds = _print_entries(kind, id, count, renderer, warns=follow)
         for _ in rounds:
             if not follow:
                 break
@@ -93,7 +93,7 @@ def _choose(store: Store, sought: list[Kind], id: str) -> Kind | None:
 
 
 def _print_messages(
-    kind: Conversation, id: str, limit: int, renderer: Renderer | None
+    kind: Conversation, id: str, count: int, renderer: Renderer | None
 ) -> Iterator[None]:
     """Print what is new each time that it is resumed. An edited message is printed again."""
     seen: str | None = None
@@ -102,7 +102,7 @@ def _print_messages(
         for version, messages in kind.changes(id, seen):
             packed = kind.backend.codec.pack_each(messages, "messages")
             if known is None:
-                new = list(range(len(messages))[max(0, len(messages) - limit) :])
+                new = list(range(len(messages))[max(0, len(messages) - count) :])
                 if renderer:
                     renderer.note_calls(messages)
             else:
@@ -112,20 +112,20 @@ def _print_messages(
                 if renderer:
                     screen.print_lines([*renderer.message(index + 1, messages[index]), Line()])
                 else:
-                    message = stored_form(kind.store, {"message": messages[index]})
+                    message = kind.in_json({"message": messages[index]})
                     print_json({"kind": kind.name, "id": id, "index": index, **message})
         yield
 
 
 def _print_entries(
-    kind: Kind, prefix: str, limit: int, renderer: Renderer | None, *, warns: bool
+    kind: Kind, prefix: str, count: int, renderer: Renderer | None, *, warns: bool
 ) -> Iterator[None]:
     entries = kind.store.entries
-    newest = entries.list(prefix, limit=limit + 1, reverse=True)
+    newest = entries.list(prefix, limit=count + 1, reverse=True)
     sample = [*entries.list(prefix, limit=1), *newest]
     if warns and not all(_was_appended(id, prefix) for id in sample):
         note("Not all of these were appended with this prefix: only ids that sort last will show.")
-    last = newest[limit] if len(newest) > limit else None
+    last = newest[count] if len(newest) > count else None
     while True:
         for id in kind.ids(prefix, last):
             last = id
@@ -135,7 +135,7 @@ def _print_entries(
                 heading = Line(safe(f"{id}  {shown.heading}"), "bold")
                 screen.print_lines([heading, *renderer.value(shown.contents["value"])])
             else:
-                value = stored_form(kind.store, shown.contents)
+                value = kind.in_json(shown.contents)
                 print_json({"kind": kind.name, "id": id, **shown.facts, **value})
         yield
 

@@ -9,7 +9,7 @@ import click
 import lmstore
 from lmstore.cli.exits import Exit, Failure
 from lmstore.cli.options import json_option, store_argument
-from lmstore.cli.output import counted, print_json, say, working
+from lmstore.cli.output import counted, print_json, progress, say
 from lmstore.cli.reports import in_words, problem_lines
 
 
@@ -25,7 +25,7 @@ def command(location: str, as_json: bool) -> None:
     Example:
       lmstore verify agent.lmstore
     """
-    with working("Verifying"):
+    with progress("Verifying"):
         report = lmstore.verify(location)
     if as_json:
         print_json({"ok": report.ok, **asdict(report)})

@@ -1,31 +1,29 @@
-"""The kinds of thing that a store holds, each behind one interface and loaded on demand."""
+"""The kinds of thing that a store holds, each behind one interface."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from importlib import import_module
 from typing import TypeVar
 
 import click
 
 from lmstore.cli.exits import Exit, Failure
 from lmstore.cli.kinds.base import Kind
+from lmstore.cli.kinds.bundles import Bundles
 from lmstore.cli.kinds.checkpoints import Checkpoints
+from lmstore.cli.kinds.langgraph import Threads
+from lmstore.cli.kinds.langgraph_store import Items
+from lmstore.cli.kinds.logs import AdkSessions, AgentsSessions
+from lmstore.cli.kinds.values import Entries, States
 from lmstore.cli.options import Decorator
 from lmstore.errors import InvalidIdError
 from lmstore.store import Store
 
 K = TypeVar("K", bound=Kind)
 
-_CLASSES = {
-    "checkpoints": "checkpoints.Checkpoints",
-    "sessions": "values.States",
-    "entries": "values.Entries",
-    "bundles": "bundles.Bundles",
-    "langgraph": "langgraph.Threads",
-    "langgraph-store": "langgraph_store.Items",
-    "openai-agents": "logs.AgentsSessions",
-    "adk": "logs.AdkSessions",
+_CLASSES: dict[str, type[Kind]] = {
+    cls.name: cls
+    for cls in (Checkpoints, States, Entries, Bundles, Threads, Items, AgentsSessions, AdkSessions)
 }
 ALL = tuple(_CLASSES)
 WITH_HISTORY = ("checkpoints", "langgraph")
@@ -45,11 +43,7 @@ def kind_option(names: tuple[str, ...], help: str = "Only this kind") -> Decorat
 
 def load(store: Store, kind_name: str | None, names: Iterable[str] = ALL) -> list[Kind]:
     """Return the kind that was asked for, or else all of `names`."""
-    kinds = []
-    for name in [kind_name] if kind_name else names:
-        module, _, cls = _CLASSES[name].partition(".")
-        kinds.append(getattr(import_module(f"{__name__}.{module}"), cls)(store, name))
-    return kinds
+    return [_CLASSES[name](store) for name in ([kind_name] if kind_name else names)]
 
 
 def holding(kinds: Iterable[K], id: str) -> list[K]:

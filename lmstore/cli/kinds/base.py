@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from lmstore.batch import Collections
 from lmstore.cli.exits import Exit, Failure
+from lmstore.codec.json_form import to_form
 from lmstore.codec.keys import Space
 from lmstore.errors import InvalidIdError
 from lmstore.store import Store
@@ -45,12 +46,12 @@ class Shown(NamedTuple):
 
 
 class Kind(ABC):
+    name: str  # What `--kind` calls it.
     noun: str
     space = Space.USER
 
-    def __init__(self, store: Store, name: str) -> None:
+    def __init__(self, store: Store) -> None:
         self.store = store
-        self.name = name
         self.backend = store._backend
         self.collections = Collections.of(self.backend, self.space)
 
@@ -93,6 +94,11 @@ class Kind(ABC):
             return next(self.ids(prefix), None)
         except InvalidIdError:
             return None
+
+    def in_json(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Return stored values in the form that they have in an export."""
+        pack = self.backend.codec.pack_fields  # A list of messages or a state is one level deeper.
+        return {name: to_form(pack(value, name)) for name, value in values.items()}
 
     def use_namespace(self, id: str, namespace: str) -> None:
         raise Failure(f"--namespace is for LangGraph threads, and {id!r} is none", Exit.BAD_INPUT)

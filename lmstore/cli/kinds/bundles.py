@@ -16,6 +16,7 @@ _PAGE = 256
 
 
 class Bundles(Kind):
+    name = "bundles"
     noun = "bundle"
     space = Space.BUNDLES
 
@@ -50,7 +51,7 @@ class Bundles(Kind):
         last = self.store.bundles.read_session_metadata(id, count - 1) if count else None
         agent = last.agent if last else None
         words = [counted(count, "session"), counted(files, "file"), *filter(None, [agent])]
-        facts = {"sessions": count, "files_touched": files, "agent": agent}
+        facts = {"session_count": count, "file_count": files, "agent": agent}
         return Listed(last.created_at if last else None, facts, ", ".join(words))
 
     def read(self, id: str) -> Shown | None:

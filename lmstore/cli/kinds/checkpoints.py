@@ -45,6 +45,7 @@ class Identified(Protocol):
 
 
 class Checkpoints(Conversation):
+    name = "checkpoints"
     noun = "session"
     checkpoint_noun = "checkpoint"
     id_prefix = ""  # What the stored ids of the checkpoints in view start with.
@@ -74,8 +75,13 @@ class Checkpoints(Conversation):
     def describe(self, id: str) -> Listed | None:
         head, newest = self.head(id), next(self.log(id, page=1), None)
         if not (head and newest):
-            return head and Listed(None, {"checkpoints": head.total}, "not started")
-        facts = {"checkpoints": head.total, "messages": newest.message_count, "size": newest.size}
+            facts = {"checkpoint_count": 0, "message_count": None, "size": 0}
+            return head and Listed(None, facts, "not started")
+        facts = {
+            "checkpoint_count": head.total,
+            "message_count": newest.message_count,
+            "size": newest.size,
+        }
         words = [counted(head.total, "checkpoint")]
         if newest.message_count is not None:
             words.insert(0, counted(newest.message_count, "message"))

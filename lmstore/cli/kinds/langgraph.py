@@ -17,13 +17,14 @@ from lmstore.store import Store
 
 
 class Threads(Checkpoints):
+    name = "langgraph"
     noun = "LangGraph thread"
     checkpoint_noun = "LangGraph checkpoint"
     space = Space.LANGGRAPH_CHECKPOINTS
     id_prefix = records.ROOT
 
-    def __init__(self, store: Store, name: str) -> None:
-        super().__init__(store, name)
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
         self._threads = StoredThreads(self.collections.checkpoints)
         self._view = ThreadView(self.collections.checkpoints)
         self._namespace = ""

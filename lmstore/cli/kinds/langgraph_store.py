@@ -21,11 +21,12 @@ def _parse(id: str) -> tuple[Namespace, str]:
 
 
 class Items(Kind):
+    name = "langgraph-store"
     noun = "LangGraph store item"
     space = Space.LANGGRAPH_STORE
 
-    def __init__(self, store: Store, name: str) -> None:
-        super().__init__(store, name)
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
         self._memories = Memories(self.collections)
 
     def ids(self, prefix: str, after: str | None = None) -> Iterator[str]:

@@ -66,10 +66,10 @@ class _LogKind(Conversation):
         return self.backend.read(lambda snapshot: snapshot.has(Table.SESSIONS, key))
 
     def describe(self, id: str) -> Listed | None:
-        head = self._head(self.key_of(self._names(id)))
-        return head and Listed(
-            time_of(head.written), {"messages": head.length}, counted(head.length, self.item_noun)
-        )
+        if not (head := self._head(self.key_of(self._names(id)))):
+            return None
+        facts = {"revision": head.revision, "message_count": head.length}
+        return Listed(time_of(head.written), facts, counted(head.length, self.item_noun))
 
     def _shown(self, head: Head, **contents: object) -> Shown:
         written = time_of(head.written)
@@ -92,14 +92,15 @@ class _LogKind(Conversation):
 
 
 class AgentsSessions(_LogKind):
+    name = "openai-agents"
     noun = "OpenAI Agents session"
     item_noun = "item"
     space = Space.OPENAI_AGENTS
     depth = 1
     logs: openai_agents.AgentSessions
 
-    def __init__(self, store: Store, name: str) -> None:
-        super().__init__(store, name)
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
         self.logs = openai_agents.AgentSessions(self.collections)
 
     def key_of(self, names: Sequence[str]) -> bytes:
@@ -114,14 +115,15 @@ class AgentsSessions(_LogKind):
 
 
 class AdkSessions(_LogKind):
+    name = "adk"
     noun = "ADK session"
     item_noun = "event"
     space = Space.ADK
     depth = 3
     logs: adk.AdkSessions
 
-    def __init__(self, store: Store, name: str) -> None:
-        super().__init__(store, name)
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
         self.logs = adk.AdkSessions(self.collections)
 
     def key_of(self, names: Sequence[str]) -> bytes:

@@ -18,6 +18,7 @@ _MOST_PREVIEWED = 256 * 1024
 
 
 class States(Kind):
+    name = "sessions"
     noun = "session state"
 
     def ids(self, prefix: str, after: str | None = None) -> Iterator[str]:
@@ -56,6 +57,7 @@ class States(Kind):
 
 
 class Entries(Kind):
+    name = "entries"
     noun = "entry"
 
     def ids(self, prefix: str, after: str | None = None) -> Iterator[str]:
