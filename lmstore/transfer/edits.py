@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any, TypeAlias
 
 from lmstore.codec import native
 from lmstore.codec.json_form import Form, fingerprint, from_form, to_form
+from lmstore.codec.packed_items import PackedItems
 from lmstore.codec.records import unpack_fields
 
 Step: TypeAlias = dict[str, Any]
+_Parts: TypeAlias = list[bytes] | PackedItems
 
 # A shorter value is easier to read whole, and saves little as steps.
 WORTH_EDITING = 128
 _WORTH_COPYING = 24
+_MOST_ADDED_IN_A_STEP = 2**20
 
 
 def steps_between(old: Form, new: Form) -> list[Step] | None:
@@ -24,35 +27,34 @@ def steps_between(old: Form, new: Form) -> list[Step] | None:
     if kind is not type(old) or (size := len(fingerprint(new))) < WORTH_EDITING:
         return None
     if kind is list:
-        steps = _list_steps(
-            [*map(fingerprint, old)], [*map(fingerprint, new)], old.__getitem__, new.__getitem__
-        )
+        prints = [*map(fingerprint, old)], [*map(fingerprint, new)]
+        steps = [*_list_steps(*prints, old.__getitem__, new.__getitem__)]
     else:
         steps = _object_steps(old, new) if kind is dict else _text_steps(old, new)
     return steps if len(fingerprint(steps)) < size * 3 // 4 else None
 
 
-def message_steps(old: list[bytes], new: list[bytes]) -> list[Step]:
+def message_steps(old: PackedItems, new: PackedItems) -> Iterator[Step]:
     """Like `steps_between` for lists of packed values, of which only the changed are decoded."""
     return _list_steps(old, new, lambda at: to_form(old[at]), lambda at: to_form(new[at]))
 
 
-def _runs(old: Sequence[bytes], new: Sequence[bytes]) -> Iterator[tuple[int, int, int]]:
+def _runs(old: _Parts, new: _Parts) -> Iterator[tuple[int, int, int]]:
     """Cut `new` into (start, start in `old`, length). One of length 0 is a part that is new.
 
     Its start in `old` is then where a part that it replaced would be.
     """
-    places: dict[bytes, list[int]] = {}
+    places: dict[int, list[int]] = {}
     for place, part in enumerate(old):
-        places.setdefault(part, []).append(place)
+        places.setdefault(hash(part), []).append(place)
     at = expected = 0
     while at < len(new):
         start = length = size = 0
-        if found := places.get(new[at]):
+        if found := places.get(hash(new[at])):
             start = found[bisect_left(found, expected) % len(found)]
             most = min(len(old) - start, len(new) - at)
-            while length < most and old[start + length] == new[at + length]:
-                size += len(new[at + length])
+            while length < most and old[start + length] == (part := new[at + length]):
+                size += len(part)
                 length += 1
         if size < _WORTH_COPYING:
             start, length = expected, 0
@@ -62,19 +64,28 @@ def _runs(old: Sequence[bytes], new: Sequence[bytes]) -> Iterator[tuple[int, int
 
 
 def _list_steps(
-    old: list[bytes], new: list[bytes], old_at: Callable[[int], Form], new_at: Callable[[int], Form]
-) -> list[Step]:
-    steps: list[Step] = []
+    old: _Parts, new: _Parts, old_at: Callable[[int], Form], new_at: Callable[[int], Form]
+) -> Iterator[Step]:
+    added: list[Form] = []
+    size = 0
     for at, start, length in _runs(old, new):
+        step: Step | None = None
         if length:
-            steps.append({"copy": [start, start + length]})
-            continue
-        item = new_at(at)
-        if start < len(old) and (inner := steps_between(old_at(start), item)):
-            steps.append({"index": start, "edit": inner})
+            step = {"copy": [start, start + length]}
         else:
-            _additions(steps).append(item)
-    return steps
+            item = new_at(at)
+            if start < len(old) and (inner := steps_between(old_at(start), item)):
+                step = {"index": start, "edit": inner}
+            else:
+                added.append(item)
+                size += len(new[at])
+        if added and (step or size > _MOST_ADDED_IN_A_STEP):
+            yield {"add": added}
+            added, size = [], 0
+        if step:
+            yield step
+    if added:
+        yield {"add": added}
 
 
 def _object_steps(old: dict[str, Form], new: dict[str, Form]) -> list[Step]:
@@ -86,16 +97,11 @@ def _object_steps(old: dict[str, Form], new: dict[str, Form]) -> list[Step]:
             steps.append({"copy": [start, start + length]})
         elif key in old and (inner := steps_between(old[key], value)):
             steps.append({"key": key, "edit": inner})
+        elif steps and "add" in steps[-1]:
+            steps[-1]["add"].append([key, value])
         else:
-            _additions(steps).append([key, value])
+            steps.append({"add": [[key, value]]})
     return steps
-
-
-def _additions(steps: list[Step]) -> list[Form]:
-    if not steps or "add" not in steps[-1]:
-        steps.append({"add": []})
-    added: list[Form] = steps[-1]["add"]
-    return added
 
 
 def _text_steps(old: Any, new: Any) -> list[Step]:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import json
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
+from typing import Any
 
 from lmstore.codec.diagnosis import MAX_DEPTH
+from lmstore.codec.json_form import spell_bytes
 from lmstore.codec.keys import Space
 from lmstore.codec.times import EPOCH, time_of
 
@@ -24,6 +28,39 @@ SPACE_NAMES = {space: name for name, space in SPACES.items()}
 OTHER_PARTS = ("data", "summary", "metadata")
 
 _MICROSECOND = timedelta(microseconds=1)
+# JSON allows these as they are, but terminals and some line readers act on them.
+_ACTIVE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_encode = json.JSONEncoder(
+    ensure_ascii=False,
+    allow_nan=False,
+    check_circular=False,
+    separators=(",", ":"),
+    default=spell_bytes,
+).encode
+
+
+class Streamed(dict[str, Any]):
+    """An object that is written a member at a time, and whose arrays may be iterators."""
+
+
+def encoded(value: Any) -> Iterator[bytes]:
+    """Yield a value's JSON in pieces, so that a long conversation is never held as text."""
+    if isinstance(value, Streamed):
+        for at, (name, member) in enumerate(value.items()):
+            yield f'{"," if at else "{"}"{name}":'.encode()
+            yield from encoded(member)
+        yield b"}"
+    elif isinstance(value, Iterator):
+        yield b"["
+        for at, item in enumerate(value):
+            yield b"," if at else b""
+            yield from encoded(item)
+        yield b"]"
+    else:
+        text = _encode(value)
+        if not text.isascii() or "\x7f" in text:
+            text = _ACTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+        yield text.encode()
 
 
 def show_time(microseconds: int) -> str:

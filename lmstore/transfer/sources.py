@@ -104,7 +104,7 @@ class Text:
     def parse(self, text: bytes, number: int, loads: Callable[[str], Any] = json.loads) -> Any:
         """Return the value of text that starts on line `number`."""
         try:
-            return loads(text.decode("utf-8-sig").rstrip(" \t\r\n"))
+            return loads(text.rstrip(b" \t\r\n").decode("utf-8-sig"))
         except UnicodeDecodeError as error:
             where = self.where(number + error.object.count(b"\n", 0, error.start))
             raise SourceError(f"{where}: the text is not UTF-8; save it as UTF-8") from None

@@ -1,5 +1,6 @@
 import json
 import random
+import tracemalloc
 
 import pytest
 
@@ -11,8 +12,9 @@ from lmstore.integrations._stored.openai_agents import AgentSessions
 from lmstore.maintenance import comparing
 from lmstore.revisions.revisions import read_revision, size_of
 from lmstore.transfer import from_export
-from lmstore.transfer.export import replacing
+from lmstore.transfer.export import export
 from lmstore.transfer.job import Policy
+from lmstore.transfer.replacing import replacing
 from lmstore.transfer.sources import SourceError
 from tests.support.contents import contents, fill, message
 from tests.support.sameness import assert_same
@@ -117,6 +119,19 @@ def test_its_size_follows_what_changed(memory, open_store, exported, bring_in):
     assert path.stat().st_size < 1.6 * changed
     bring_in(new := open_store(":memory:"), path)
     assert histories(new) == histories(memory)
+
+
+def test_a_long_conversation_is_exported_without_a_copy_as_text(memory, tmp_path):
+    rng = random.Random(0)
+    messages = [{"text": noise(rng, 2000) + "🙂"} for _ in range(2000)]
+    memory.checkpoints.put("run", messages)
+    memory.checkpoints.put("run", [*messages[:1000], "edited", *messages[1001:]])
+    with (tmp_path / "out").open("wb") as file:
+        tracemalloc.start()
+        export(memory, file, "", lambda amount: None)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 4.5 * memory.checkpoints.list("run")[0].size
 
 
 def test_a_base_that_has_left_memory_is_read_again(memory, store, exported, bring_in, monkeypatch):

@@ -10,7 +10,8 @@ import click
 from lmstore.cli import kinds
 from lmstore.cli.options import json_option, open_store, prefix_option, store_argument
 from lmstore.cli.output import counted, note, print_json, progress
-from lmstore.transfer.export import export, replacing
+from lmstore.transfer.export import export
+from lmstore.transfer.replacing import replacing
 from lmstore.transfer.sources import STANDARD_STREAM
 
 # Their keys do not start with the ids that `ls` shows.

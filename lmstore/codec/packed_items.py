@@ -1,0 +1,33 @@
+"""Packed values that lie end to end, as a sequence that does not copy them."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Iterator
+from io import BytesIO
+
+from msgpack import Unpacker
+
+
+class PackedItems:
+    def __init__(self, packed: bytes = b"") -> None:
+        self._runs: list[bytes] = []  # For each value, the bytes that it is a part of.
+        self._starts, self._stops = array("I"), array("I")
+        self.extend(packed)
+
+    def extend(self, packed: bytes) -> None:
+        reader = Unpacker(BytesIO(packed), max_buffer_size=len(packed) + 1)
+        while (start := reader.tell()) < len(packed):
+            reader.skip()
+            self._runs.append(packed)
+            self._starts.append(start)
+            self._stops.append(reader.tell())
+
+    def __iter__(self) -> Iterator[bytes]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __len__(self) -> int:
+        return len(self._runs)
+
+    def __getitem__(self, at: int) -> bytes:
+        return self._runs[at][self._starts[at] : self._stops[at]]

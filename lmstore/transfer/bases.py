@@ -1,0 +1,78 @@
+"""Writing a session's values against earlier ones, so that an export follows what changed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+from lmstore.checkpoints import ids, lookup
+from lmstore.checkpoints.ids import StoredId
+from lmstore.codec.json_form import Form, to_form
+from lmstore.codec.packed_items import PackedItems
+from lmstore.maintenance.items import CheckpointItem
+from lmstore.revisions.revisions import read_revision
+from lmstore.transaction import Snapshot
+from lmstore.transfer.edits import WORTH_EDITING, message_steps, steps_between
+from lmstore.transfer.lines import OTHER_PARTS, Streamed
+
+
+class _Checkpoint(NamedTuple):
+    id: StoredId | None
+    messages: PackedItems
+    others: Sequence[bytes]
+
+
+def _other_part(old: bytes, new: bytes) -> Form:
+    if len(new) < WORTH_EDITING or not old:
+        return to_form(new)
+    if new == old:
+        return {"$same": True}
+    form = to_form(new)
+    steps = steps_between(to_form(old), form)
+    return form if steps is None else {"$edit": steps}
+
+
+class SessionBases:
+    """Takes one session's items in order, and returns the fields that hold each one's values."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._last = _Checkpoint(None, PackedItems(), [b""] * len(OTHER_PARTS))
+
+    def _base_of(self, item: CheckpointItem) -> _Checkpoint:
+        """Return the parent if it has an earlier line, and otherwise the line before."""
+        snapshot, last = self._snapshot, self._last
+        if item.parent is None or item.parent == last.id:
+            return last
+        if session := lookup.find_session(snapshot, item.name):
+            owner = session[0]
+            parent, own = (lookup.locate(snapshot, owner, id) for id in (item.parent, item.id))
+            if parent and own and parent.position < own.position:
+                parts = [bytes(read_revision(snapshot, owner, ref)) for ref in parent.header.refs]
+                return _Checkpoint(item.parent, PackedItems(parts[0]), parts[1:])
+        return last
+
+    def checkpoint(self, item: CheckpointItem) -> dict[str, Any]:
+        """The messages are decoded as they are written, which must be before the next call."""
+        base, last = self._base_of(item), self._last
+        stream, *parts = item.parts
+        kept = len(last.messages) if stream.base else 0
+        messages = last.messages if stream.base else PackedItems()
+        messages.extend(stream.packed)
+        form: Form
+        if base.messages is messages and kept:
+            added = map(messages.__getitem__, range(kept, len(messages)))
+            tail = [Streamed(add=map(to_form, added))] if stream.packed else []
+            form = Streamed({"$edit": chain([{"copy": [0, kept]}], tail)})
+        elif base.messages is not messages and base.messages and messages:
+            form = Streamed({"$edit": message_steps(base.messages, messages)})
+        else:
+            form = map(to_form, messages)
+        others = [old if p.base else p.packed for old, p in zip(last.others, parts, strict=True)]
+        self._last = _Checkpoint(item.id, messages, others)
+        return {
+            "base": None if base.id is None else ids.show(base.id),
+            "messages": form,
+            **dict(zip(OTHER_PARTS, map(_other_part, base.others, others), strict=True)),
+        }
