@@ -1,20 +1,21 @@
 /* Tells whether values that may hold Pydantic models have changed, without serializing them.
  *
- * A trace is a list with one token for each node of a value, in order: a container's type, or
- * the leaf itself. Its last item is bytes, with the length of each container. Every container
- * is walked again at each comparison. A leaf cannot change and the trace keeps it alive, so
- * meeting the same object again spares reading it. Anything else is refused: that costs time
- * and is never wrong. The module uses the stable ABI and keeps the GIL.
+ * A trace has one token for each node of a value, in order: a container's type and length, or
+ * the leaf itself. Every container is walked again at each comparison. A leaf cannot change and
+ * the trace keeps it alive, so meeting the same object again spares reading it. Anything else is
+ * refused: that costs time and is never wrong. The module uses the stable ABI and keeps the GIL.
+ *
+ * Getting a model's part may run Python code, so a container is held while it is walked.
  */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
 #include <stdbool.h>
-#include <stdint.h>
 #include <string.h>
 
 enum { MAX_DEPTH = 64, MAX_NODES = 1 << 20, LEAF = -1, MODEL_PARTS = 3 };
 
+static const char capsule_name[] = "lmstore.trace";
 static const char *const model_parts[MODEL_PARTS] = {"__dict__", "__pydantic_extra__",
                                                      "__pydantic_private__"};
 
@@ -22,140 +23,170 @@ typedef struct {
     PyObject *parts[MODEL_PARTS];
 } State;
 
-typedef struct Walk Walk;
-struct Walk {
-    bool (*visit)(Walk *, PyObject *value, int depth);
+/* A trace is a capsule of these, up to one with no object. */
+typedef struct {
+    PyObject *object;
+    Py_ssize_t length;
+} Token;
+
+typedef struct {
     const State *state;
-    PyObject *tokens;
-    PyObject *model_base; /* Only while recording. */
-    char *lengths;        /* An int32_t for each token. */
-    Py_ssize_t at, room;
-};
+    PyObject *model_base;
+    Token *tokens;
+    size_t count, room;
+} Recording;
 
 static bool is_leaf(PyObject *value) {
     return PyUnicode_CheckExact(value) || value == Py_None || PyBool_Check(value) ||
            PyLong_CheckExact(value) || PyFloat_CheckExact(value) || PyBytes_CheckExact(value);
 }
 
-/* Returns LEAF for all but the three built-in containers. */
-static Py_ssize_t builtin_length(PyObject *value) {
-    if (PyDict_CheckExact(value))
-        return PyDict_Size(value);
-    if (PyList_CheckExact(value))
-        return PyList_Size(value);
-    return PyTuple_CheckExact(value) ? PyTuple_Size(value) : LEAF;
+static bool is_sequence(PyObject *value) {
+    return PyList_CheckExact(value) || PyTuple_CheckExact(value);
 }
 
-/* Getting a model's part may run Python code, so the container is held and its size not trusted. */
-static bool visit_members(Walk *walk, PyObject *value, Py_ssize_t length, int depth) {
-    bool is_sound = depth++ < MAX_DEPTH;
-    Py_ssize_t seen = 0;
+static Py_ssize_t length_of(PyObject *container) {
+    if (PyDict_CheckExact(container))
+        return PyDict_Size(container);
+    return is_sequence(container) ? Py_SIZE(container) : MODEL_PARTS;
+}
+
+/* Returns a new reference to an item of a sequence or a part of a model, or NULL. */
+static PyObject *member_at(const State *state, PyObject *container, Py_ssize_t at) {
+    if (is_sequence(container))
+        return PySequence_GetItem(container, at);
+    return at < MODEL_PARTS ? PyObject_GenericGetAttr(container, state->parts[at]) : NULL;
+}
+
+static bool add_token(Recording *recording, PyObject *object, Py_ssize_t length) {
+    if (recording->count == recording->room) {
+        recording->room = 2 * recording->room + 64;
+        Token *larger = PyMem_Realloc(recording->tokens, recording->room * sizeof(Token));
+        if (!larger)
+            return false;
+        recording->tokens = larger;
+    }
+    Py_XINCREF(object);
+    recording->tokens[recording->count++] = (Token){object, length};
+    return recording->count <= MAX_NODES;
+}
+
+/* The caller holds `value`. */
+static bool record(Recording *recording, PyObject *value, int depth) {
+    if (is_leaf(value))
+        return add_token(recording, value, LEAF);
+    bool is_dict = PyDict_CheckExact(value);
+    bool is_known = is_dict || is_sequence(value) ||
+                    (PyType_Check(recording->model_base) &&
+                     PyType_IsSubtype(Py_TYPE(value), (PyTypeObject *)recording->model_base));
+    Py_ssize_t length = length_of(value), position = 0;
+    bool is_sound =
+        is_known && depth < MAX_DEPTH && add_token(recording, (PyObject *)Py_TYPE(value), length);
+    for (Py_ssize_t at = 0; is_sound && at < length; at++) {
+        PyObject *key = NULL, *member = NULL;
+        if (!is_dict) {
+            member = member_at(recording->state, value, at);
+        } else if (PyDict_Next(value, &position, &key, &member)) {
+            Py_INCREF(key);
+            Py_INCREF(member);
+        }
+        is_sound = member && (!key || record(recording, key, depth + 1)) &&
+                   record(recording, member, depth + 1);
+        Py_XDECREF(key);
+        Py_XDECREF(member);
+    }
+    return is_sound;
+}
+
+static void free_trace(PyObject *trace) {
+    Token *tokens = PyCapsule_GetPointer(trace, capsule_name);
+    for (Token *token = tokens; token->object; token++)
+        Py_DECREF(token->object);
+    PyMem_Free(tokens);
+}
+
+static PyObject *take_trace(PyObject *module, PyObject *arguments) {
+    PyObject *value, *trace = NULL;
+    Recording recording = {.state = PyModule_GetState(module)};
+    if (!PyArg_ParseTuple(arguments, "OO", &value, &recording.model_base))
+        return NULL;
+    if (record(&recording, value, 0) && add_token(&recording, NULL, LEAF)) {
+        Token *fitted = PyMem_Realloc(recording.tokens, recording.count * sizeof(Token));
+        recording.tokens = fitted ? fitted : recording.tokens;
+        trace = PyCapsule_New(recording.tokens, capsule_name, free_trace);
+    }
+    if (trace)
+        return trace;
+    while (recording.count)
+        Py_XDECREF(recording.tokens[--recording.count].object);
+    PyMem_Free(recording.tokens);
+    PyErr_Clear();
+    Py_RETURN_NONE;
+}
+
+/* An equal leaf takes the token's place: a thread that was loaded again is read only once. */
+static bool adopt_if_equal(Token *token, PyObject *value) {
+    PyObject *leaf = token->object;
+    if (Py_TYPE(leaf) != Py_TYPE(value))
+        return false;
+    if (PyFloat_CheckExact(leaf)) {
+        double numbers[2] = {PyFloat_AsDouble(leaf), PyFloat_AsDouble(value)};
+        if (memcmp(numbers, numbers + 1, sizeof(double))) /* 0.0 is not -0.0. */
+            return false;
+    } else if (PyObject_RichCompareBool(leaf, value, Py_EQ) != 1) {
+        return false;
+    }
+    Py_INCREF(value);
+    token->object = value;
+    Py_DECREF(leaf);
+    return true;
+}
+
+static Token *match_container(const State *state, Token *token, PyObject *value);
+
+/* Returns the token after those of `value`, or NULL if they differ. */
+static inline Token *match(const State *state, Token *token, PyObject *value) {
+    if (token->length != LEAF)
+        return match_container(state, token, value);
+    return token->object == value || adopt_if_equal(token, value) ? token + 1 : NULL;
+}
+
+static Token *match_entry(const State *state, Token *token, PyObject *key, PyObject *member) {
+    bool may_run_code = token->length != LEAF;
+    if (may_run_code)
+        Py_INCREF(member);
+    if ((token = match(state, token, key)))
+        token = match(state, token, member);
+    if (may_run_code)
+        Py_DECREF(member);
+    return token;
+}
+
+static Token *match_container(const State *state, Token *token, PyObject *value) {
+    Py_ssize_t length = token->length, position = 0;
+    if (token++->object != (PyObject *)Py_TYPE(value) || length_of(value) != length)
+        return NULL;
     PyObject *key, *member;
     Py_INCREF(value);
-    if (PyDict_CheckExact(value)) {
-        for (Py_ssize_t at = 0; is_sound && PyDict_Next(value, &at, &key, &member); seen++) {
-            bool may_run_code = !PyUnicode_CheckExact(key);
-            if (may_run_code)
-                Py_INCREF(member);
-            is_sound = walk->visit(walk, key, depth) && walk->visit(walk, member, depth);
-            if (may_run_code)
-                Py_DECREF(member);
-        }
-    } else if (PyList_CheckExact(value) || PyTuple_CheckExact(value)) {
-        for (; is_sound && seen < length; seen++) {
-            member = (PyList_CheckExact(value) ? PyList_GetItem : PyTuple_GetItem)(value, seen);
-            is_sound = member && walk->visit(walk, member, depth);
-        }
-    } else {
-        for (; is_sound && seen < MODEL_PARTS; seen++) {
-            member = PyObject_GenericGetAttr(value, walk->state->parts[seen]);
-            is_sound = member && walk->visit(walk, member, depth);
+    for (Py_ssize_t at = 0; token && at < length; at++) {
+        if (PyDict_CheckExact(value)) {
+            bool has_entry = PyDict_Next(value, &position, &key, &member);
+            token = has_entry ? match_entry(state, token, key, member) : NULL;
+        } else {
+            member = member_at(state, value, at);
+            token = member ? match(state, token, member) : NULL;
             Py_XDECREF(member);
         }
     }
     Py_DECREF(value);
-    return is_sound && seen == length;
-}
-
-static bool add_token(Walk *walk, PyObject *token, int32_t length) {
-    if (walk->at == walk->room) {
-        walk->room = 2 * walk->room + 64;
-        char *larger = PyMem_Realloc(walk->lengths, (size_t)walk->room * sizeof length);
-        if (!larger)
-            return false;
-        walk->lengths = larger;
-    }
-    memcpy(walk->lengths + (size_t)walk->at++ * sizeof length, &length, sizeof length);
-    return walk->at <= MAX_NODES && !PyList_Append(walk->tokens, token);
-}
-
-static bool record(Walk *walk, PyObject *value, int depth) {
-    if (is_leaf(value))
-        return add_token(walk, value, LEAF);
-    Py_ssize_t length = builtin_length(value);
-    if (length == LEAF && PyType_Check(walk->model_base) &&
-        PyType_IsSubtype(Py_TYPE(value), (PyTypeObject *)walk->model_base))
-        length = MODEL_PARTS;
-    return length != LEAF && length <= MAX_NODES &&
-           add_token(walk, (PyObject *)Py_TYPE(value), (int32_t)length) &&
-           visit_members(walk, value, length, depth);
-}
-
-static bool same_leaf(PyObject *leaf, PyObject *value) {
-    if (Py_TYPE(leaf) != Py_TYPE(value))
-        return false;
-    if (!PyFloat_CheckExact(leaf))
-        return PyObject_RichCompareBool(leaf, value, Py_EQ) == 1;
-    double numbers[2] = {PyFloat_AsDouble(leaf), PyFloat_AsDouble(value)};
-    return !memcmp(numbers, numbers + 1, sizeof(double)); /* 0.0 is not -0.0. */
-}
-
-static bool compare(Walk *walk, PyObject *value, int depth) {
-    int32_t length;
-    PyObject *token = walk->at < walk->room ? PyList_GetItem(walk->tokens, walk->at) : NULL;
-    if (!token)
-        return false;
-    memcpy(&length, walk->lengths + (size_t)walk->at++ * sizeof length, sizeof length);
-    if (length == LEAF)
-        return token == value || same_leaf(token, value);
-    if (token != (PyObject *)Py_TYPE(value))
-        return false;
-    Py_ssize_t actual = builtin_length(value);
-    if (actual != LEAF && actual != length)
-        return false;
-    return !actual || visit_members(walk, value, length, depth);
-}
-
-static PyObject *take_trace(PyObject *module, PyObject *arguments) {
-    PyObject *value, *model_base, *lengths = NULL;
-    if (!PyArg_ParseTuple(arguments, "OO", &value, &model_base))
-        return NULL;
-    Walk walk = {record, PyModule_GetState(module), PyList_New(0), model_base, NULL, 0, 0};
-    if (walk.tokens && record(&walk, value, 0))
-        lengths = PyBytes_FromStringAndSize(walk.lengths, walk.at * (Py_ssize_t)sizeof(int32_t));
-    PyMem_Free(walk.lengths);
-    bool is_whole = lengths && !PyList_Append(walk.tokens, lengths);
-    Py_XDECREF(lengths);
-    if (is_whole)
-        return walk.tokens;
-    PyErr_Clear();
-    Py_XDECREF(walk.tokens);
-    Py_RETURN_NONE;
+    return token;
 }
 
 static bool is_unchanged(const State *state, PyObject *value, PyObject *trace) {
-    if (!value || !trace || !PyList_CheckExact(trace))
-        return false;
-    Py_ssize_t count = PyList_Size(trace) - 1;
-    PyObject *lengths = PyList_GetItem(trace, count);
-    if (!lengths || !PyBytes_CheckExact(lengths) ||
-        PyBytes_Size(lengths) != count * (Py_ssize_t)sizeof(int32_t))
+    if (!value || !trace || !PyCapsule_IsValid(trace, capsule_name))
         return false;
     Py_INCREF(trace);
-    Py_INCREF(lengths);
-    Walk walk = {compare, state, trace, NULL, PyBytes_AsString(lengths), 0, count};
-    bool is_same = compare(&walk, value, 0) && walk.at == count;
-    Py_DECREF(lengths);
+    bool is_same = match(state, PyCapsule_GetPointer(trace, capsule_name), value) != NULL;
     Py_DECREF(trace);
     return is_same;
 }
@@ -167,7 +198,7 @@ static PyObject *count_unchanged(PyObject *module, PyObject *arguments) {
                           &first))
         return NULL;
     const State *state = PyModule_GetState(module);
-    while (start < PyList_Size(values) - count && first < PyList_Size(traces) - count &&
+    while (start < Py_SIZE(values) - count && first < Py_SIZE(traces) - count &&
            is_unchanged(state, PyList_GetItem(values, start + count),
                         PyList_GetItem(traces, first + count)))
         count++;

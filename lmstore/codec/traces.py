@@ -8,18 +8,21 @@ from typing import Any, TypeAlias
 
 import lmstore._trace as _trace
 
-# None stands for a value that cannot be traced, and matches nothing.
-Trace: TypeAlias = "list[Any] | None"
+# Opaque. None stands for a value that cannot be traced, and matches nothing.
+Trace: TypeAlias = object
 
 # How many values from a start on are still what the traces from a start on say.
 count_unchanged: Callable[[list[Any], int, list[Trace], int], int] = _trace.count_unchanged
 
 
-def model_base() -> type | None:
+def _model_base() -> type | None:
     """Return Pydantic's `BaseModel`, without importing it."""
     return getattr(sys.modules.get("pydantic.main"), "BaseModel", None)
 
 
+def is_model(value: object) -> bool:
+    return _model_base() in type(value).__mro__
+
+
 def take_trace(value: Any) -> Trace:
-    trace: Trace = _trace.take_trace(value, model_base())
-    return trace
+    return _trace.take_trace(value, _model_base())

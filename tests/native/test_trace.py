@@ -97,10 +97,17 @@ def test_counting_starts_where_it_is_told_and_stops_at_the_first_change():
         assert count_unchanged([[0]], start, traces, first) == 0
 
 
-def test_a_malformed_trace_matches_nothing():
-    *tokens, lengths = take_trace([1, 2])
-    for trace in [], [b""], tokens, [*tokens, lengths[:-1]], [*tokens[:2], lengths[:8]], "trace":
+def test_what_is_no_trace_matches_nothing():
+    for trace in [], [1, 2], "trace", datetime.datetime_CAPI:
         assert not is_unchanged([1, 2], trace)
+
+
+def test_a_trace_lets_go_of_a_leaf_for_an_equal_one():
+    old, new = ("".join(["leaf"] * 9) for _ in range(2))
+    before = sys.getrefcount(old)
+    trace = take_trace([old])
+    assert is_unchanged([new], trace)
+    assert (sys.getrefcount(old), sys.getrefcount(new)) == (before, before + 1)
 
 
 def test_a_model_that_empties_its_list_while_it_is_read_does_no_harm():

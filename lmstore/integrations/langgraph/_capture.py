@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from lmstore.codec.diagnosis import MAX_VALUE_BYTES, too_large
@@ -16,17 +16,11 @@ DELTA_COUNTERS = "counters_since_delta_snapshot"
 class Captured(NamedTuple):
     core: Typed  # The checkpoint without its channels' values.
     metadata: Typed
-    channels: dict[str, Value | TranscriptWrite]
-    versioned: frozenset[str]
-    counted: frozenset[str]  # The delta channels that the metadata names.
+    channels: dict[str, Value]  # A transcript's holds only its new entries.
+    transcripts: Mapping[str, TranscriptWrite]
+    versioned: Collection[str]
+    counted: Collection[str]  # The delta channels that the metadata names.
     size: int
-
-
-def _check_size(values: Iterable[Value | TranscriptWrite], path: str) -> int:
-    size = sum(len(value.packed) for value in values)
-    if size > MAX_VALUE_BYTES:
-        raise too_large(path)
-    return size
 
 
 def capture_checkpoint(
@@ -37,17 +31,23 @@ def capture_checkpoint(
 ) -> Captured:
     """`transcripts` stands in for the values of the channels that it names."""
     core, transcripts = dict(checkpoint), transcripts or {}
-    channels: dict[str, Value | TranscriptWrite] = {
-        check_name(name, "a channel's name"): transcripts.get(name) or encoder.encode(value, name)
-        for name, value in core.pop("channel_values", {}).items()
-    }
+    channels, size = {}, 0
+    for name, value in core.pop("channel_values", {}).items():
+        check_name(name, "a channel's name")
+        channels[name] = (
+            transcripts[name].added if name in transcripts else encoder.encode(value, name)
+        )
+        size += len(channels[name].packed)
+    if size > MAX_VALUE_BYTES:
+        raise too_large("channel_values")
     return Captured(
         encoder.serde.dumps_typed(core),
         encoder.serde.dumps_typed(metadata),
         channels,
-        frozenset(core.get("channel_versions", ())),
-        frozenset(metadata.get(DELTA_COUNTERS) or ()),
-        _check_size(channels.values(), "channel_values"),
+        transcripts,
+        set(core.get("channel_versions", ())),
+        tuple(metadata.get(DELTA_COUNTERS) or ()),
+        size,
     )
 
 
@@ -56,14 +56,12 @@ def capture_writes(
 ) -> list[PendingWrite]:
     """Each write is its idx, which is negative for a special one, its channel and its value."""
     check_name(task_path, "task_path")
-    captured = [
-        PendingWrite(
-            idx,
-            task_path,
-            check_name(channel, "a channel's name"),
-            encoder.encode(value, ("write", channel)),
-        )
-        for idx, channel, value in writes
-    ]
-    _check_size((write.value for write in captured), "writes")
+    captured, size = [], 0
+    for idx, channel, value in writes:
+        check_name(channel, "a channel's name")
+        encoded = encoder.encode(value, ("write", channel))
+        captured.append(PendingWrite(idx, task_path, channel, encoded))
+        size += len(encoded.packed)
+    if size > MAX_VALUE_BYTES:
+        raise too_large("writes")
     return captured

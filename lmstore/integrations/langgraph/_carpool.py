@@ -12,7 +12,8 @@ from typing import TypeVar
 
 from lmstore.backend import Backend
 from lmstore.forking import ForkAware
-from lmstore.writer.write import CompoundWrite, Write
+from lmstore.transaction import Transaction
+from lmstore.writer.write import Write
 
 T = TypeVar("T")
 
@@ -28,6 +29,20 @@ class _Rider:
         self.is_stored = False
         self.latch = threading.Lock()
         self.latch.acquire()
+
+
+def _together(riders: list[_Rider], write: Write[T]) -> Write[T]:
+    """They share their claim. If the checkpoint is refused, the writes may land all the same."""
+
+    def apply(txn: Transaction) -> T:
+        for rider in riders:
+            rider.write.apply(txn)
+        return write.apply(txn)
+
+    reads = list(write.reads)
+    for rider in riders:
+        reads += rider.write.reads
+    return Write(apply, write.claims, write.id, reads=reads)
 
 
 class Carpool(ForkAware):
@@ -85,7 +100,7 @@ class Carpool(ForkAware):
                     del self._waiting[rider]
             if not riders:
                 return backend.write(write)
-            result: T = backend.write(CompoundWrite([*(r.write for r in riders), write]))[-1]
+            result = backend.write(_together(riders, write))
             for rider in riders:
                 rider.is_stored = True
             return result

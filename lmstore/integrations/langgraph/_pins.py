@@ -8,14 +8,15 @@ to the next. A call of a subgraph is over once the root graph has a later checkp
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from lmstore.checkpoints import lookup
 from lmstore.checkpoints.chosen import greatest_ids
 from lmstore.checkpoints.lookup import Located
-from lmstore.checkpoints.records import SUMMARY, Header
+from lmstore.checkpoints.records import Header
 from lmstore.checkpoints.session import Session
 from lmstore.errors import CorruptError
-from lmstore.integrations.langgraph._records import ONE_CALL, ROOT, split_id, unpack_outline
+from lmstore.integrations.langgraph._records import ONE_CALL, ROOT, outline_of, split_id
 from lmstore.transaction import Snapshot, Transaction
 
 
@@ -29,9 +30,7 @@ def latest_ids(snapshot: Snapshot, owner: bytes) -> Iterator[str]:
 
 def split_needs(session: Session, header: Header) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Return what a checkpoint needs for itself, and its pins."""
-    own = int(
-        bool(header.needs) and unpack_outline(session.read(header.refs[SUMMARY])).needs_parent
-    )
+    own = 1 if header.needs and outline_of(session.read, header).needs_parent else 0
     return header.needs[:own], header.needs[own:]
 
 
@@ -46,42 +45,39 @@ def _located(session: Session, stored_id: object) -> Located:
     return found
 
 
-class Handover:
-    """Made just before a checkpoint is added, and finished just after."""
+class Handover(NamedTuple):
+    pins: tuple[int, ...]  # For the checkpoint that is about to be added.
+    released: dict[int, Header]  # The newest until then, without its pins.
 
-    def __init__(self, txn: Transaction, session: Session, stored_id: str) -> None:
-        self._session = session
-        self._pins: tuple[int, ...] = ()
-        self._released: dict[int, Header] = {}
-        if (newest := session.newest) is None:
-            return
-        own, held = split_needs(session, newest)
-        prefix, checkpoint_id = split_id(stored_id)
-        if not held and split_id(newest.id)[0] == prefix and str(newest.id) < stored_id:
-            return  # A thread with one namespace, going forwards.
 
-        position = _located(session, newest.id).position
-        if held:
-            self._released[position] = newest._replace(needs=own)
-        pins = set(held)
-        if greatest_ids(txn, session.owner, split_id(newest.id)[0], None, 1) == [newest.id]:
-            pins.add(position)
-        for latest in greatest_ids(txn, session.owner, prefix, None, 1):
-            if latest < stored_id:
-                pins.discard(_located(session, latest).position)
-        if prefix == ROOT:
-            headers = {pin: lookup.header_at(txn, session.owner, pin) for pin in pins}
-            pins = {pin for pin, h in headers.items() if h and not _is_over(h.id, checkpoint_id)}
-        self._pins = tuple(sorted(pins))
+def plan_handover(txn: Transaction, session: Session, stored_id: str) -> Handover | None:
+    """Call it just before a checkpoint is added, and `finish_handover` just after."""
+    if (newest := session.newest) is None:
+        return None
+    own, held = split_needs(session, newest)
+    prefix, checkpoint_id = split_id(stored_id)
+    if not held and str(newest.id).startswith(prefix) and str(newest.id) < stored_id:
+        return None  # A thread with one namespace, going forwards.
 
-    def finish(self) -> None:
-        if self._pins or self._released:
-            session = self._session
-            assert session.newest is not None
-            position, header = _located(session, session.newest.id)
-            session.amend(
-                {**self._released, position: header._replace(needs=header.needs + self._pins)}
-            )
+    position = _located(session, newest.id).position
+    pins = set(held)
+    if greatest_ids(txn, session.owner, split_id(newest.id)[0], None, 1) == [newest.id]:
+        pins.add(position)
+    for latest in greatest_ids(txn, session.owner, prefix, None, 1):
+        if latest < stored_id:
+            pins.discard(_located(session, latest).position)
+    if prefix == ROOT:
+        headers = {pin: lookup.header_at(txn, session.owner, pin) for pin in pins}
+        pins = {pin for pin, h in headers.items() if h and not _is_over(h.id, checkpoint_id)}
+    released = {position: newest._replace(needs=own)} if held else {}
+    return Handover(tuple(sorted(pins)), released) if pins or released else None
+
+
+def finish_handover(session: Session, handover: Handover) -> None:
+    assert session.newest is not None
+    position, header = _located(session, session.newest.id)
+    pinning = header._replace(needs=header.needs + handover.pins)
+    session.amend({**handover.released, position: pinning})
 
 
 def unpin(session: Session) -> None:

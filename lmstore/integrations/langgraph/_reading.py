@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 from lmstore.checkpoints import lookup
 from lmstore.checkpoints.attachments import no_base, read_attachments, read_neighbours
 from lmstore.checkpoints.chosen import greatest_ids
-from lmstore.checkpoints.records import DATA, MESSAGES, METADATA, SUMMARY, Head, Header
+from lmstore.checkpoints.records import DATA, MESSAGES, METADATA, Head, Header
 from lmstore.codec.keys import decode_id, id_range
 from lmstore.engines.base import Table
 from lmstore.integrations._names import PART_END, is_hashed
@@ -90,7 +90,7 @@ class Thread:
         return found and found.header
 
     def describe(self, header: Header) -> Described:
-        namespace = records.unpack_outline(self.read(header.refs[SUMMARY])).namespace
+        namespace = records.outline_of(self.read, header).namespace
         return Described(
             Place(self.id, namespace, records.split_id(header.id)[1]),
             records.split_id(header.parent)[1] if header.parent else None,
@@ -149,7 +149,7 @@ class Thread:
             yield header
 
     def _held(self, header: Header, channels: set[str]) -> set[str]:
-        deltas = records.unpack_outline(self.read(header.refs[SUMMARY])).deltas
+        deltas = records.outline_of(self.read, header).deltas
         if channels <= deltas.keys():
             return {channel for channel in channels if deltas[channel]}
         return channels.intersection(records.unpack_shapes(self.read(header.refs[DATA])))

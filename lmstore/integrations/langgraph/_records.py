@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from hashlib import blake2b
 from typing import Any, NamedTuple, TypeAlias
 
 from lmstore.checkpoints.attachments import NAME_SIZE
+from lmstore.checkpoints.records import SUMMARY, Header
 from lmstore.codec.diagnosis import MAX_VALUE_BYTES
 from lmstore.codec.keys import encode_id
 from lmstore.codec.native import Buffer
 from lmstore.codec.records import pack_fields, unpack_fields
 from lmstore.errors import IncompatibleFormatError
 from lmstore.integrations._names import id_part
+from lmstore.revisions.revisions import Ref
 
 VERSION = 1
 MAX_CHECKPOINT_ID_BYTES = 300
@@ -41,8 +43,7 @@ class Place(NamedTuple):
 
     @property
     def stored_id(self) -> str:
-        encode_id(self.checkpoint_id, "checkpoint_id", 1, MAX_CHECKPOINT_ID_BYTES)
-        return id_prefix(self.namespace) + self.checkpoint_id
+        return stored_id(self.namespace, self.checkpoint_id)
 
 
 class Value(NamedTuple):
@@ -105,6 +106,11 @@ def _hashed_prefix(namespace: str) -> str:
     return kind + blake2b(namespace.encode(), digest_size=10).hexdigest() + ":"
 
 
+def stored_id(namespace: str, checkpoint_id: str) -> str:
+    encode_id(checkpoint_id, "checkpoint_id", 1, MAX_CHECKPOINT_ID_BYTES)
+    return id_prefix(namespace) + checkpoint_id
+
+
 def split_id(stored_id: object) -> tuple[str, str]:
     """Return the namespace's prefix and the checkpoint's own id."""
     token, colon, checkpoint_id = str(stored_id).partition(":")
@@ -119,12 +125,12 @@ def attachment_name(*parts: str) -> bytes:
 THREAD_ID = attachment_name("thread")
 
 
-def pack_outline(outline: Outline) -> bytes:
-    return pack_fields((VERSION, *outline))
+def pack_outline(namespace: str, deltas: dict[str, bool], needs_parent: bool) -> bytes:
+    return pack_fields((VERSION, namespace, deltas, needs_parent))
 
 
-def unpack_outline(packed: Buffer) -> Outline:
-    version, *fields = unpack_fields(packed)
+def outline_of(read: Callable[[Ref], Buffer], header: Header) -> Outline:
+    version, *fields = unpack_fields(read(header.refs[SUMMARY]))
     if version != VERSION:
         raise IncompatibleFormatError("this thread was written by a newer version of lmstore")
     return Outline(*fields)

@@ -10,49 +10,34 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from lmstore.codec.native import Buffer
-from lmstore.codec.traces import Trace, count_unchanged, model_base, take_trace
+from lmstore.codec.traces import Trace, count_unchanged, take_trace
 from lmstore.forking import ForkAware
 from lmstore.integrations.langgraph._records import Typed
 from lmstore.revisions.growth import grow
 
 MAX_BYTES = 32 * 2**20
-_ENTRY_SIZE = 500
+_ENTRY_SIZE = 700
 _WORTH_REMEMBERING = 4
 # Past so many times the size of a write, most of what a thread remembers is dead.
-_MAX_ENCRYPTED_RATIO, _MAX_LAST_RATIO = 6, 16
+_MAX_ENCRYPTED_RATIO, _MAX_LISTS_RATIO = 6, 16
 _SLACK = 256 * 1024
+_NO_BYTES = memoryview(b"")
 
 Serialize: TypeAlias = Callable[[Any], bytes]
 
 
-def is_model(value: object) -> bool:
-    return (base := model_base()) is not None and issubclass(type(value), base)
+class _Traced:
+    """A list as it was written: each item's trace and piece, and the pieces end to end."""
 
+    __slots__ = ("packed", "pieces", "traces")
 
-class Traced(NamedTuple):
-    """A list as it was written."""
-
-    traces: list[Trace]
-    pieces: list[bytes]
-
-
-_NOTHING = Traced([], [])
-
-
-class Last(NamedTuple):
-    """A value as it was last written: its lists in order, all its pieces, and those joined."""
-
-    lists: list[Traced]
-    pieces: list[bytes]
-    packed: memoryview
-
-    @property
-    def weight(self) -> int:
-        # The buffer, the pieces, and the text that the traces keep alive.
-        return len(self.packed) * 7 // 2 + len(self.pieces) * _ENTRY_SIZE
+    def __init__(self) -> None:
+        self.traces: list[Trace] = []
+        self.pieces: list[bytes] = []
+        self.packed = _NO_BYTES
 
 
 class Reuse:
@@ -60,8 +45,8 @@ class Reuse:
 
     def __init__(self, serde: object) -> None:
         self.serde = serde
-        self._short = _NOTHING
-        self._last: dict[Hashable, Last] = {}
+        self._short = _Traced()
+        self._lists: dict[Hashable, _Traced] = {}
         self._encrypted: dict[bytes, Typed] = {}
         self._encrypted_weight = 0
         self._peak = 0
@@ -75,71 +60,68 @@ class Reuse:
             self._encrypted_weight += _ENTRY_SIZE + 2 * len(plaintext)
         return encrypted
 
-    def serialize_changes(
-        self, values: list[Any], old: Traced | None, serialize: Serialize
-    ) -> Traced:
-        """Serialize just the values that neither `old` nor the last short list holds."""
-        if len(values) < _WORTH_REMEMBERING:
-            new = Traced([], [])
-            for value in values:
-                self._add(new, value, serialize)
-            self._short = new
-            return new
-        old, new = old or _NOTHING, Traced([], [])
-        positions: dict[bytes, int] | None = None
-        at = 0
-        while True:
-            end = at + count_unchanged(values, len(new.pieces), old.traces, at)
-            new.traces.extend(old.traces[at:end])
-            new.pieces.extend(old.pieces[at:end])
-            if len(new.pieces) == len(values):
-                return new
-            piece = self._add(new, values[len(new.pieces)], serialize)
-            at = end + 1
-            if end < len(old.pieces) and piece != old.pieces[end]:
-                # If the value has moved, so have those that follow it.
-                positions = positions or {known: i for i, known in enumerate(old.pieces, 1)}
-                at = positions.get(piece, at)
+    def pack(self, items: list[Any], where: Hashable, serialize: Serialize) -> Buffer:
+        """Return the items' pieces end to end, serializing just those that are new at `where`."""
+        if len(items) < _WORTH_REMEMBERING:
+            short = _Traced()
+            for item in items:
+                self._add(short, item, serialize)
+            self._short = short
+            return b"".join(short.pieces)
 
-    def _add(self, new: Traced, value: Any, serialize: Serialize) -> bytes:
+        traced = self._lists.pop(where, None) or _Traced()  # So no other thread changes it too.
+        traces, pieces = traced.traces, traced.pieces
+        same = count_unchanged(items, 0, traces, 0)
+        old_traces, old_pieces = traces[same:], pieces[same:]
+        del traces[same:], pieces[same:]
+        at, positions = 0, None
+        while len(pieces) < len(items):
+            piece = self._add(traced, items[len(pieces)], serialize)
+            if not old_pieces:
+                continue
+            # If an item has moved, so have those that follow it.
+            if old_pieces[at : at + 1] != [piece]:
+                positions = positions or {known: i for i, known in enumerate(old_pieces)}
+                at = positions.get(piece, at)
+            start = at + 1
+            at = start + count_unchanged(items, len(pieces), old_traces, start)
+            traces += old_traces[start:at]
+            pieces += old_pieces[start:at]
+
+        end = same + len(old_pieces)
+        if pieces[same:end] == old_pieces:  # The store then needs no diff.
+            traced.packed = grow(traced.packed, b"".join(pieces[end:]))
+        else:
+            traced.packed = memoryview(b"".join(pieces))
+        packed, self._lists[where] = traced.packed, traced
+        return packed
+
+    def _add(self, traced: _Traced, item: Any, serialize: Serialize) -> bytes:
         # A new message comes first as a node's write, and then in the checkpoint.
-        short = self._short
+        short, alone = self._short, [item]
         for at in range(len(short.traces)):
-            if count_unchanged([value], 0, short.traces, at):
+            if count_unchanged(alone, 0, short.traces, at):
                 trace, piece = short.traces[at], short.pieces[at]
                 break
         else:
-            trace, piece = take_trace(value), serialize(value)
-            if not count_unchanged([value], 0, [trace], 0):
+            trace, piece = take_trace(item), serialize(item)
+            if not count_unchanged(alone, 0, [trace], 0):
                 trace = None
-        new.traces.append(trace)
-        new.pieces.append(piece)
+        traced.traces.append(trace)
+        traced.pieces.append(piece)
         return piece
-
-    def lists_at(self, where: Hashable) -> list[Traced]:
-        last = self._last.get(where)
-        return last.lists if last else []
-
-    def join(self, where: Hashable, lists: list[Traced], pieces: list[bytes]) -> Buffer:
-        """Lay pieces end to end. If they only add to the last ones, the store needs no diff."""
-        if len(pieces) < _WORTH_REMEMBERING:
-            return b"".join(pieces)
-        old = self._last.pop(where, None)  # Taking it keeps other threads from growing it too.
-        if old and pieces[: len(old.pieces)] == old.pieces:
-            packed = grow(old.packed, b"".join(pieces[len(old.pieces) :]))
-        else:
-            packed = memoryview(b"".join(pieces))
-        self._last[where] = Last(lists, pieces, packed)
-        return packed
 
     def trim(self, size: int, pieces: int) -> int:
         """Note what a write used, let go of what is mostly dead, and return the weight left."""
         self._peak = max(self._peak, size + pieces * _ENTRY_SIZE)
         if self._encrypted_weight > _MAX_ENCRYPTED_RATIO * self._peak + _SLACK:
             self._encrypted, self._encrypted_weight, self._peak = {}, 0, 0
-        weight = sum(last.weight for last in self._last.copy().values())
-        if weight > max(_MAX_LAST_RATIO * self._peak, MAX_BYTES):
-            self._last, weight = {}, 0
+        weight = 0
+        for traced in self._lists.copy().values():
+            # The buffer, the pieces, and the text that the traces keep alive.
+            weight += len(traced.packed) * 7 // 2 + len(traced.pieces) * _ENTRY_SIZE
+        if weight > MAX_BYTES and weight > _MAX_LISTS_RATIO * self._peak:
+            self._lists, weight = {}, 0
         return weight + self._encrypted_weight + 2 * sum(map(len, self._short.pieces))
 
 

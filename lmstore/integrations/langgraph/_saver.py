@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import random
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -64,12 +64,14 @@ class LMStoreSaver(BaseCheckpointSaver[str]):
     def __init__(self, store: Store | Location, *, serde: SerializerProtocol | None = None) -> None:
         super().__init__(serde=serde)
         self._lease = Lease(store, Space.LANGGRAPH_CHECKPOINTS)
+        self._rules = Threads(self._lease.collections.checkpoints)
         self._reuses = Reuses()
         self._carpool = Carpool()
 
     @property
     def _threads(self) -> Threads:
-        return Threads(self._lease.collections.checkpoints)
+        _ = self._lease.collections  # It raises once the saver is closed.
+        return self._rules
 
     @property
     def _translator(self) -> Translator:
@@ -105,16 +107,17 @@ class LMStoreSaver(BaseCheckpointSaver[str]):
         if isinstance(current, int | float):
             return current + 1  # A thread's versions must stay comparable with each other.
         number = 0 if current is None else int(current.partition(".")[0])
-        return f"{number + 1:032}.{os.urandom(4).hex()}"
+        return f"{number + 1:032}.{random.getrandbits(32):08x}"
 
     def _put(
         self,
+        place: Place,
         config: RunnableConfig,
         checkpoint: Checkpoint,
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> Write[Exception | None]:
-        thread_id, namespace, parent_id = place_of(config)
+        thread_id, namespace, parent_id = place
         captured = self._translator.capture(thread_id, config, checkpoint, metadata, new_versions)
         return self._threads.put(Place(thread_id, namespace, checkpoint["id"]), parent_id, captured)
 
@@ -125,12 +128,12 @@ class LMStoreSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        thread_id = place_of(config).thread_id
+        place = place_of(config)
         if DELTA_COUNTERS not in metadata:  # With a delta channel, a `put` waits for the writes.
-            self._carpool.announce(thread_id)
-        write = self._put(config, checkpoint, metadata, new_versions)
-        raise_refusal(self._carpool.drive(self._threads.backend, thread_id, write))
-        return _config_after(config, checkpoint)
+            self._carpool.announce(place.thread_id)
+        write = self._put(place, config, checkpoint, metadata, new_versions)
+        raise_refusal(self._carpool.drive(self._rules.backend, place.thread_id, write))
+        return _config_after(place, config, checkpoint)
 
     async def aput(
         self,
@@ -139,14 +142,14 @@ class LMStoreSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        write = self._put(config, checkpoint, metadata, new_versions)
-        raise_refusal(await write_async(self._threads.backend, write))
-        return _config_after(config, checkpoint)
+        place = place_of(config)
+        write = self._put(place, config, checkpoint, metadata, new_versions)
+        raise_refusal(await write_async(self._rules.backend, write))
+        return _config_after(place, config, checkpoint)
 
     def _put_writes(
-        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, path: str
+        self, place: Place, writes: Sequence[tuple[str, Any]], task_id: str, path: str
     ) -> Write[None]:
-        place = place_of(config)
         captured = self._translator.capture_writes(place.thread_id, writes, path)
         return self._threads.put_writes(place, task_id, captured)
 
@@ -159,11 +162,12 @@ class LMStoreSaver(BaseCheckpointSaver[str]):
     ) -> None:
         if not writes:
             return
-        write = self._put_writes(config, writes, task_id, task_path)
+        place = place_of(config)
+        write = self._put_writes(place, writes, task_id, task_path)
         if writes[0][0] in WRITES_IDX_MAP:  # No checkpoint follows an interrupt or an error.
-            self._threads.backend.write(write)
+            self._rules.backend.write(write)
         else:
-            self._carpool.ride(self._threads.backend, place_of(config).thread_id, write)
+            self._carpool.ride(self._rules.backend, place.thread_id, write)
 
     async def aput_writes(
         self,
@@ -173,8 +177,8 @@ class LMStoreSaver(BaseCheckpointSaver[str]):
         task_path: str = "",
     ) -> None:
         if writes:
-            write = self._put_writes(config, writes, task_id, task_path)
-            await write_async(self._threads.backend, write)
+            write = self._put_writes(place_of(config), writes, task_id, task_path)
+            await write_async(self._rules.backend, write)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         thread_id, namespace, checkpoint_id = place_of(config)
@@ -296,8 +300,6 @@ class LMStoreSaver(BaseCheckpointSaver[str]):
         return await in_thread(self.cleanup_old, days, prefix=prefix, dry_run=dry_run)
 
 
-def _config_after(config: RunnableConfig, checkpoint: Checkpoint) -> RunnableConfig:
+def _config_after(place: Place, config: RunnableConfig, checkpoint: Checkpoint) -> RunnableConfig:
     """The thread's id goes back as it was given, which may be a number or a UUID."""
-    return config_of(
-        config["configurable"]["thread_id"], place_of(config).namespace, checkpoint["id"]
-    )
+    return config_of(config["configurable"]["thread_id"], place.namespace, checkpoint["id"])

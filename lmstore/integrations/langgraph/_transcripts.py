@@ -38,6 +38,10 @@ class TranscriptWrite(NamedTuple):
     entries: list[tuple[int, str]]  # The seq and message id of each entry in `packed`.
     packed: bytes
 
+    @property
+    def added(self) -> Value:
+        return _value(self.id, len(self.entries), self.packed)
+
 
 class Extent(NamedTuple):
     fork: Fork

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 from langgraph.checkpoint.base import (
     WRITES_IDX_MAP,
@@ -37,6 +36,8 @@ from lmstore.integrations.langgraph._values import Encoder, decode
 if TYPE_CHECKING:
     from langchain_core.runnables import RunnableConfig
     from langgraph.checkpoint.serde.base import CipherProtocol, SerializerProtocol
+
+T = TypeVar("T")
 
 
 def place_of(config: RunnableConfig) -> Place:
@@ -99,11 +100,10 @@ class Translator:
         self._serde = serde
         self._reuses = reuses
 
-    @contextmanager
-    def _encoder(self, thread_id: str) -> Iterator[Encoder]:
-        serde, reuses = self._serde, self._reuses
-        reuse = reuses.get(thread_id, serde)
-        piece_serde = serde
+    def _encode(self, thread_id: str, capture: Callable[..., T], *arguments: object) -> T:
+        """Call `capture` with an encoder that remembers the thread's earlier values."""
+        serde = piece_serde = self._serde
+        reuse = self._reuses.get(thread_id, serde)
         if type(serde) is EncryptedSerializer:
             piece_serde = EncryptedSerializer(_ReusingCipher(serde.cipher, reuse), serde.serde)
         encoder = Encoder(
@@ -114,9 +114,9 @@ class Translator:
             piece_serde=piece_serde,
         )
         try:
-            yield encoder
+            return capture(encoder, *arguments)
         finally:
-            reuses.keep(thread_id, reuse, reuse.trim(encoder.size, encoder.pieces))
+            self._reuses.keep(thread_id, reuse, reuse.trim(encoder.size, encoder.pieces))
 
     def capture(
         self,
@@ -132,8 +132,7 @@ class Translator:
             if isinstance(value, (_TranscriptWrite, _TranscriptRef))
         }
         metadata = get_checkpoint_metadata(config, metadata)
-        with self._encoder(thread_id) as encoder:
-            return capture_checkpoint(encoder, checkpoint, metadata, written)
+        return self._encode(thread_id, capture_checkpoint, checkpoint, metadata, written)
 
     def _transcript_write(
         self, write: _TranscriptWrite | _TranscriptRef, is_new_version: bool
@@ -165,8 +164,7 @@ class Translator:
             (WRITES_IDX_MAP.get(channel, idx), channel, value)
             for idx, (channel, value) in enumerate(writes)
         ]
-        with self._encoder(thread_id) as encoder:
-            return capture_writes(encoder, indexed, task_path)
+        return self._encode(thread_id, capture_writes, indexed, task_path)
 
     def _value(self, value: Value) -> Any:
         if kind_of(value.shape) == TRANSCRIPT:

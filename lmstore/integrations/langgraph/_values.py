@@ -6,14 +6,15 @@ serializer that encrypts.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from itertools import islice
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Hashable, Iterator
+from itertools import chain, islice
+from typing import Any, Protocol
 
 from lmstore.codec.records import pack_fields, unpack_fields
+from lmstore.codec.traces import is_model
 from lmstore.codec.values import array_header
 from lmstore.integrations.langgraph._records import DICT, SNAPSHOT, Shape, Typed, Value
-from lmstore.integrations.langgraph._reuse import Reuse, Traced, is_model
+from lmstore.integrations.langgraph._reuse import Reuse
 
 # A subgraph's input is a dict that holds lists. Larger and deeper dicts are data, and stay whole.
 _MAX_DICT_DEPTH = 3
@@ -24,14 +25,6 @@ _MAX_LIST_LENGTH = 5000
 
 class Serializer(Protocol):
     def dumps_typed(self, obj: Any) -> Typed: ...
-
-
-class _Cuts(NamedTuple):
-    """One value on its way into pieces. `earlier` has the lists that it held the last time."""
-
-    earlier: Iterator[Traced]
-    lists: list[Traced]
-    pieces: list[bytes]
 
 
 class Encoder:
@@ -52,23 +45,40 @@ class Encoder:
         piece_serde: Serializer | None = None,
     ) -> None:
         self.serde = serde
-        self.reuse = reuse
         self.size = self.pieces = 0
+        self._reuse = reuse
         self._piece_serde = piece_serde or serde
         self._is_stock = is_stock
-        self._snapshot_class: Any = snapshot_class
+        self._snapshot_class = snapshot_class
 
-    def encode(self, value: Any, where: object) -> Value:
+    def encode(self, value: Any, where: Hashable, depth: int = 0) -> Value:
         """`where` names the value's place, such as its channel, from one write to the next."""
-        reuse = self.reuse
-        if value is None:  # As are the channels that only trigger a node.
-            return Value(None, 1, self._serialize(None))
-        cuts = _Cuts(iter(reuse.lists_at(where) if reuse else ()), [], [])
-        shape = self._cut(value, cuts, 0)
-        packed = reuse.join(where, cuts.lists, cuts.pieces) if reuse else b"".join(cuts.pieces)
+        if type(value) is self._snapshot_class:
+            shape, count, packed = self.encode(value.value, where, depth)
+            return Value((SNAPSHOT, shape), count, packed)
+        if value is None or not self._is_worth_cutting(value, depth):
+            shape, count, packed = None, 1, self._serialize(value)
+        elif type(value) is dict:
+            return self._encode_dict(value.copy(), where, depth + 1)
+        else:
+            items = value.copy()  # The graph runs on while a checkpoint is saved.
+            shape = count = len(items)
+            if self._reuse:
+                packed = self._reuse.pack(items, where, self._serialize)
+            else:
+                packed = b"".join(map(self._serialize, items))
         self.size += len(packed)
-        self.pieces += len(cuts.pieces)
-        return Value(shape, len(cuts.pieces), packed)
+        self.pieces += count
+        return Value(shape, count, packed)
+
+    def _encode_dict(self, value: dict[str, Any], where: Hashable, depth: int) -> Value:
+        members = chain.from_iterable(value.items())  # Keys are data too.
+        parts = [self.encode(member, (where, at), depth) for at, member in enumerate(members)]
+        return Value(
+            (DICT, *(part.shape for part in parts)),
+            sum(part.pieces for part in parts),
+            b"".join(part.packed for part in parts),
+        )
 
     def _serialize(self, value: Any) -> bytes:
         return pack_fields(self._piece_serde.dumps_typed(value))
@@ -83,24 +93,6 @@ class Encoder:
                 self._is_worth_cutting(member, depth + 1) for member in members.values()
             )
         return False
-
-    def _cut(self, value: Any, cuts: _Cuts, depth: int) -> Shape:
-        if type(value) is self._snapshot_class:
-            return SNAPSHOT, self._cut(value.value, cuts, depth)
-        if not self._is_worth_cutting(value, depth):
-            cuts.pieces.append(self._serialize(value))
-            return None
-        value = value.copy()  # The graph runs on while a checkpoint is saved.
-        if type(value) is dict:
-            parts = [part for pair in value.items() for part in pair]  # Keys are data too.
-            return DICT, *(self._cut(part, cuts, depth + 1) for part in parts)
-        if self.reuse is None:
-            cuts.pieces.extend(map(self._serialize, value))
-        else:
-            earlier = next(cuts.earlier, None)
-            cuts.lists.append(self.reuse.serialize_changes(value, earlier, self._serialize))
-            cuts.pieces.extend(cuts.lists[-1].pieces)
-        return len(value)
 
 
 def pieces_of(value: Value) -> tuple[Any, ...]:

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from lmstore.checkpoints.faces import CheckpointRules
-from lmstore.checkpoints.records import SUMMARY, Header
+from lmstore.checkpoints.records import Header
 from lmstore.codec.foreign import unpack_foreign
 from lmstore.codec.times import time_of
 from lmstore.integrations.langgraph import _records as records
@@ -115,7 +115,7 @@ class ThreadView:
         self, thread_id: str, checkpoint_id: str | None = None, namespace: str = ""
     ) -> Step | None:
         def load(thread: Thread, header: Header) -> tuple[Loaded, dict[str, History]]:
-            deltas = records.unpack_outline(thread.read(header.refs[SUMMARY])).deltas
+            deltas = records.outline_of(thread.read, header).deltas
             absent = [channel for channel, is_held in deltas.items() if not is_held]
             return thread.load(header), thread.history(header, absent)
 

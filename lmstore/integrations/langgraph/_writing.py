@@ -9,16 +9,21 @@ from lmstore.checkpoints.faces import CheckpointRules
 from lmstore.checkpoints.lookup import Located
 from lmstore.checkpoints.records import DATA, MESSAGES, METADATA, SUMMARY, Header
 from lmstore.checkpoints.session import Session, create_session, open_session
-from lmstore.codec.native import Buffer
 from lmstore.codec.records import pack_fields
 from lmstore.engines.base import Table
 from lmstore.errors import AlreadyExistsError, ConflictError, InvalidArgumentError
 from lmstore.integrations._names import is_hashed
 from lmstore.integrations.langgraph import _records as records
 from lmstore.integrations.langgraph._capture import Captured
-from lmstore.integrations.langgraph._pins import Handover, split_needs
-from lmstore.integrations.langgraph._records import SNAPSHOT, Outline, PendingWrite, Place, Value
-from lmstore.integrations.langgraph._transcripts import Transcripts, TranscriptWrite
+from lmstore.integrations.langgraph._pins import finish_handover, plan_handover, split_needs
+from lmstore.integrations.langgraph._records import (
+    SNAPSHOT,
+    PendingWrite,
+    Place,
+    kind_of,
+    outline_of,
+)
+from lmstore.integrations.langgraph._transcripts import Transcripts
 from lmstore.transaction import Transaction
 from lmstore.writer.write import UNSET, Write
 
@@ -26,14 +31,10 @@ from lmstore.writer.write import UNSET, Write
 _INLINE_DATA_SIZE = 900
 
 
-def _outline_of(session: Session, header: Header) -> Outline:
-    return records.unpack_outline(session.read(header.refs[SUMMARY]))
-
-
 def _last_holder(session: Session, channel: str, start: Header) -> Header:
     """Return the nearest ancestor with a delta channel's snapshot, or else `start`."""
     header, seen = start, set()
-    while header.id not in seen and channel in (deltas := _outline_of(session, header).deltas):
+    while header.id not in seen and channel in (deltas := outline_of(session.read, header).deltas):
         if deltas[channel]:
             return header
         seen.add(header.id)
@@ -49,45 +50,31 @@ class _Put:
     def __init__(
         self, place: Place, parent_id: str | None, captured: Captured, created: int | None
     ) -> None:
-        self.place = place
+        self.namespace = place.namespace
         self.stored_id = place.stored_id
-        self.parent_id = Place(*place[:2], parent_id).stored_id if parent_id else None
+        self.parent_id = records.stored_id(place.namespace, parent_id) if parent_id else None
         self.captured = captured
         self.created = created
         self.metadata = records.pack_metadata(captured.metadata)
-        channels = captured.channels.items()
-        self.values = {n: v for n, v in channels if isinstance(v, Value)}
-        self.transcripts = {n: v for n, v in channels if isinstance(v, TranscriptWrite)}
-        self.snapshots = [n for n, v in self.values.items() if records.kind_of(v.shape) == SNAPSHOT]
-        # A transcript is whole only once its parent's entries have been read.
-        self.packed = None if self.transcripts else self.pack({})
-
-    def pack(self, transcripts: dict[str, Value]) -> tuple[Buffer, int, bytes]:
-        values = self.values | transcripts
-        return records.pack_channels(
-            self.captured.core, {name: values[name] for name in self.captured.channels}
-        )
+        self.packed = records.pack_channels(captured.core, captured.channels)
 
     def store(
-        self,
-        txn: Transaction,
-        session: Session,
-        packed: tuple[Buffer, int, bytes],
-        parent: Located | None,
-        old: Located | None,
+        self, txn: Transaction, session: Session, parent: Located | None, old: Located | None
     ) -> None:
         captured, base = self.captured, parent.header if parent else None
-        known = {*captured.counted, *self.snapshots}
-        if base:
-            known.update(_outline_of(session, base).deltas)
-        deltas = {name: name in captured.channels for name in sorted(known)}
-        is_partial = any(name in captured.versioned and not held for name, held in deltas.items())
-        is_older = parent is not None and (old is None or parent.position < old.position)
-        needs = (parent.position,) if parent and is_partial and is_older else ()
-        outline = records.pack_outline(Outline(self.place.namespace, deltas, bool(needs)))
+        snapshots = [n for n, v in captured.channels.items() if kind_of(v.shape) == SNAPSHOT]
+        inherited = outline_of(session.read, base).deltas if base else ()
+        deltas: dict[str, bool] = {}
+        needs: tuple[int, ...] = ()
+        for name in sorted({*captured.counted, *snapshots, *inherited}):
+            deltas[name] = name in captured.channels
+            is_replayed = not deltas[name] and name in captured.versioned
+            if is_replayed and parent and (old is None or parent.position < old.position):
+                needs = (parent.position,)
+        outline = records.pack_outline(self.namespace, deltas, bool(needs))
 
-        stream, count, data = packed
-        holder = _last_holder(session, self.snapshots[0], base) if base and self.snapshots else base
+        stream, count, data = self.packed
+        holder = _last_holder(session, snapshots[0], base) if base and snapshots else base
         refs = (
             session.store(MESSAGES, stream, holder),
             data if len(data) <= _INLINE_DATA_SIZE else session.store(DATA, data, base),
@@ -105,14 +92,15 @@ class _Put:
             )
             session.amend({old.position: header})
         else:
-            handover = Handover(txn, session, self.stored_id)
+            handover = plan_handover(txn, session, self.stored_id)
             session.add(self.stored_id, self.parent_id, count, refs, needs, self.created)
-            handover.finish()
+            if handover:
+                finish_handover(session, handover)
         # Writes that came first can now be deltas, and those on replaced values must be made anew.
-        attachments = Attachments(txn, session, self.stored_id, header if old else session.newest)
         for name, value in attached.items():
-            if old or attachments.suits_a_delta(value):
-                attachments.replace(name, value)
+            own = Attachments(txn, session, self.stored_id, header if old else session.newest)
+            if old or own.suits_a_delta(value):
+                own.replace(name, value)
 
 
 class ThreadWriting:
@@ -141,38 +129,40 @@ class ThreadWriting:
         self, place: Place, parent_id: str | None, captured: Captured, created: int | None = None
     ) -> Write[Exception | None]:
         """Store or replace a checkpoint. The result is why a transcript was refused, if one was."""
-        name, memos = self.name_of(place.thread_id), self.backend.memos
-        put = _Put(place, parent_id, captured, created)
-        replayed = sorted((captured.counted & captured.versioned).difference(captured.channels))
-        # An import, which gives the time, takes a thread as its old saver left it.
-        must_find_parent = bool(replayed and parent_id) and created is None
+        name, put = self.name_of(place.thread_id), _Put(place, parent_id, captured, created)
+        replayed = None
+        if parent_id and created is None:  # An import takes a thread as its old saver left it.
+            for channel in captured.counted:
+                if channel in captured.versioned and channel not in captured.channels:
+                    replayed = channel
 
         def apply(txn: Transaction) -> Exception | None:
-            session = open_session(txn, memos, name)
+            session = open_session(txn, self.backend.memos, name)
             parent = session.locate(put.parent_id) if session and put.parent_id else None
             old = session.locate(put.stored_id) if session else None
-            if must_find_parent and not parent:
+            if replayed is not None and not parent:
                 raise ConflictError(
-                    f"thread {place.thread_id!r}: the delta channel {replayed[0]!r} would load "
+                    f"thread {place.thread_id!r}: the delta channel {replayed!r} would load "
                     f"incomplete, since the parent checkpoint {parent_id!r} was removed or is "
                     "not stored yet"
                 )
-            transcripts = Transcripts(txn, session, place.namespace)
-            try:
-                if put.transcripts and old:
-                    transcripts.check_replay(put.transcripts, old.header)
-                    return None
-                packed = put.packed or put.pack(
-                    transcripts.resolve(put.transcripts, parent and parent.header)
-                )
-            except (ConflictError, InvalidArgumentError) as refusal:
-                return refusal  # Raising would undo the other writes of this commit too.
+            if captured.transcripts:
+                transcripts = Transcripts(txn, session, place.namespace)
+                try:
+                    if old:
+                        transcripts.check_replay(captured.transcripts, old.header)
+                        return None
+                    whole = transcripts.resolve(captured.transcripts, parent and parent.header)
+                except (ConflictError, InvalidArgumentError) as refusal:
+                    return refusal  # Raising would undo the other writes of this commit too.
+                put.packed = records.pack_channels(captured.core, captured.channels | whole)
             session = session or self._create(txn, place.thread_id)
-            transcripts.store(session)
-            put.store(txn, session, packed, parent, old)
+            if captured.transcripts:
+                transcripts.store(session)
+            put.store(txn, session, parent, old)
             return None
 
-        promised = UNSET if put.transcripts or must_find_parent else None
+        promised = UNSET if captured.transcripts or replayed is not None else None
         reads = self._reads(name, put.stored_id)
         return Write(apply, (rows.claim(name),), place.thread_id, promised, captured.size, reads)
 
@@ -188,14 +178,15 @@ class ThreadWriting:
             session = session or self._create(txn, place.thread_id)
             found = session.locate(stored_id)
             attachments = Attachments(txn, session, stored_id, found and found.header)
-            earlier = attachments.read(key).get(key)
-            kept = {w.idx: w for w in records.unpack_task(earlier).writes} if earlier else {}
+            kept = {}
+            if earlier := attachments.read(key):
+                kept = {write.idx: write for write in records.unpack_task(earlier[key]).writes}
+                attachments.delete(key)
             for write in writes:
                 if write.idx < 0 or write.idx not in kept:
                     kept[write.idx] = write
             written = txn.now if created is None else created
-            store = attachments.replace if earlier else attachments.add
-            store(key, pack_fields((task_id, written, list(kept.values()))))
+            attachments.add(key, pack_fields((task_id, written, list(kept.values()))))
 
         size = sum(len(write.value.packed) for write in writes)
         reads = self._reads(name, stored_id, key)
