@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import Enum
 from functools import partial
-from typing import Any, TypeAlias, TypeVar, get_args, get_origin, get_type_hints, is_typeddict
+from typing import Any, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
 
 from lmstore.codec.shapes import Shape, is_model, shape_of, shape_of_entry
 from lmstore.codec.tags import Encoder, Misfit, Tag, qualified_name
@@ -15,6 +15,19 @@ from lmstore.errors import InvalidArgumentError
 _Conversion: TypeAlias = Callable[[Any], Any]
 _Entry: TypeAlias = "type | tuple[type, _Conversion, _Conversion]"
 Types: TypeAlias = "Iterable[_Entry] | Mapping[Any, _Entry | tuple[_Conversion, _Conversion]]"
+
+
+def is_typed_dict(cls: type) -> bool:
+    """Unlike `typing.is_typeddict`, it knows those of typing_extensions too."""
+    return hasattr(cls, "__required_keys__")
+
+
+def alias_target(hint: Any) -> Any:
+    """Return what a NewType or a `type` statement stands for, or None for any other hint."""
+    try:
+        return getattr(hint, "__supertype__", None) or getattr(hint, "__value__", None)
+    except NameError:  # A `type` statement is evaluated only now.
+        return None
 
 
 def field_hints(cls: type, known: Mapping[str, type] | None = None) -> dict[str, Any]:
@@ -30,7 +43,7 @@ def field_hints(cls: type, known: Mapping[str, type] | None = None) -> dict[str,
             **{parameter.__name__: parameter for parameter in getattr(base, "__type_params__", ())},
             base.__name__: base,
         }
-        for name, hint in getattr(base, "__annotations__", {}).items():
+        for name, hint in _own_annotations(base).items():
             # One at a time, so that a name imported only for type checkers hides no other field.
             holder = type("Holder", (), {"__annotations__": {name: hint}})
             try:
@@ -38,6 +51,14 @@ def field_hints(cls: type, known: Mapping[str, type] | None = None) -> dict[str,
             except (NameError, TypeError, AttributeError):
                 continue
     return hints
+
+
+def _own_annotations(cls: type) -> dict[str, Any]:
+    if sys.version_info >= (3, 14):  # Reading `__annotations__` evaluates them all, and may raise.
+        from annotationlib import Format, get_annotations
+
+        return get_annotations(cls, format=Format.FORWARDREF)
+    return getattr(cls, "__annotations__", {})
 
 
 def _model_fields(cls: Any) -> Mapping[str, Any]:
@@ -57,12 +78,11 @@ def _mentioned_by(hint: Any, known: Mapping[str, type]) -> Iterator[Any]:
     elif isinstance(hint, Enum):  # In a Literal.
         yield type(hint)
     elif isinstance(hint, type):
-        if shape_of(hint) or is_typeddict(hint) or hasattr(hint, "__required_keys__"):
+        if shape_of(hint) or is_typed_dict(hint):
             yield from field_hints(hint, known).values()
             yield from getattr(hint, "__orig_bases__", ())
     else:
-        yield getattr(hint, "__supertype__", None)  # NewType
-        yield getattr(hint, "__value__", None)  # A `type` statement
+        yield alias_target(hint)
 
 
 def _reachable_classes(roots: list[Any]) -> Iterator[type]:

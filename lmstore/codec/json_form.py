@@ -20,7 +20,7 @@ from msgpack import Packer, Unpacker, unpackb
 from lmstore.codec import native
 from lmstore.codec.diagnosis import MAX_DEPTH, MAX_VALUE_BYTES, too_large
 from lmstore.codec.native import Buffer
-from lmstore.codec.standard_types import _PATH_CLASSES, DECODERS, ENCODERS
+from lmstore.codec.standard_types import DECODERS, ENCODERS, MICROSECOND, PATH_CLASSES
 from lmstore.codec.tags import MARKERS, Tag
 from lmstore.codec.values import Codec
 from lmstore.errors import CorruptError
@@ -138,6 +138,7 @@ def _tagged_form(tag: Tag, raw: list[Any]) -> Form:
         case Tag.TIMEDELTA:
             return {"$timedelta": parts}
         case Tag.FIXED_ZONE:
+            parts[0] = _form(ENCODERS[timedelta](raw[0] * MICROSECOND))
             return {"$timezone": dict(zip(("offset", "name"), parts, strict=False))}
         case Tag.NAMED_ZONE:
             return {"$zoneinfo": parts[0]}
@@ -146,7 +147,7 @@ def _tagged_form(tag: Tag, raw: list[Any]) -> Form:
         case Tag.COMPLEX:
             return {"$complex": parts}
         case Tag.PATH:
-            return {"$path": {"class": _PATH_CLASSES[parts[0]], "text": parts[1]}}
+            return {"$path": {"class": PATH_CLASSES[parts[0]], "text": parts[1]}}
         case Tag.NUMPY_ARRAY:
             return {"$ndarray": {"dtype": parts[0], "shape": parts[2:], "data": parts[1]}}
         case Tag.NUMPY_SCALAR:
@@ -171,7 +172,7 @@ def _moment_form(tag: Tag, raw: list[Any]) -> Form:
     if zone is None and not fold:
         return local.isoformat()
     if not fold and zone[0] is Tag.FIXED_ZONE and len(zone) == 2:
-        offset = timedelta(*zone[1][1:])
+        offset = zone[1] * MICROSECOND
         if not offset % timedelta(minutes=1):
             return local.replace(tzinfo=timezone(offset)).isoformat()
     return {"local": local.isoformat(), "zone": _form(zone), "fold": fold}
@@ -223,10 +224,7 @@ def _tagged(tag: Tag, *parts: Form) -> list[Any]:
 def _encoded(value: Any) -> Any:
     """Return a value of one of the standard types as the codec would lay it out."""
     tag, *parts = ENCODERS[type(value)](value)
-    return [
-        MARKERS[tag],
-        *(_encoded(p) if isinstance(p, timezone | timedelta) else p for p in parts),
-    ]
+    return [MARKERS[tag], *(_encoded(p) if isinstance(p, timezone) else p for p in parts)]
 
 
 def _read_moment(cls: type[datetime] | type[time], content: Any) -> Any:
@@ -234,6 +232,11 @@ def _read_moment(cls: type[datetime] | type[time], content: Any) -> Any:
         return _encoded(cls.fromisoformat(content))
     local = _encoded(cls.fromisoformat(content["local"]))
     return [*local[:-2], _raw(content["zone"]), _raw(content["fold"])]
+
+
+def _read_fixed_zone(content: dict[str, Any]) -> Any:
+    offset = timedelta(*content["offset"]["$timedelta"]) // MICROSECOND
+    return _tagged(Tag.FIXED_ZONE, offset, *([content["name"]] if "name" in content else []))
 
 
 def _read_dict(pairs: list[Any]) -> Any:
@@ -262,15 +265,12 @@ _READERS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     "$time": (str | dict, lambda content: _read_moment(time, content)),
     "$date": (str, lambda text: _encoded(date.fromisoformat(text))),
     "$timedelta": _read_sequence(Tag.TIMEDELTA),
-    "$timezone": (
-        dict,
-        lambda c: _tagged(Tag.FIXED_ZONE, c["offset"], *([c["name"]] if "name" in c else [])),
-    ),
+    "$timezone": (dict, _read_fixed_zone),
     "$zoneinfo": (str, lambda key: _tagged(Tag.NAMED_ZONE, key)),
     "$uuid": (str, lambda text: _tagged(Tag.UUID, UUID(text).bytes)),
     "$decimal": (str, lambda text: _tagged(Tag.DECIMAL, text)),
     "$complex": _read_sequence(Tag.COMPLEX),
-    "$path": (dict, lambda c: _tagged(Tag.PATH, _PATH_CLASSES.index(c["class"]), c["text"])),
+    "$path": (dict, lambda c: _tagged(Tag.PATH, PATH_CLASSES.index(c["class"]), c["text"])),
     "$ndarray": (dict, lambda c: _tagged(Tag.NUMPY_ARRAY, c["dtype"], c["data"], *c["shape"])),
     "$npscalar": (dict, lambda c: _tagged(Tag.NUMPY_SCALAR, c["dtype"], c["data"])),
     "$ordereddict": (list, lambda pairs: _tagged(Tag.ORDERED_DICT, *chain.from_iterable(pairs))),

@@ -35,7 +35,7 @@ class LoadedClassesCodec(Codec):
     """What `base` lists comes first."""
 
     def __init__(self, base: Codec) -> None:
-        super().__init__(base._types)
+        super().__init__(base.types)
         self._decode_listed = self._decoders[Tag.OBJECT]
         self._decoders[Tag.OBJECT] = self._decode_object
 

@@ -6,10 +6,12 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from lmstore.codec.diagnosis import MAX_VALUE_BYTES, too_large
 from lmstore.codec.tags import Encoder, Misfit, Refused, Tag
 
-# A byte order, a kind of number, time or fixed-width text, a size, and a unit of time.
-_PLAIN_DTYPE = r"[<>|][biufcmMSU]\d+(\[\w+\])?|[lLqQgG]"
+# A byte order; then a kind of number, time or fixed-width text, a size and a unit of time, or
+# else C's long long, which NumPy tells from a long of the same size.
+_PLAIN_DTYPE = r"[<>|]([biufcmMSU][1-9]\d*(\[\w+\])?|[qQ])"
 
 
 def _numpy() -> Any:
@@ -23,23 +25,25 @@ def _numpy() -> Any:
 def _dtype_name(dtype: Any) -> str:
     if dtype.metadata or not re.fullmatch(_PLAIN_DTYPE, dtype.str):
         raise Refused(f"NumPy's dtype {dtype} is not a plain one")
-    # long and long long are distinct scalar types of one size.
-    is_exact = _numpy().dtype(dtype.str).type is dtype.type
-    name: str = dtype.str if is_exact or not dtype.isnative else dtype.char
+    name: str = dtype.str[0] + dtype.char if dtype.char in "qQ" else dtype.str
     return name
 
 
 def _encode_array(array: Any) -> list[Any]:
+    if array.nbytes > MAX_VALUE_BYTES:  # Before the copy: a view may be far larger than memory.
+        raise too_large("a NumPy array")
     return [Tag.NUMPY_ARRAY, _dtype_name(array.dtype), array.tobytes(), *array.shape]
 
 
 def _encode_scalar(scalar: Any) -> list[Any]:
-    name = _dtype_name(scalar.dtype)
     # A round trip through an array would drop a string's trailing NULs.
     if isinstance(scalar, str):
         return [Tag.NUMPY_SCALAR, "U", "".join(scalar)]
     if isinstance(scalar, bytes):
         return [Tag.NUMPY_SCALAR, "S", b"".join([scalar, b""])]
+    name = _dtype_name(scalar.dtype)
+    if _numpy().dtype(name).type is not type(scalar):  # A long double that is only a double, say.
+        raise Refused(f"a {type(scalar).__name__} would come back as a {_numpy().dtype(name)}")
     return [Tag.NUMPY_SCALAR, name, scalar.tobytes()]
 
 

@@ -6,19 +6,16 @@ Rebuilding runs no `__init__` and no validator: the object was valid when it was
 
 from __future__ import annotations
 
-import dataclasses
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from enum import Enum
 from functools import cached_property
-from types import MemberDescriptorType
+from types import BuiltinFunctionType, MemberDescriptorType
 from typing import Any, get_origin
 
 from lmstore.codec.tags import Misfit, Refused, qualified_name
 from lmstore.errors import InvalidArgumentError
-
-_HEAP_TYPE = 1 << 9  # The flag of a class that was written in Python.
 
 
 class Shape(ABC):
@@ -36,11 +33,24 @@ class Shape(ABC):
         """Return the value, or raise if the parts no longer fit its class."""
 
 
-def _fit(stored: dict[str, Any], names: Any, default: Callable[[str], Any]) -> dict[str, Any]:
+def _fit(
+    stored: dict[str, Any], names: Collection[str], default: Callable[[str], Any]
+) -> dict[str, Any]:
     """Return the class's fields in order, with defaults for those that it has gained."""
     if not stored.keys() <= set(names):
         raise Misfit
     return {name: stored[name] if name in stored else default(name) for name in names}
+
+
+def _attributes(value: Any, fields: Collection[str] = ()) -> dict[str, Any]:
+    """Return an object's `__dict__`, without its fields and what can be worked out again."""
+    return {
+        name: attribute
+        for name, attribute in getattr(value, "__dict__", {}).items()
+        if name not in fields
+        and name != "__orig_class__"
+        and not isinstance(getattr(type(value), name, None), cached_property)
+    }
 
 
 class Converted(Shape):
@@ -62,9 +72,9 @@ class EnumShape(Shape):
     kind = "enum"
 
     def take_apart(self, value: Any) -> list[Any]:
-        # A combination of flags has no name of its own.
-        is_member = value.name in self.cls.__members__
-        return [{"name": value.name} if is_member else {"value": value.value}]
+        # A combination of flags is no member. A class may give `name` and `value` other meanings.
+        is_member = self.cls.__members__.get(value._name_) is value
+        return [{"name": value._name_} if is_member else {"value": value._value_}]
 
     def rebuild(self, fields: dict[str, Any], *rest: Any) -> Any:
         return self.cls[fields["name"]] if "name" in fields else self.cls(fields["value"])
@@ -74,43 +84,48 @@ class NamedTupleShape(Shape):
     kind = "namedtuple"
 
     def take_apart(self, value: Any) -> list[Any]:
-        return [dict(zip(self.cls._fields, value, strict=True))]
+        if attributes := _attributes(value):
+            raise Refused(f"its attribute {min(attributes)!r} is not a field of the named tuple")
+        return [dict(zip(self.cls._fields, tuple.__iter__(value), strict=True))]
 
     def rebuild(self, fields: dict[str, Any], *rest: Any) -> Any:
-        cls = self.cls
-        return cls._make(_fit(fields, cls._fields, cls._field_defaults.__getitem__).values())
+        fitted = _fit(fields, self.cls._fields, lambda name: self.cls._field_defaults[name])
+        return tuple.__new__(self.cls, fitted.values())
 
 
 class DataclassShape(Shape):
     kind = "dataclass"
 
     def __init__(self, cls: Any) -> None:
+        import dataclasses  # Slow to import, and loaded by now.
+
         super().__init__(cls)
         self._fields = {field.name: field for field in dataclasses.fields(cls)}
-        self._slots = {
+        members = {
+            name: member for base in cls.__mro__[::-1] for name, member in vars(base).items()
+        }
+        self._slots = {name for name in members if isinstance(members[name], MemberDescriptorType)}
+        self._other_slots = sorted(self._slots - self._fields.keys())
+        # What a property or other descriptor shows as a field is not what the object holds.
+        self._plain_fields = {
             name
-            for base in cls.__mro__
-            for name, member in vars(base).items()
-            if isinstance(member, MemberDescriptorType)
+            for name in self._fields
+            if name in self._slots or not hasattr(members.get(name), "__set__")
         }
 
     def take_apart(self, value: Any) -> list[Any]:
         fields = {name: getattr(value, name) for name in self._fields}
-        # What __post_init__ set is state too; what can be computed again is not.
-        slots = {name: getattr(value, name) for name in sorted(self._slots) if hasattr(value, name)}
-        others = {
-            name: attribute
-            for name, attribute in (slots | getattr(value, "__dict__", {})).items()
-            if name not in fields
-            and name != "__orig_class__"
-            and not isinstance(getattr(self.cls, name, None), cached_property)
-        }
+        slots = {name: getattr(value, name) for name in self._other_slots if hasattr(value, name)}
+        others = slots | _attributes(value, self._plain_fields)  # Such as what __post_init__ set.
         return [fields, others] if others else [fields]
 
     def rebuild(self, fields: dict[str, Any], *rest: Any) -> Any:
         value = object.__new__(self.cls)
         for name, field in _fit(fields, self._fields, self._default).items():
-            object.__setattr__(value, name, field)
+            try:
+                object.__setattr__(value, name, field)
+            except AttributeError:
+                pass  # A property with no setter, or with one that needs what is restored below.
         for name, attribute in rest[0].items() if rest else ():
             if name in self._slots:
                 object.__setattr__(value, name, attribute)
@@ -119,10 +134,12 @@ class DataclassShape(Shape):
         return value
 
     def _default(self, name: str) -> Any:
+        from dataclasses import MISSING
+
         field = self._fields[name]
-        if field.default_factory is not dataclasses.MISSING:
+        if field.default_factory is not MISSING:
             return field.default_factory()
-        if field.default is dataclasses.MISSING:
+        if field.default is MISSING:
             raise Misfit
         return field.default
 
@@ -143,45 +160,55 @@ class ModelShape(Shape):
 
     def rebuild(self, fields: dict[str, Any], *rest: Any) -> Any:
         fields_set, extra, private = rest
-        cls = self.cls
-        known = cls.model_fields
-        allows_extra = cls.model_config.get("extra") == "allow"
-        if extra and not allows_extra:
-            raise Misfit
-        # An extra may have become a field since it was stored.
-        extra = dict(extra or {})
-        fields = fields | {name: extra.pop(name) for name in known.keys() & extra.keys()}
+        known, extra = self.cls.model_fields, dict(extra or {})
 
         def default(name: str) -> Any:
+            if name in extra:  # It has become a field since it was stored.
+                return extra.pop(name)
             if known[name].is_required():
                 raise Misfit
             return known[name].get_default(call_default_factory=True, validated_data=fields)
 
-        value = cls.__new__(cls)
-        value.__setstate__(
-            {
-                "__dict__": _fit(fields, known, default),
-                "__pydantic_fields_set__": set(fields_set),
-                "__pydantic_extra__": extra if allows_extra else None,
-                "__pydantic_private__": self._with_private_defaults(private),
-            }
-        )
+        value, fitted = object.__new__(self.cls), _fit(fields, known, default)
+        # Whatever the class says, one call to validate it may allow extras.
+        has_extra = extra or self.cls.model_config.get("extra") == "allow"
+        state = {
+            "__dict__": fitted,
+            "__pydantic_fields_set__": set(fields_set),
+            "__pydantic_extra__": extra if has_extra else None,
+            "__pydantic_private__": self._with_private_defaults(private, fitted),
+        }
+        # Not __setstate__: a class may have its own, and RootModel's drops private attributes.
+        for name, part in state.items():
+            if part is not None or not self.cls.__pydantic_root_model__:
+                object.__setattr__(value, name, part)
         return value
 
-    def _with_private_defaults(self, stored: dict[str, Any] | None) -> dict[str, Any] | None:
-        undefined = sys.modules["pydantic_core"].PydanticUndefined
+    def _with_private_defaults(self, stored: Any, fields: dict[str, Any]) -> Any:
         for name, attribute in self.cls.__private_attributes__.items():
             stored = stored or {}
-            if name not in stored:
-                factory = attribute.default_factory
-                default = factory() if factory else attribute.get_default()
-                if default is not undefined:
-                    stored[name] = default
+            if name in stored:
+                continue
+            if getattr(attribute, "default_factory_takes_validated_data", False):
+                stored[name] = attribute.default_factory(fields | stored)
+            elif attribute.default_factory:
+                stored[name] = attribute.default_factory()
+            elif attribute.default is not sys.modules["pydantic_core"].PydanticUndefined:
+                stored[name] = attribute.get_default()
         return stored
 
 
 def is_model(cls: type) -> bool:
     return hasattr(cls, "__pydantic_fields_set__") and hasattr(cls, "model_fields")
+
+
+def is_dataclass(cls: type) -> bool:
+    return hasattr(cls, "__dataclass_fields__")
+
+
+def _has_builtin_base(cls: type) -> bool:
+    """Such a base, dict or Exception say, holds state that no field shows."""
+    return any(isinstance(vars(b).get("__new__"), BuiltinFunctionType) for b in cls.__mro__[:-1])
 
 
 def shape_of(cls: type) -> Shape | None:
@@ -192,8 +219,7 @@ def shape_of(cls: type) -> Shape | None:
         return ModelShape(cls)
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
         return NamedTupleShape(cls)
-    # A builtin base, such as dict or Exception, holds state that no field shows.
-    if dataclasses.is_dataclass(cls) and all(b.__flags__ & _HEAP_TYPE for b in cls.__mro__[:-1]):
+    if is_dataclass(cls) and not _has_builtin_base(cls):
         return DataclassShape(cls)
     return None
 
@@ -211,7 +237,7 @@ def shape_of_entry(entry: object) -> Shape:
             if shape := shape_of(cls):
                 return shape
             raise InvalidArgumentError(
-                f"{qualified_name(cls)} is not a dataclass, enum, named tuple or Pydantic model: "
+                f"{qualified_name(cls)} is not a plain dataclass, enum, named tuple or model: "
                 "list it in types= as (cls, to_value, from_value)"
             )
     raise InvalidArgumentError(

@@ -11,7 +11,8 @@ from typing import Any
 
 from lmstore.codec.tags import Encoder, Misfit, Refused, Tag
 
-_PATH_CLASSES = ("PurePosixPath", "PureWindowsPath", "PosixPath", "WindowsPath")
+MICROSECOND = timedelta(microseconds=1)
+PATH_CLASSES = ("PurePosixPath", "PureWindowsPath", "PosixPath", "WindowsPath")
 # Other libraries' classes for a fixed offset, which come back as `datetime.timezone`.
 _FOREIGN_FIXED_ZONES = (
     ("pydantic_core", "TzInfo"),
@@ -30,16 +31,30 @@ def _clock_parts(moment: datetime | time) -> tuple[Any, ...]:
     return moment.hour, moment.minute, moment.second, moment.microsecond, moment.tzinfo, moment.fold
 
 
+def _encode_offset(zone: Any) -> list[Any]:
+    return [Tag.FIXED_ZONE, zone.utcoffset(None) // MICROSECOND]
+
+
 def _encode_fixed_zone(zone: timezone) -> list[Any]:
-    offset, name = zone.utcoffset(None), zone.tzname(None)
-    is_named = name != timezone(offset).tzname(None)
-    return [Tag.FIXED_ZONE, offset, name] if is_named else [Tag.FIXED_ZONE, offset]
+    parts, name = _encode_offset(zone), zone.tzname(None)
+    is_named = name != timezone(zone.utcoffset(None)).tzname(None)
+    return [*parts, name] if is_named else parts
 
 
 def _encode_named_zone(zone: Any) -> list[Any]:
-    if zone.key is None:
-        raise Refused("its ZoneInfo was read from a file and has no key")
+    try:
+        zone.__reduce__()  # The one way to tell, since `from_file` takes any key.
+    except Exception:
+        raise Refused("its ZoneInfo was read from a file, so no key is sure to name it") from None
     return [Tag.NAMED_ZONE, zone.key]
+
+
+def _encode_path(path: Any) -> list[Any]:
+    cls = type(path)
+    for text in (str(path), f"./{path}"):  # Without the dot, the name "c:a" reads as a drive.
+        if cls(text) == path:
+            return [Tag.PATH, PATH_CLASSES.index(cls.__name__), text]
+    raise Refused(f"the text of {path!r} reads as another path")
 
 
 ENCODERS: dict[type, Encoder] = {
@@ -61,15 +76,8 @@ _ENCODERS_BY_NAME: dict[tuple[str, str], Encoder] = {
     ("uuid", "UUID"): lambda uuid: [Tag.UUID, uuid.bytes],
     ("decimal", "Decimal"): lambda number: [Tag.DECIMAL, str(number)],
     ("zoneinfo", "ZoneInfo"): _encode_named_zone,
-    **dict.fromkeys(_FOREIGN_FIXED_ZONES, lambda zone: [Tag.FIXED_ZONE, zone.utcoffset(None)]),
-    **{
-        ("pathlib", name): lambda path: [
-            Tag.PATH,
-            _PATH_CLASSES.index(type(path).__name__),
-            str(path),
-        ]
-        for name in _PATH_CLASSES
-    },
+    **dict.fromkeys(_FOREIGN_FIXED_ZONES, _encode_offset),
+    **{("pathlib", name): _encode_path for name in PATH_CLASSES},
 }
 
 
@@ -109,7 +117,7 @@ def _decode_decimal(parts: list[Any]) -> Any:
 def _decode_path(parts: list[Any]) -> Any:
     import pathlib
 
-    name = _PATH_CLASSES[parts[0]]
+    name = PATH_CLASSES[parts[0]]
     if name == ("PosixPath" if os.name == "nt" else "WindowsPath"):
         raise Misfit
     return getattr(pathlib, name)(parts[1])
@@ -127,7 +135,7 @@ DECODERS: dict[Tag, Callable[[list[Any]], Any]] = {
     Tag.DATE: lambda parts: date(*parts),
     Tag.TIME: lambda parts: _decode_moment(time, parts),
     Tag.TIMEDELTA: lambda parts: timedelta(*parts),
-    Tag.FIXED_ZONE: lambda parts: timezone(*parts),
+    Tag.FIXED_ZONE: lambda parts: timezone(parts[0] * MICROSECOND, *parts[1:]),
     Tag.NAMED_ZONE: _decode_named_zone,
     Tag.UUID: _decode_uuid,
     Tag.DECIMAL: _decode_decimal,

@@ -54,7 +54,8 @@ class Placeholder:
     """Stands in for a stored object whose class is not in `types=`, or no longer fits.
 
     `name` is the stored name and `fields` a dict of what was stored. Writing it back
-    stores the same object again, so a reader that lists the class still gets it.
+    stores the same object again, so a reader that lists the class still gets it. One also
+    stands in for a built-in value that this machine cannot make, such as an array without NumPy.
     """
 
     __slots__ = ("_rest", "_tag", "fields", "name")

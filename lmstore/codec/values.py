@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
-from msgpack import Packer, Unpacker, unpackb
+from msgpack import ExtType, Packer, Timestamp, Unpacker, unpackb
 
 from lmstore.codec import native, numpy_types, standard_types
 from lmstore.codec.classes import Classes, Types
@@ -23,7 +23,7 @@ from lmstore.codec.tags import (
     encode_placeholder,
     qualified_name,
 )
-from lmstore.errors import CorruptError, LMStoreError, UnsupportedValueError
+from lmstore.errors import CorruptError, LMStoreError, TooLargeError, UnsupportedValueError
 
 NIL = b"\xc0"
 EMPTY_MAP = b"\x80"
@@ -88,16 +88,17 @@ class Codec:
     own_classes: ClassVar[dict[str, tuple[type, Callable[..., Any], Callable[..., Any]]]] = {}
 
     def __init__(self, types: Types = ()) -> None:
-        self._types = list(types) if isinstance(types, Iterator) else types
+        self.types = list(types) if isinstance(types, Iterator) else types
         own = {
             name: (cls, to_value, partial(from_value, self))
             for name, (cls, to_value, from_value) in self.own_classes.items()
         }
-        classes = Classes(self._types, own)
+        classes = Classes(self.types, own)
         self._encoders = {
             **standard_types.ENCODERS,
             Placeholder: encode_placeholder,
             **classes.encoders,
+            **dict.fromkeys((ExtType, Timestamp), _refuse_extension),
         }
         self._decoders = {
             **standard_types.DECODERS,
@@ -105,9 +106,6 @@ class Codec:
             Tag.OBJECT: classes.decode,
         }
         self._pack = Packing(self._encode).pack
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Codec, (self._types,)
 
     def pack(self, value: Any, path: str) -> bytes:
         """Pack one value. `path` names it in an error."""
@@ -148,7 +146,7 @@ class Codec:
             encoder = self._encoders[cls] = self._find_encoder(cls)
         try:
             return encoder(value)
-        except (Refused, MemoryError):
+        except (Refused, TooLargeError, MemoryError):
             raise
         except Exception as error:
             raise Refused(f"converting a {qualified_name(cls)} raised {error!r}") from error
@@ -176,8 +174,12 @@ class Codec:
     def _decode_hashable(self, items: list[Any]) -> Any:
         is_object = bool(items) and items[0] is Tag.OBJECT
         value = self._decode(items)
-        is_unfit = is_object and not isinstance(value, Hashable)
-        return decode_placeholder(Tag.OBJECT, items) if is_unfit else value
+        try:
+            if is_object:
+                hash(value)
+        except TypeError:
+            return decode_placeholder(Tag.OBJECT, items)
+        return value
 
     def _decode(self, items: list[Any]) -> Any:
         if not items or type(items[0]) is not Tag:
@@ -187,6 +189,11 @@ class Codec:
             return self._decoders[tag](items)
         except Misfit:
             return decode_placeholder(tag, items)
+
+
+def _refuse_extension(value: Any) -> list[Any]:
+    """msgpack packs these without asking, so listing them would not help."""
+    raise Refused(f"a {qualified_name(type(value))} would be taken for one of lmstore's own tags")
 
 
 def _unpack(packed: Buffer, decode: Callable[[list[Any]], Any] | None) -> Any:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections import abc
 from enum import Enum
 from types import UnionType
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Final, Literal, TypeVar, Union, get_args, get_origin
 
-from lmstore.codec.classes import field_hints
-from lmstore.codec.shapes import is_model
+from lmstore.codec.classes import alias_target, field_hints, is_typed_dict
+from lmstore.codec.shapes import is_dataclass, is_model
 
 _COLLECTIONS: dict[Any, type] = {
     list: list,
@@ -26,8 +25,10 @@ def convert(value: Any, hint: Any) -> Any:
     origin, arguments = get_origin(hint) or hint, get_args(hint)
     if hint is Any or isinstance(hint, TypeVar):
         return value
-    if origin is Annotated or hasattr(hint, "__supertype__"):
-        return convert(value, arguments[0] if arguments else hint.__supertype__)
+    if origin in (Annotated, Final) and arguments:
+        return convert(value, arguments[0])
+    if inner := alias_target(hint):
+        return convert(value, inner)
     if origin in (Union, UnionType):
         return _convert_to_any(value, arguments)
     if origin is Literal:
@@ -60,7 +61,7 @@ def _convert_items(items: Any, origin: Any, arguments: tuple[Any, ...]) -> Any:
 
 
 def _convert_to_class(value: Any, cls: Any) -> Any:
-    if hasattr(cls, "__required_keys__"):  # A TypedDict, which isinstance refuses.
+    if is_typed_dict(cls):  # isinstance refuses one.
         if not isinstance(value, dict) or not cls.__required_keys__ <= value.keys():
             raise TypeError(f"does not fit {cls}")
         return _convert_fields(value, cls)
@@ -70,11 +71,8 @@ def _convert_to_class(value: Any, cls: Any) -> Any:
         return cls(value)
     if is_model(cls):
         return cls.model_validate(value)
-    if isinstance(value, abc.Mapping) and (
-        dataclasses.is_dataclass(cls) or hasattr(cls, "_fields")
-    ):
-        build: Any = cls
-        return build(**_convert_fields(value, cls))
+    if isinstance(value, abc.Mapping) and (is_dataclass(cls) or hasattr(cls, "_fields")):
+        return cls(**_convert_fields(value, cls))
     raise TypeError(f"does not fit {cls}")
 
 

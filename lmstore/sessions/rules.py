@@ -8,14 +8,15 @@ from typing import Any
 
 from lmstore.codec.keys import check_expect, deletion_range, id_range
 from lmstore.codec.native import Buffer
-from lmstore.codec.values import NIL, as_dict, join_map
+from lmstore.codec.values import NIL, join_map
 from lmstore.engines.base import Table
 from lmstore.errors import CorruptError, InvalidArgumentError
 from lmstore.faces import Rules
 from lmstore.removal import remove_in_steps
 from lmstore.sessions import records
 from lmstore.sessions.delta import StateDelta
-from lmstore.sessions.state import SessionState, check_keys
+from lmstore.sessions.state import SessionState, values_of
+from lmstore.sessions.tracker import Tracker, check_keys
 from lmstore.transaction import Snapshot, Transaction
 from lmstore.writer.write import UNSET, Expect, Write, check_expected
 
@@ -54,7 +55,7 @@ class SessionRules(Rules):
             revision = store.sessions.save("run-7", {"plan": ["read", "patch"]})
         """
         name, memos = self.name_of(session_id), self.backend.memos
-        values = state._shallow() if isinstance(state, SessionState) else as_dict(state, "state")
+        values = values_of(state)
         check_keys(values)
         if expect is not UNSET:
             check_expect(expect)
@@ -91,8 +92,9 @@ class SessionRules(Rules):
             raise InvalidArgumentError(f"state must be a SessionState, not {type(state).__name__}")
         if expect is not UNSET:
             check_expect(expect)
-        loaded, changes = state.revision, state._changes()
-        delta = state._delta_of(changes)
+        tracker = state._tracker
+        loaded, changes = tracker.revision, tracker.changes()
+        delta = tracker.delta_of(changes)
         patch = join_map({codec.pack(key, "key"): value for key, value in changes.updated.items()})
         patch += join_map({codec.pack(key, "key"): NIL for key in changes.removed})
         # A promised commit cannot know yet. If it is wrong, its revision is never stored.
@@ -112,13 +114,13 @@ class SessionRules(Rules):
             return delta
 
         def settle() -> None:
-            overtaken.extend(state._settle(changes, is_current))
+            overtaken.extend(tracker.settle(changes, is_current))
             mend()
 
         def mend() -> None:
             """A promised commit is settled before it is stored, so this follows both."""
             if was_stored and overtaken:
-                state._record_again(overtaken)
+                tracker.mark(overtaken)
 
         promised = delta if expect is UNSET else UNSET
         reads = ((Table.SESSIONS, name),)
@@ -155,7 +157,7 @@ class SessionRules(Rules):
 
     def state(self, session_id: str) -> SessionState:
         """Return the stored state with its revision, or an empty one whose revision is None."""
-        return SessionState._adopt(self.backend.codec, *self._load(session_id))
+        return SessionState._around(Tracker(self.backend.codec, *self._load(session_id)))
 
     def ids(
         self, prefix: str = "", *, after: str | None = None, limit: int | None = None

@@ -2,6 +2,7 @@ import dataclasses
 import datetime
 import enum
 import fractions
+import random
 import sys
 import uuid
 from typing import Annotated, Any, Generic, NamedTuple, Optional, TypeVar
@@ -113,6 +114,61 @@ class Names(pydantic.RootModel[list[Role]]):
     pass
 
 
+class Tagged(pydantic.RootModel[int]):
+    _tag: str = "none"
+
+
+class Aliased(pydantic.BaseModel, extra="allow"):
+    text: str = pydantic.Field(alias="Text")
+
+
+class Pickled(Client):
+    def __setstate__(self, name):
+        self.__init__(name=name)
+
+
+class Titled(enum.Enum):
+    A, B = 1, 2
+    name = property(lambda self: "B")
+
+
+class Status(enum.IntEnum):
+    UNKNOWN = 0
+
+    @classmethod
+    def _missing_(cls, number):
+        status = int.__new__(cls, number)
+        status._name_, status._value_ = "UNKNOWN", number
+        return status
+
+
+class Backwards(Span):
+    def __iter__(self):
+        return iter(self[::-1])
+
+
+class Cents:
+    def __get__(self, price, cls=None):
+        return vars(price)["amount"] if price else 0
+
+    def __set__(self, price, amount):
+        vars(price)["amount"] = 100 * amount
+
+
+@dataclasses.dataclass
+class Price:
+    amount: int = Cents()
+
+
+@dataclasses.dataclass(init=False)
+class Square:
+    side: int
+    area: int = property(lambda self: self.side**2)
+
+    def __init__(self, side):
+        self.side = side
+
+
 def relabelled():
     value = Doubled(number=1)
     value.label = "set later"
@@ -141,6 +197,15 @@ LISTED = {
     "private attribute": (Client, Client(name="a")),
     "generic model": (Envelope[Call], Envelope[Call](body=CALL)),
     "root model": (Names, Names([Role.USER])),
+    "root model with a private attribute": (Tagged, Tagged(1)),
+    "extra named like a field": (Aliased, Aliased(Text="field", text="extra")),
+    "extras of one call": (Client, Client.model_validate({"name": "a", "b": 1}, extra="allow")),
+    "model with its own pickling": (Pickled, Pickled(name="a")),
+    "enum with its own name": (Titled, Titled.A),
+    "enum with made-up members": (Status, Status(7)),
+    "named tuple with its own iteration": (Backwards, Backwards(1, Role.USER)),
+    "descriptor field": (Price, Price(2)),
+    "read-only field": (Square, Square(2)),
 }
 
 
@@ -358,8 +423,10 @@ def test_a_slot_that_is_no_field_is_kept(open_store, location):
     assert store.entries.load("id").square == 9
 
 
-def test_a_class_that_is_no_longer_hashable_gives_placeholders(open_store, shared_location):
-    frozen, thawed = (dataclasses.make_dataclass("Key", ["n"], frozen=f) for f in (True, False))
+@pytest.mark.parametrize("gained", [[], [("tags", list, dataclasses.field(default_factory=list))]])
+def test_a_class_that_is_no_longer_hashable_gives_placeholders(open_store, shared_location, gained):
+    frozen = dataclasses.make_dataclass("Key", ["n"], frozen=True)
+    thawed = dataclasses.make_dataclass("Key", ["n", *gained], frozen=bool(gained))
     open_store(shared_location, types=[frozen]).entries.put("id", {frozen(1): {frozen(2)}})
 
     ((key, (member,)),) = open_store(shared_location, types=[thawed]).entries.load("id").items()
@@ -371,3 +438,16 @@ def test_a_placeholder_made_by_hand_comes_back(store):
     store.entries.put("id", lmstore.Placeholder("lmstore.SessionState", {"a": 1}))
 
     assert store.entries.load("id") == lmstore.Placeholder("lmstore.SessionState", {"a": 1})
+
+
+def test_a_dataclass_with_state_in_a_builtin_base_needs_conversions():
+    with pytest.raises(lmstore.InvalidArgumentError, match="to_value"):
+        lmstore.SessionState([dataclasses.make_dataclass("Dice", ["n"], bases=(random.Random,))])
+
+
+def test_a_named_tuple_with_an_attribute_is_refused():
+    value = Backwards(1, Role.USER)
+    value.note = "no field"
+
+    with pytest.raises(lmstore.UnsupportedValueError, match="note"):
+        lmstore.SessionState([Backwards]).set("key", value)

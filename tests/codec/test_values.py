@@ -3,6 +3,7 @@ import datetime as dt
 import decimal
 import enum
 import fractions
+import importlib.resources
 import pathlib
 import uuid
 import zoneinfo
@@ -51,6 +52,7 @@ VALUES = {
         pathlib.Path("not-utf-8-\udcff"),
         pathlib.PurePosixPath("../a"),
         pathlib.PureWindowsPath("C:\\a\\b"),
+        pathlib.PureWindowsPath("./c:a"),
     ],
     "ordered dicts": [collections.OrderedDict(), collections.OrderedDict([(2, ()), (1, "a")])],
     "deques": [collections.deque(), collections.deque([1, (2,)], maxlen=5)],
@@ -67,6 +69,7 @@ VALUES = {
         np.zeros((0, 3)),
     ],
     "numpy scalars": [np.float64(1.5), np.float16(NAN), np.int8(-1), np.uint64(2**63), np.True_],
+    "numpy long longs": [np.longlong(-1), np.ulonglong(1), np.array([1, 2], ">q")],
     "numpy text scalars": [np.str_("text"), np.str_(""), np.bytes_(b"raw")],
 }
 
@@ -88,6 +91,11 @@ class HomeMadeZone(dt.tzinfo):
         return dt.timedelta(hours=1)
 
 
+def zone_from_a_file(key):
+    with (importlib.resources.files("tzdata") / "zoneinfo" / "UTC").open("rb") as file:
+        return zoneinfo.ZoneInfo.from_file(file, key)
+
+
 UNSUPPORTED = {
     "object": object(),
     "function": len,
@@ -101,6 +109,8 @@ UNSUPPORTED = {
     "defaultdict": collections.defaultdict(list),
     "scattered memoryview": memoryview(b"a-b")[::2],
     "unknown zone": dt.datetime(2024, 1, 1, tzinfo=HomeMadeZone()),
+    "zone from a file": dt.datetime(2024, 1, 1, tzinfo=zone_from_a_file("local")),
+    "array of no width": np.ndarray(3, "S0"),
     "object array": np.array([{}], dtype=object),
     "masked array": np.ma.masked_array([1, 2], mask=[True, False]),
 }
@@ -154,8 +164,18 @@ def test_a_loaded_array_belongs_to_the_caller(store):
         collections.Counter("aab"),
         1 + 2j,
         range(3),
+        pathlib.PurePosixPath("x/..a").with_suffix(""),
     ],
-    ids=["extension", "unknown extension", "timestamp", "records", "counter", "complex", "range"],
+    ids=[
+        "extension",
+        "unknown extension",
+        "timestamp",
+        "records",
+        "counter",
+        "complex",
+        "range",
+        "dot",
+    ],
 )
 def test_any_other_value_comes_back_the_same_or_is_refused(store, value):
     try:
@@ -207,3 +227,22 @@ def test_an_array_keeps_its_byte_order(store):
     store.entries.put("id", np.array([1, 2], ">q"))
 
     assert store.entries.load("id").tolist() == [1, 2]
+
+
+def test_a_view_larger_than_memory_is_refused_by_naming_the_limit(store):
+    with pytest.raises(lmstore.TooLargeError, match="512 MiB"):
+        store.entries.put("id", np.broadcast_to(np.zeros(1), 2**40))
+
+
+def test_an_extension_of_msgpack_is_refused_even_if_listed(open_store, location):
+    store = open_store(location, types=[msgpack.ExtType])
+
+    with pytest.raises(lmstore.UnsupportedValueError, match=r"value\[0\].*ExtType"):
+        store.entries.put("id", [msgpack.ExtType(32, b""), 1])
+
+
+def test_a_conversion_of_timedelta_does_not_reach_into_zones(open_store, shared_location):
+    types = [(dt.timedelta, dt.timedelta.total_seconds, lambda seconds: dt.timedelta(0, seconds))]
+    open_store(shared_location, types=types).entries.put("id", VALUES["datetimes"])
+
+    assert_same(open_store(shared_location).entries.load("id"), VALUES["datetimes"])

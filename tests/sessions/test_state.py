@@ -2,9 +2,11 @@ import copy
 import dataclasses
 import pickle
 from collections.abc import MutableMapping
+from typing import Final
 
 import pydantic
 import pytest
+from typing_extensions import TypeAliasType
 
 import lmstore
 from lmstore import SessionState, StateDelta
@@ -154,6 +156,8 @@ def test_listed_types_can_be_set():
     [
         (3, int, 3),
         (3, float, 3.0),
+        (3, Final[float], 3.0),
+        ([3], TypeAliasType("Sizes", list[float]), [3.0]),
         ("text", str, "text"),
         ([1, 2], list[int], [1, 2]),
         ({"x": 1}, Point, Point(1, 0)),
@@ -245,6 +249,19 @@ def test_the_delta_is_read_only():
     with pytest.raises(AttributeError):
         state.delta.removed.add("a")
     assert changes(state.delta) == ({"a": 1}, set())
+
+
+def test_a_delta_compares_and_pickles():
+    delta = StateDelta(updated={"a": [1]}, removed=["b"])
+
+    assert pickle.loads(pickle.dumps(delta)) == delta != StateDelta(updated={"a": [1]})
+    assert not StateDelta()
+
+
+@pytest.mark.parametrize("removed", ["key", ["a"]])
+def test_a_delta_that_is_ambiguous_is_refused(removed):
+    with pytest.raises(lmstore.InvalidArgumentError):
+        StateDelta(updated={"a": 1}, removed=removed)
 
 
 def test_a_flushed_delta_does_not_follow_the_state():

@@ -36,8 +36,9 @@ def sync_directory(path: str) -> None:
 
 
 def make_directory(path: str) -> None:
+    """Make it and its parents, owner-only, so that they outlast a loss of power."""
     if not os.path.isdir(path):
-        parent = os.path.dirname(path)
+        parent = os.path.dirname(os.path.abspath(path))
         make_directory(parent)
         os.makedirs(path, 0o700, exist_ok=True)
         sync_directory(parent)
@@ -89,8 +90,8 @@ def identify(path: str) -> tuple[int, int, int]:
     return status.st_dev, status.st_ino, os.stat(os.path.join(path, DATA_FILE)).st_ino
 
 
-def prepare(path: str, *, create: bool) -> os.stat_result:
-    """Make sure that `path`, an absolute one, has a data file, and return that file's status."""
+def prepare(path: str, *, create: bool) -> None:
+    """Make sure that `path` has a data file."""
     data_file = os.path.join(path, DATA_FILE)
     if os.path.lexists(path) and not os.path.isdir(path):
         raise IncompatibleFormatError(f"{path!r} is a file, and a store is a directory")
@@ -98,8 +99,5 @@ def prepare(path: str, *, create: bool) -> os.stat_result:
         if not create:
             raise NotFoundError(f"there is no store at {path!r}")
         _create(path)
-    status = os.stat(data_file)
-    if not status.st_size:
-        # LMDB would take it for a new database.
+    if not os.path.getsize(data_file):  # LMDB would take it for a new database.
         raise CorruptError(f"{data_file!r} is empty")
-    return status
