@@ -21,10 +21,12 @@ To add rows, add a `test_*.py` file here and use the `bench` fixture:
 - `bench.compare_growth(row, trial, (small, large), noun)` compares `trial(size, lap)` with itself.
 - `bench.record(row, ours, peers, target=None, unit="bytes")` takes any other cost, where less is
   better. For a fixed limit, name it as a peer: `{"8 MB": 8e6}` with `at_most("8 MB", 1)`.
+- `for write in lap.each(writes)` adds the latency of single writes to the row.
 - A peer imports its optional package inside its trial. If that is missing, the table says so.
 - `bench.required_only` says whether building the data of other peers can be skipped.
 - `conversations` and `messages` (the long conversation) follow `--transcripts`. `folder` lasts for
   one test and `module_folder` for one file, both on the measured disk.
+- The file's name is its rows' topic, by which `tables.py` puts them in docs/benchmarks.md.
 - Mark a row that takes long to build with `pytest.mark.scale`.
 
 pytest-benchmark is given each test's first row, so `--benchmark-save` and `--benchmark-compare`
@@ -41,7 +43,7 @@ from pytest_benchmark.fixture import BenchmarkFixture
 
 from benchmarks.harness import Bench, OurClock
 from benchmarks.report import Report
-from benchmarks.rounds import scratch_folder
+from lmstore.measuring.rounds import scratch_folder
 from lmstore.workloads import Conversation, TranscriptError, load_conversations, long_conversation
 
 BUILD = Path(__file__).parent.parent / "build"
@@ -126,6 +128,11 @@ def folder(module_folder: Path) -> Iterator[Path]:
 
 
 @pytest.fixture
-def bench(benchmark: BenchmarkFixture, pytestconfig: pytest.Config, module_folder: Path) -> Bench:
-    option, report = pytestconfig.option, pytestconfig.stash[REPORT]
-    return Bench(benchmark, CLOCK, report, module_folder, option.rounds, option.required_only)
+def bench(
+    benchmark: BenchmarkFixture, request: pytest.FixtureRequest, module_folder: Path
+) -> Bench:
+    option, report = request.config.option, request.config.stash[REPORT]
+    topic = request.path.stem.removeprefix("test_")
+    return Bench(
+        benchmark, CLOCK, report, topic, module_folder, option.rounds, option.required_only
+    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,14 +12,24 @@ from typing import NamedTuple
 
 from pytest_benchmark.fixture import BenchmarkFixture
 
-from benchmarks.report import Report, Result, Target, at_most
-from benchmarks.rounds import Lap, Trial, flush_seconds, run_lap
+from benchmarks.report import Report
+from benchmarks.results import Latency, Result, Target, at_most
+from lmstore.engines.disk.directory import sync_directory
+from lmstore.measuring.rounds import Lap, Trial, flush_seconds, run_lap
 
 
 class Row(NamedTuple):
     name: str
     ours: Trial
     target: Target | None = None
+
+
+def copy_store(closed_store: Path, destination: Path) -> Path:
+    """Copy a store, leaving no dirty page for a timed flush to write."""
+    shutil.copytree(closed_store, destination, dirs_exist_ok=True)
+    for path in [*destination.rglob("*"), destination]:
+        sync_directory(str(path))  # It flushes a file just as well.
+    return destination
 
 
 class OurClock:
@@ -36,12 +47,13 @@ class Bench:
     benchmark: BenchmarkFixture
     clock: OurClock
     report: Report
+    topic: str
     scratch: Path
     rounds: int | None
     required_only: bool
 
     def compare(
-        self, *rows: Row, peers: Mapping[str, Trial], rounds: int = 5
+        self, *rows: Row, peers: Mapping[str, Trial], rounds: int = 5, unit: str = "seconds"
     ) -> dict[str, list[Lap]]:
         """Time the rows and the peers in turn, and record every row beside every peer.
 
@@ -53,8 +65,9 @@ class Bench:
         laps = self._race({row.name: row.ours for row in rows}, peers, self.rounds or rounds)
         times = {name: [lap.seconds / lap.operations for lap in laps[name]] for name in laps}
         peer_times = {name: times[name] for name in peers if name in times}
-        for row in rows:
-            self.record(row.name, times[row.name], peer_times, row.target, unit="seconds")
+        latencies = {name: Latency.of(laps[name]) for name in laps}
+        for name, _, target in rows:
+            self.record(name, times[name], peer_times, target, unit=unit, latencies=latencies)
         return laps
 
     def compare_growth(
@@ -79,6 +92,7 @@ class Bench:
         target: Target | None = None,
         *,
         unit: str = "bytes",
+        latencies: Mapping[str, Latency | None] = {},
     ) -> None:
         """Record a cost that the test measured itself: one figure, or one for each round."""
         our_samples = list(ours) if isinstance(ours, Sequence) else [ours]
@@ -86,8 +100,10 @@ class Bench:
             samples = list(cost) if isinstance(cost, Sequence) else [cost] * len(our_samples)
             its_target = target if target and target.against == name else None
             if its_target or not self.required_only:
-                result = Result(row, name, unit, our_samples, samples, its_target)
-                self.report.results.append(result)
+                both = latencies.get(row), latencies.get(name)
+                self.report.results.append(
+                    Result(self.topic, row, name, unit, our_samples, samples, its_target, *both)
+                )
         self.report.flush_seconds.append(flush_seconds(self.scratch))
 
     def _race(
@@ -111,7 +127,6 @@ class Bench:
             self.clock.seconds += first[-1].seconds / first[-1].operations
 
         # The collector still runs, but does not charge a contender for pytest's own objects.
-        gc.collect()
         gc.freeze()
         try:
             self.benchmark.pedantic(run_round, rounds=rounds)

@@ -32,10 +32,10 @@ def heap_growth(work: Callable[..., None], *arguments: Any) -> int:
     child.start()
     childs_end.close()
     pipe.recv()
-    peak = baseline = _anonymous_bytes(child.pid)
+    peak = baseline = anonymous_bytes(child.pid)
     pipe.send("begin")
     while child.is_alive():
-        peak = max(peak, _anonymous_bytes(child.pid))
+        peak = max(peak, anonymous_bytes(child.pid))
         time.sleep(0.001)
     assert child.exitcode == 0
     return peak - baseline
@@ -49,7 +49,7 @@ def _work_when_told(
     work(*arguments)
 
 
-def _anonymous_bytes(pid: int | None) -> int:
+def anonymous_bytes(pid: int | None) -> int:
     found = re.search(r"RssAnon:\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text())
     return int(found[1]) * 1024 if found else 0  # A process that has ended has no such line.
 

@@ -24,8 +24,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import lmstore
-from benchmarks.heap import HEAP_ALLOWANCE, _anonymous_bytes
-from benchmarks.rounds import scratch_folder
+from benchmarks.heap import HEAP_ALLOWANCE, anonymous_bytes
+from benchmarks.results import p99
+from lmstore.measuring.rounds import scratch_folder
 from lmstore.workloads import Message, generate_messages
 
 AGENTS, ENDLESS_AGENTS = 32, 8
@@ -93,7 +94,7 @@ class Soak:
         self.ended: deque[str] = deque()
         self.agents = [self.agent(number) for number in range(AGENTS)]
         self.latencies = array("d")
-        self.heap_at_start = _anonymous_bytes(os.getpid())
+        self.heap_at_start = anonymous_bytes(os.getpid())
 
     def agent(self, number: int) -> Iterator[Any]:
         """Yield one checkpoint's write at a time. Odd agents append, and even ones put a window."""
@@ -133,7 +134,7 @@ class Soak:
         engine: Any = self.store._backend.engine
         connection, usage = engine._environment.connection, engine.usage()
         return Levels(
-            heap_mib=(_anonymous_bytes(os.getpid()) - self.heap_at_start) / MIB,
+            heap_mib=(anonymous_bytes(os.getpid()) - self.heap_at_start) / MIB,
             threads=len(os.listdir("/proc/self/task")),
             descriptors=len(os.listdir("/proc/self/fd")),
             reader_slots=engine.read(lambda _: connection.lmdb.info()["num_readers"]),
@@ -159,10 +160,6 @@ class Soak:
             levels.append(self.levels())
         latencies, self.latencies = sorted(self.latencies), array("d")
         return Tenth(Levels(*map(max, zip(*levels, strict=True))), p99(latencies) * 1000)
-
-
-def p99(ordered: Sequence[float]) -> float:
-    return ordered[len(ordered) * 99 // 100]
 
 
 def run(folder: Path, checkpoints: int, durability: str, *, is_timed: bool) -> list[str]:

@@ -4,55 +4,137 @@ from __future__ import annotations
 
 import asyncio
 import itertools
+import multiprocessing
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from functools import partial
 from multiprocessing.synchronize import Barrier
 from pathlib import Path
 
-from lmstore.measuring.savers import AsyncPut, Saver
-from lmstore.workloads import Conversation, long_steps
+from lmstore.measuring.rounds import Lap
+from lmstore.measuring.savers import AsyncPut, Saver, check_newest
+from lmstore.workloads import Conversation, Step, long_steps
 
 Sessions = dict[str, Conversation]
+Swarm = Callable[[type[Saver], Path, Sessions, Lap], None]
 
-AGENTS = 64
-STEPS = 40
+AGENTS, STEPS = 64, 40
+THREADS, PROCESSES = 16, 4
+_HEARTBEAT = 0.001
 
 _start_line: Barrier
 
 
-def swarm_sessions(messages: Conversation) -> Sessions:
+def run(
+    swarm: Swarm,
+    messages: Conversation,
+    kind: type[Saver],
+    location: Path,
+    lap: Lap,
+    steps: int = STEPS,
+) -> None:
+    """Have `swarm` write every agent's session, and check them."""
     supply = itertools.cycle(messages)
-    return {f"agent-{n}": list(itertools.islice(supply, STEPS)) for n in range(AGENTS)}
+    sessions = {f"agent-{n}": list(itertools.islice(supply, steps)) for n in range(AGENTS)}
+    swarm(kind, location, sessions, lap)
+    check_newest(kind, location, {name: Step(name, sessions[name]) for name in sessions})
 
 
-def divide(sessions: Sessions, workers: int) -> list[Sessions]:
+def _divide(sessions: Sessions, workers: int) -> list[Sessions]:
     return [dict(list(sessions.items())[worker::workers]) for worker in range(workers)]
 
 
-def run_tasks(
-    kind: type[Saver], folder: Path, sessions: Sessions, ready: Callable[[], object] = lambda: None
-) -> tuple[float, float]:
-    """Run a task for each session. Returns when they began and ended, by the system's clock."""
+def _puts(sessions: Sessions) -> int:
+    return sum(map(len, sessions.values()))
 
+
+@contextmanager
+def watching_the_loop(lap: Lap) -> Iterator[None]:
+    """Note the longest that a timer, set anew every millisecond, is kept waiting."""
+    loop = asyncio.get_running_loop()
+
+    def beat(due: float) -> None:
+        nonlocal timer
+        now = loop.time()
+        lap.stall = max(lap.stall or 0.0, now - due)
+        timer = loop.call_at(now + _HEARTBEAT, beat, now + _HEARTBEAT)
+
+    timer = loop.call_at(loop.time(), beat, loop.time())
+    try:
+        yield
+        lap.stall = max(lap.stall or 0.0, loop.time() - timer.when())
+    finally:
+        timer.cancel()
+
+
+def with_tasks(
+    kind: type[Saver],
+    location: Path,
+    sessions: Sessions,
+    lap: Lap,
+    ready: Callable[[], object] = lambda: None,
+) -> None:
     async def agent(put: AsyncPut, session_id: str) -> None:
-        for step in long_steps(sessions[session_id], session_id):
+        for step in lap.each(long_steps(sessions[session_id], session_id)):
             await put(step)
 
-    async def swarm() -> tuple[float, float]:
-        async with kind.open_async(folder) as put:
+    async def swarm() -> None:
+        async with kind.open_async(location) as put:
             ready()
-            start = time.monotonic()
-            await asyncio.gather(*(agent(put, session_id) for session_id in sessions))
-            return start, time.monotonic()
+            with watching_the_loop(lap), lap.timed(_puts(sessions)):
+                await asyncio.gather(*(agent(put, session_id) for session_id in sessions))
 
-    return asyncio.run(swarm())
+    asyncio.run(swarm())
 
 
-def join_pool(start_line: Barrier) -> None:
+def with_threads(kind: type[Saver], location: Path, sessions: Sessions, lap: Lap) -> None:
+    def agents(share: Sessions) -> None:
+        for session_id, conversation in share.items():
+            for step in lap.each(long_steps(conversation, session_id)):
+                saver.put(step)
+
+    with (
+        closing(kind(location)) as saver,
+        ThreadPoolExecutor(THREADS) as pool,
+        lap.timed(_puts(sessions)),
+    ):
+        list(pool.map(agents, _divide(sessions, THREADS)))
+
+
+@contextmanager
+def processes() -> Iterator[Swarm]:
+    """Each process runs its share of the tasks, starting when all have the store open."""
+
+    def with_processes(kind: type[Saver], location: Path, sessions: Sessions, lap: Lap) -> None:
+        kind(location).close()
+        run_share = partial(_run_share, kind, location)
+        starts, parts = zip(*pool.map(run_share, _divide(sessions, PROCESSES)), strict=True)
+        end = max(start + part.seconds for start, part in zip(starts, parts, strict=True))
+        lap.add(end - min(starts), _puts(sessions))
+        lap.latencies = [seconds for part in parts for seconds in part.latencies]
+        lap.stall = max(part.stall for part in parts)
+
+    context = multiprocessing.get_context("spawn")
+    start_line = context.Barrier(PROCESSES, timeout=60)
+    with ProcessPoolExecutor(PROCESSES, context, _join_pool, (start_line,)) as pool:
+        yield with_processes
+
+
+def _join_pool(start_line: Barrier) -> None:
     global _start_line
     _start_line = start_line
 
 
-def run_tasks_in_pool(kind: type[Saver], folder: Path, sessions: Sessions) -> tuple[float, float]:
-    """Like `run_tasks`, starting when every process of the pool has the store open."""
-    return run_tasks(kind, folder, sessions, ready=_start_line.wait)
+def _run_share(kind: type[Saver], location: Path, sessions: Sessions) -> tuple[float, Lap]:
+    """Return when it began, by the clock that processes share, and its own lap."""
+    start, lap = 0.0, Lap(0, location)
+
+    def ready() -> None:
+        nonlocal start
+        _start_line.wait()
+        start = time.monotonic()
+
+    with_tasks(kind, location, sessions, lap, ready)
+    return start, lap

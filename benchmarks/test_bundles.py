@@ -12,9 +12,8 @@ from pathlib import Path
 import pytest
 
 import lmstore
-from benchmarks.harness import Bench, Row
-from benchmarks.report import at_least
-from benchmarks.rounds import Lap, copy_store
+from benchmarks.harness import Bench, Row, copy_store
+from benchmarks.results import at_least
 from lmstore.bundles import (
     BundleBackend,
     SessionMetadata,
@@ -23,6 +22,7 @@ from lmstore.bundles import (
     WriteTranscript,
     open_backend,
 )
+from lmstore.measuring.rounds import Lap
 from lmstore.workloads import Conversation
 
 JSON = "JSON backend"
@@ -140,7 +140,7 @@ def test_write_a_small_bundle(bench: Bench, lines: list[bytes]) -> None:
         ]
         with opened(scheme, lap.folder) as backend:
             with lap.timed(len(requests)):
-                for request in requests:
+                for request in lap.each(requests):
                     backend.write(request)
             assert len(backend.list()) == len(requests)
 

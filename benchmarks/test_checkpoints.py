@@ -11,9 +11,9 @@ import msgpack
 
 import lmstore
 from benchmarks.harness import Bench, Row
-from benchmarks.report import Target, at_least, at_most
-from benchmarks.rounds import Lap, Trial
+from benchmarks.results import Target, at_least, at_most
 from lmstore.measuring.peers import PEERS, SQLITE_SAVER, BareLmdbMessages
+from lmstore.measuring.rounds import Lap, Trial
 from lmstore.measuring.savers import (
     OurAppend,
     OurBufferedAppend,
@@ -33,7 +33,7 @@ def replay(kind: type[Saver], steps: Steps) -> Trial:
 
     def trial(lap: Lap) -> None:
         with closing(kind(lap.folder)) as saver, lap.timed(count):
-            for step in steps():
+            for step in lap.each(steps()):
                 saver.put(step)
             saver.flush()
         check_newest(kind, lap.folder, newest)

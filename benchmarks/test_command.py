@@ -10,7 +10,7 @@ from pathlib import Path
 import lmstore
 from benchmarks.harness import Bench
 from benchmarks.listers import PREFIXES, fill
-from benchmarks.report import at_most
+from benchmarks.results import at_most
 
 
 def test_first_page_of_ls(bench: Bench, folder: Path) -> None:

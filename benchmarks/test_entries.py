@@ -12,10 +12,10 @@ import pytest
 
 import lmstore
 from benchmarks import listers
-from benchmarks.harness import Bench, Row
+from benchmarks.harness import Bench, Row, copy_store
 from benchmarks.listers import BATCH, PREFIXES, ROOT, VALUES, Batch, Lister, fill, pack_batch
-from benchmarks.report import at_least, at_most
-from benchmarks.rounds import Lap, Trial, copy_store, scratch_folder
+from benchmarks.results import at_least, at_most
+from lmstore.measuring.rounds import Lap, Trial, scratch_folder
 
 Loader = Callable[[Path], AbstractContextManager[Callable[[Batch], None]]]
 Ids = dict[str, list[str]]

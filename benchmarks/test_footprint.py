@@ -20,8 +20,8 @@ from benchmarks.heap import (
     put_edit_and_get,
     put_many_sessions,
 )
-from benchmarks.report import at_most
-from benchmarks.rounds import Lap, Trial
+from benchmarks.results import at_most
+from lmstore.measuring.rounds import Lap, Trial
 from lmstore.workloads import Conversation
 
 

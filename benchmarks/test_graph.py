@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import sqlite3
+import subprocess
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -15,20 +16,20 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from benchmarks import graphs
 from benchmarks.harness import Bench, Row
-from benchmarks.report import at_least
-from benchmarks.rounds import Lap, Trial
+from benchmarks.results import at_least
 from lmstore.integrations.langgraph import LMStoreSaver
+from lmstore.measuring.peers import SQLITE_SAVER, connect_sqlite
+from lmstore.measuring.rounds import Lap, Trial, disk_bytes
 from lmstore.workloads import Conversation
 
 Opener = Callable[[Path], AbstractContextManager[Any]]
-SQLITE = "SqliteSaver"
 
 
 @contextmanager
 def sqlite_saver(folder: Path) -> Iterator[Any]:
     from langgraph.checkpoint.sqlite import SqliteSaver
 
-    with closing(sqlite3.connect(folder / "graph.db", check_same_thread=False)) as connection:
+    with closing(connect_sqlite(folder)) as connection:
         yield SqliteSaver(connection)
 
 
@@ -59,16 +60,32 @@ def test_graph(bench: Bench, messages: Conversation, state: type) -> None:
         Row(
             f"{row}, a step",
             trial(LMStoreSaver, row),
-            at_least(SQLITE, required=3, aim=5) if is_plain else None,
+            at_least(SQLITE_SAVER, required=3, aim=5) if is_plain else None,
         ),
         peers={
-            SQLITE: trial(sqlite_saver, SQLITE),
+            SQLITE_SAVER: trial(sqlite_saver, SQLITE_SAVER),
             "InMemorySaver (not durable)": trial(lambda _: InMemorySaver()),
             "no saver": trial(lambda _: nullcontext()),
         },
     )
-    if SQLITE in laps:
-        ours, theirs = ([lap.disk_bytes for lap in laps[n]] for n in (f"{row}, a step", SQLITE))
-        target = at_least(SQLITE, required=50) if is_plain else None
-        bench.record(f"{row}, disk", ours, {SQLITE: theirs}, target)
-        bench.record(f"{row}, resume", resumes[row], {SQLITE: resumes[SQLITE]}, unit="seconds")
+    if SQLITE_SAVER in laps:
+        ours, theirs = (
+            [lap.disk_bytes for lap in laps[n]] for n in (f"{row}, a step", SQLITE_SAVER)
+        )
+        target = at_least(SQLITE_SAVER, required=50) if is_plain else None
+        bench.record(f"{row}, disk", ours, {SQLITE_SAVER: theirs}, target)
+        bench.record(
+            f"{row}, resume", resumes[row], {SQLITE_SAVER: resumes[SQLITE_SAVER]}, unit="seconds"
+        )
+
+
+def test_size_after_import(bench: Bench, messages: Conversation, folder: Path) -> None:
+    replies, database, location = graphs.script(messages), folder / "db.sqlite", folder / "store"
+    with sqlite_saver(folder) as saver:
+        graphs.run(graphs.looping_graph(replies, saver))
+    command = [sys.executable, "-m", "lmstore", "import", location, database]
+    subprocess.run(command, capture_output=True, check=True)
+    with LMStoreSaver(location) as saver:
+        assert graphs.resume(graphs.looping_graph(replies, saver)) == replies
+    sizes = {SQLITE_SAVER: database.stat().st_size}
+    bench.record("graph, disk after import", disk_bytes(location), sizes)

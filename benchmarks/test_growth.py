@@ -15,8 +15,8 @@ import msgpack
 import pytest
 
 import lmstore
-from benchmarks.harness import Bench
-from benchmarks.rounds import Lap, copy_store
+from benchmarks.harness import Bench, copy_store
+from lmstore.measuring.rounds import Lap
 from lmstore.measuring.savers import OurAppend, OurPut
 from lmstore.workloads import Conversation, edited_steps, generate_messages, long_steps
 

@@ -6,25 +6,22 @@ files are under `--disk`, which it must be able to reach as the user `nobody` if
 
 from __future__ import annotations
 
-import multiprocessing
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
 
 import pytest
 
-from benchmarks import graphs
+from benchmarks import graphs, swarm
 from benchmarks.harness import Bench, Row
-from benchmarks.report import at_least
-from benchmarks.rounds import Lap, Trial
+from benchmarks.results import at_least
 from benchmarks.server_savers import LangGraphPostgres
-from benchmarks.swarm import divide, join_pool, run_tasks, run_tasks_in_pool, swarm_sessions
 from lmstore.integrations.langgraph import LMStoreSaver
+from lmstore.measuring.rounds import Lap, Trial
 from lmstore.measuring.savers import OurPut, Saver, check_newest
-from lmstore.workloads import Conversation, Step, long_steps
+from lmstore.workloads import Conversation, long_steps
 from tests.support.postgres import Server
 from tests.support.proxy import Proxy
 
@@ -90,7 +87,7 @@ def compare(
 
 def replay_long(messages: Conversation, kind: type[Saver], url: Any, lap: Lap) -> None:
     with closing(kind(url)) as saver, lap.timed(len(messages)):
-        for step in long_steps(messages):
+        for step in lap.each(long_steps(messages)):
             saver.put(step)
     check_newest(kind, url, {step.session_id: step})
 
@@ -105,19 +102,6 @@ def run_graph(messages: Conversation, kind: type[Saver], url: Any, lap: Lap) -> 
         assert graphs.resume(graph) == replies
 
 
-def run_swarm(
-    messages: Conversation, pool: ProcessPoolExecutor | None, kind: type[Saver], url: Any, lap: Lap
-) -> None:
-    sessions = swarm_sessions(messages)
-    if pool:
-        spans = list(pool.map(partial(run_tasks_in_pool, kind, url), divide(sessions, 4)))
-    else:
-        spans = [run_tasks(kind, url, sessions)]
-    starts, ends = zip(*spans, strict=True)
-    lap.add(max(ends) - min(starts), sum(map(len, sessions.values())))
-    check_newest(kind, url, {name: Step(name, sessions[name]) for name in sessions})
-
-
 def test_long(bench: Bench, server: Server, messages: Conversation) -> None:
     compare(bench, server, "long", partial(replay_long, messages), faster=3, smaller=20)
 
@@ -127,14 +111,13 @@ def test_graph(bench: Bench, server: Server, messages: Conversation) -> None:
 
 
 def test_swarm_of_tasks(bench: Bench, server: Server, messages: Conversation) -> None:
-    work = partial(run_swarm, messages, None)
+    work = partial(swarm.run, swarm.with_tasks, messages)
     compare(bench, server, "swarm, 64 tasks", work, faster=1, smaller=None)
 
 
 def test_swarm_of_processes(bench: Bench, server: Server, messages: Conversation) -> None:
-    context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(4, context, join_pool, (context.Barrier(4, timeout=60),)) as pool:
-        work = partial(run_swarm, messages, pool)
+    with swarm.processes() as with_processes:
+        work = partial(swarm.run, with_processes, messages)
         compare(bench, server, "swarm, 4 processes", work, faster=1, smaller=None)
 
 
@@ -144,7 +127,7 @@ def test_traffic(bench: Bench, server: Server, messages: Conversation, row: str)
     work = {
         "long": partial(replay_long, messages),
         "graph": partial(run_graph, messages),
-        "swarm, 64 tasks": partial(run_swarm, messages, None),
+        "swarm, 64 tasks": partial(swarm.run, swarm.with_tasks, messages),
     }[row]
 
     def traffic(kind: type[Saver]) -> tuple[float, float]:

@@ -7,6 +7,7 @@ import random
 import re
 import sysconfig
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,8 +15,8 @@ import pytest
 
 from benchmarks.harness import Bench, Row
 from benchmarks.made_up_secrets import OTHERS, SPELLINGS, VENDORS, make_secrets
-from benchmarks.report import at_least, at_most
-from benchmarks.rounds import Lap
+from benchmarks.results import at_least, at_most
+from lmstore.measuring.rounds import Lap
 from lmstore.redaction import redact
 from lmstore.workloads import Conversation
 
@@ -70,11 +71,7 @@ def record_errors(bench: Bench, row: str, ours: int, count_peer: Callable[[], in
     if not find_spec("detect_secrets"):
         bench.report.missing_modules.add("detect_secrets")
         return
-    peer = count_peer()
-    if ours:
-        bench.record(row, ours, {PEER: peer}, unit="")
-    elif peer:  # A ratio needs a divisor.
-        bench.record(row, ours, {PEER: peer}, at_most(PEER, 1), unit="")
+    bench.record(row, ours, {PEER: count_peer()}, unit="")
 
 
 def false_redactions(text: str) -> int:
@@ -148,29 +145,28 @@ def test_false_positives_in_source_code(bench: Bench) -> None:
     record_false_positives(bench, "redaction, false positives in source code", paths, texts)
 
 
-@pytest.mark.parametrize("leaky", [False, True], ids=["clean", "leaky"])
-def test_speed(bench: Bench, lines: list[str], leaky: bool) -> None:
-    if leaky:
-        secrets = [as_line({"content": s.text}) for s in make_secrets(VENDORS | OTHERS, 1)]
-        lines = random.Random(0).sample(lines + secrets, len(lines) + len(secrets))
-    transcript = "\n".join(lines).encode("utf-8", "replace")
-    megabytes = len(transcript) / 1e6
-    redact(transcript)  # The first call compiles the rules.
+def test_speed(bench: Bench, lines: list[str]) -> None:
+    """The peer takes seconds, with secrets or without, so it is timed only with them."""
+    secrets = [as_line({"content": s.text}) for s in make_secrets(VENDORS | OTHERS, 1)]
+    leaky = random.Random(0).sample(lines + secrets, len(lines) + len(secrets))
+    redact("\n".join(leaky))  # The first call compiles the rules.
 
-    def ours(lap: Lap) -> None:
-        with lap.timed(megabytes):
+    def ours(lines: list[str], lap: Lap) -> None:
+        transcript = "\n".join(lines).encode("utf-8", "replace")
+        with lap.timed(len(transcript) / 1e6):
             redacted = redact(transcript)
-        assert not leaky or redacted != transcript
+        assert lines is not leaky or redacted != transcript
 
     def peer(lap: Lap) -> None:
-        path = saved(lap.folder, lines)
-        with lap.timed(megabytes):
+        path = saved(lap.folder, leaky)
+        with lap.timed(path.stat().st_size / 1e6):
             peer_findings(path)
 
-    row = "redact 1 MB" + (", with a secret of each kind" if leaky else "")
+    target = at_least("20 MB/s", 1)
     bench.compare(
-        Row(row, ours, at_least("20 MB/s", 1)),
-        peers={"20 MB/s": lambda lap: lap.add(1 / 20), PEER: peer},
+        Row("redact 1 MB", partial(ours, lines), target),
+        Row("redact 1 MB, with a secret of each kind", partial(ours, leaky), target),
+        peers={target.against: lambda lap: lap.add(1 / 20), PEER: peer},
     )
 
 

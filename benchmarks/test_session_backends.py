@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import json
 import sqlite3
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from functools import partial
 from itertools import cycle, islice
@@ -19,13 +19,13 @@ from typing import Any, NamedTuple
 import pytest
 
 from benchmarks.harness import Bench, Row
-from benchmarks.report import at_least
-from benchmarks.rounds import Lap
+from benchmarks.results import at_least
 from benchmarks.swarm import AGENTS
+from lmstore.measuring.rounds import Lap
 from lmstore.workloads import Conversation
 
 _WRITES_ALONE = 300
-_WRITES_EACH = 10
+_WRITES_EACH = 5
 _READS = 10
 _FULL = 2  # SQLite's `synchronous` setting.
 
@@ -135,7 +135,7 @@ def compare(
 def writing(
     framework: Framework, messages: Conversation, each: int
 ) -> Callable[[list[Session], Lap], Awaitable[None]]:
-    async def add_each(session: Session, items: list[Any]) -> None:
+    async def add_each(session: Session, items: Iterable[Any]) -> None:
         for item in items:
             await session.add([item])
 
@@ -143,7 +143,7 @@ def writing(
         supply = cycle(messages)
         shares = [framework.items_of(list(islice(supply, each))) for _ in sessions]
         with lap.timed(each * len(sessions)):
-            await asyncio.gather(*map(add_each, sessions, shares))
+            await asyncio.gather(*map(add_each, sessions, map(lap.each, shares)))
         assert [await session.read() for session in sessions] == shares
 
     return work

@@ -13,9 +13,9 @@ import pytest
 
 import lmstore
 from benchmarks.harness import Bench, Row
-from benchmarks.report import at_most
-from benchmarks.rounds import Lap, disk_bytes
+from benchmarks.results import at_most
 from lmstore.measuring.peers import replace_json
+from lmstore.measuring.rounds import Lap, disk_bytes
 from lmstore.workloads import Conversation
 
 State = dict[str, Any]
@@ -64,13 +64,13 @@ def test_save(bench: Bench, messages: Conversation, kilobytes: int) -> None:
     def ours(lap: Lap) -> None:
         with lmstore.open(lap.folder) as store:
             with lap.timed(50):
-                for state in slow_changes(dict(first), 50):
+                for state in lap.each(slow_changes(dict(first), 50)):
                     store.sessions.save("run", state)
             assert store.sessions.load("run") == state
 
     def json_file(lap: Lap) -> None:
         with lap.timed(50):
-            for state in slow_changes(dict(first), 50):
+            for state in lap.each(slow_changes(dict(first), 50)):
                 replace_json(lap.folder / "run.json", state)
         assert json.loads((lap.folder / "run.json").read_bytes()) == state
 

@@ -1,11 +1,9 @@
-"""The heap that `lmstore import` and `export` take, and what importing a database saves."""
+"""The heap that `lmstore import` and `export` take."""
 
 from __future__ import annotations
 
 import itertools
 import json
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -13,7 +11,7 @@ import pytest
 import lmstore
 from benchmarks.harness import Bench
 from benchmarks.heap import heap_growth, needs_proc
-from benchmarks.report import at_most
+from benchmarks.results import at_most
 from lmstore.cli.group import group
 from lmstore.workloads import Conversation
 
@@ -25,10 +23,6 @@ RUNS = 10
 
 def run(*arguments: object) -> None:
     group.main([*map(str, arguments)], standalone_mode=False)
-
-
-def size_of(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.iterdir())
 
 
 def record_heaps(bench: Bench, size: str, heaps: dict[str, int]) -> None:
@@ -77,19 +71,3 @@ def test_heap_moving_one_conversation(bench: Bench, messages: Conversation, fold
         checkpoint = store.checkpoints.get("chat")
         assert checkpoint is not None and checkpoint.messages == messages * count
     record_heaps(bench, "100 MB conversation,", heaps)
-
-
-def test_size_of_an_imported_graph(bench: Bench, messages: Conversation, folder: Path) -> None:
-    sqlite = pytest.importorskip("langgraph.checkpoint.sqlite")
-    from benchmarks import graphs
-    from lmstore.integrations.langgraph import LMStoreSaver
-
-    replies, database, location = graphs.script(messages), folder / "graph.db", folder / "store"
-    with closing(sqlite3.connect(database, check_same_thread=False)) as connection:
-        graphs.run(graphs.looping_graph(replies, sqlite.SqliteSaver(connection)))
-    run("import", location, database)
-    with LMStoreSaver(location) as saver:
-        assert graphs.resume(graphs.looping_graph(replies, saver)) == replies
-    bench.record(
-        "graph, disk after import", size_of(location), {"SqliteSaver": database.stat().st_size}
-    )

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import pytest
 
 import lmstore
-from benchmarks.harness import Bench
-from benchmarks.report import at_most
-from benchmarks.rounds import copy_store, scratch_folder
+from benchmarks.harness import Bench, copy_store
+from benchmarks.results import at_most
+from lmstore.measuring.rounds import scratch_folder
 from lmstore.workloads import Conversation
 from lmstore.writer.trash import has_trash
 
@@ -119,13 +119,16 @@ def longest_waits(removal: Removal, folder: Path) -> tuple[float, float]:
 
 
 @pytest.mark.parametrize("name", REMOVALS)
-def test_longest_wait(bench: Bench, messages: Conversation, folder: Path, name: str) -> None:
-    with lmstore.open(folder / "filled", durability="buffered") as store:
-        REMOVALS[name].fill(store, messages)
+def test_longest_wait(bench: Bench, messages: Conversation, module_folder: Path, name: str) -> None:
+    removal = REMOVALS[name]
+    filled = module_folder / removal.fill.__name__
+    if not filled.exists():
+        with lmstore.open(filled, durability="buffered") as store:
+            removal.fill(store, messages)
     rounds = []
     for _ in range(bench.rounds or 5):
-        with scratch_folder(folder) as scratch:
-            rounds.append(longest_waits(REMOVALS[name], copy_store(folder / "filled", scratch)))
+        with scratch_folder(module_folder) as scratch:
+            rounds.append(longest_waits(removal, copy_store(filled, scratch)))
     for writer, waits in zip(("thread", "process"), zip(*rounds, strict=True), strict=True):
         row = f"longest write behind {name}, {writer}"
         bench.record(row, waits, {BOUND.against: 0.05}, BOUND, unit="seconds")

@@ -262,6 +262,7 @@ def replace_json(path: Path, value: object) -> None:
 
 
 SQLITE_SAVER = "SqliteSaver"
+SQLITE_MESSAGES = "SQLite, row per message"
 PEERS: dict[str, type[Saver]] = {
     SQLITE_SAVER: LangGraphSqlite,
     "langgraph-checkpoint-lmdb": LangGraphLmdb,
@@ -269,5 +270,5 @@ PEERS: dict[str, type[Saver]] = {
     "bare LMDB, whole state": BareLmdb,
     "JSON file, no history": JsonFile,
     "SQLite, whole state": SqliteStates,
-    "SQLite, row per message": SqliteMessages,
+    SQLITE_MESSAGES: SqliteMessages,
 }

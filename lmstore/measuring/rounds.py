@@ -1,4 +1,4 @@
-"""Running the contenders of a row in turn."""
+"""One contender's timed turn, in a folder of its own."""
 
 from __future__ import annotations
 
@@ -7,12 +7,15 @@ import os
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from lmstore.engines.disk.directory import sync_directory
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -24,6 +27,8 @@ class Lap:
     seconds: float = 0.0
     operations: float = 0.0
     disk_bytes: int = 0
+    latencies: list[float] = field(default_factory=list)  # Of single writes, in seconds.
+    stall: float | None = None  # The longest that an event loop was kept from its timers.
 
     @contextmanager
     def timed(self, operations: float = 1) -> Iterator[None]:
@@ -31,6 +36,13 @@ class Lap:
         start = time.perf_counter()
         yield
         self.add(time.perf_counter() - start, operations)
+
+    def each(self, writes: Iterable[T]) -> Iterator[T]:
+        """Note how long the loop's body takes for each write. Tasks and threads may share a lap."""
+        for write in writes:
+            start = time.perf_counter()
+            yield write
+            self.latencies.append(time.perf_counter() - start)
 
     def add(self, seconds: float, operations: float = 1) -> None:
         """Count time that was measured elsewhere, such as in another process."""

@@ -1,0 +1,139 @@
+"""The write rows beside a thread that runs Python without rest.
+
+Whoever gives up the GIL then waits 5 ms to have it back, so a whole workload would take minutes.
+These rows time a short stretch of each, beside the two kinds of SQLite.
+"""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+
+import pytest
+
+from benchmarks import swarm
+from benchmarks.harness import Bench, Row
+from lmstore.measuring.peers import PEERS, SQLITE_MESSAGES, SQLITE_SAVER
+from lmstore.measuring.rounds import Lap, Trial
+from lmstore.measuring.savers import (
+    OurAppend,
+    OurBufferedAppend,
+    OurBufferedPut,
+    OurPut,
+    Saver,
+    check_newest,
+)
+from lmstore.workloads import Conversation, Step, edited_steps, long_steps, short_steps
+
+# A peer's steps all cost the same. lmstore takes more, so that its rare dear ones count too:
+# sealing a block, and starting a session.
+OUR_STEPS, PEER_STEPS = 60, 12
+OUR_SWARM_STEPS, PEER_SWARM_STEPS = 4, 1
+
+
+class BusyLap(Lap):
+    """The busy thread runs only during the timed blocks, and is running when they begin."""
+
+    @contextmanager
+    def timed(self, operations: float = 1) -> Iterator[None]:
+        is_done = False
+
+        def spin() -> None:
+            while not is_done:
+                pass
+
+        thread = threading.Thread(target=spin)
+        thread.start()
+        try:
+            with super().timed(operations):
+                yield
+        finally:
+            is_done = True
+            thread.join()
+
+
+def beside_a_busy_thread(trial: Trial) -> Trial:
+    def busy_trial(lap: Lap) -> None:
+        trial(busy := BusyLap(lap.number, lap.folder))
+        vars(lap).update(vars(busy))
+
+    return busy_trial
+
+
+def stretch(kind: type[Saver], steps: Callable[[], Iterator[Step]]) -> Trial:
+    """Some steps from the middle of the workload."""
+    is_ours = issubclass(kind, OurPut)
+    total = sum(1 for _ in steps())
+    untimed = total // 2
+    timed = min(OUR_STEPS if is_ours else PEER_STEPS, total - untimed)
+
+    def trial(lap: Lap) -> None:
+        remaining, newest = steps(), {}
+        with closing(kind(lap.folder)) as saver:
+            for number, step in enumerate(itertools.islice(remaining, untimed), 1):
+                if is_ours or kind.appends_only or number == untimed:
+                    saver.put(step)
+            saver.flush()
+            with lap.timed(timed):
+                for step in lap.each(itertools.islice(remaining, timed)):
+                    saver.put(step)
+                    newest[step.session_id] = step
+                saver.flush()
+        check_newest(kind, lap.folder, newest)
+
+    return beside_a_busy_thread(trial)
+
+
+def test_long(bench: Bench, messages: Conversation) -> None:
+    steps = partial(long_steps, messages)
+    ours = {
+        "durable put": OurPut,
+        "durable append": OurAppend,
+        "buffered put": OurBufferedPut,
+        "buffered append": OurBufferedAppend,
+    }
+    bench.compare(
+        *(Row(f"busy, long, {name}", stretch(kind, steps)) for name, kind in ours.items()),
+        peers={name: stretch(PEERS[name], steps) for name in (SQLITE_SAVER, SQLITE_MESSAGES)},
+    )
+
+
+def test_short(bench: Bench, conversations: list[Conversation]) -> None:
+    steps = partial(short_steps, conversations)
+    bench.compare(
+        Row("busy, short, durable put", stretch(OurPut, steps)),
+        peers={name: stretch(PEERS[name], steps) for name in (SQLITE_SAVER, SQLITE_MESSAGES)},
+    )
+
+
+def test_edited(bench: Bench, messages: Conversation) -> None:
+    steps = partial(edited_steps, messages)
+    bench.compare(
+        Row("busy, edited, durable put", stretch(OurPut, steps)),
+        peers={SQLITE_SAVER: stretch(PEERS[SQLITE_SAVER], steps)},
+    )
+
+
+@pytest.mark.parametrize(
+    ("row", "write", "peer"),
+    [
+        ("64 tasks", swarm.with_tasks, "AsyncSqliteSaver"),
+        ("16 threads", swarm.with_threads, SQLITE_SAVER),
+    ],
+    ids=["tasks", "threads"],
+)
+def test_swarm(
+    bench: Bench, messages: Conversation, row: str, write: swarm.Swarm, peer: str
+) -> None:
+    def trial(kind: type[Saver], steps: int) -> Trial:
+        return beside_a_busy_thread(
+            lambda lap: swarm.run(write, messages, kind, lap.folder, lap, steps)
+        )
+
+    bench.compare(
+        Row(f"busy, swarm, {row}", trial(OurPut, OUR_SWARM_STEPS)),
+        peers={peer: trial(PEERS[SQLITE_SAVER], PEER_SWARM_STEPS)},
+    )
