@@ -33,11 +33,12 @@ def run(
     kind: type[Saver],
     location: Path,
     lap: Lap,
+    agents: int = AGENTS,
     steps: int = STEPS,
 ) -> None:
     """Have `swarm` write every agent's session, and check them."""
     supply = itertools.cycle(messages)
-    sessions = {f"agent-{n}": list(itertools.islice(supply, steps)) for n in range(AGENTS)}
+    sessions = {f"agent-{n}": list(itertools.islice(supply, steps)) for n in range(agents)}
     swarm(kind, location, sessions, lap)
     check_newest(kind, location, {name: Step(name, sessions[name]) for name in sessions})
 

@@ -118,19 +118,19 @@ def test_edited(bench: Bench, messages: Conversation) -> None:
 
 
 @pytest.mark.parametrize(
-    ("row", "write", "peer"),
+    ("row", "write", "agents", "peer"),
     [
-        ("64 tasks", swarm.with_tasks, "AsyncSqliteSaver"),
-        ("16 threads", swarm.with_threads, SQLITE_SAVER),
+        ("64 tasks", swarm.with_tasks, swarm.AGENTS, "AsyncSqliteSaver"),
+        ("16 threads", swarm.with_threads, swarm.THREADS, SQLITE_SAVER),
     ],
     ids=["tasks", "threads"],
 )
 def test_swarm(
-    bench: Bench, messages: Conversation, row: str, write: swarm.Swarm, peer: str
+    bench: Bench, messages: Conversation, row: str, write: swarm.Swarm, agents: int, peer: str
 ) -> None:
     def trial(kind: type[Saver], steps: int) -> Trial:
         return beside_a_busy_thread(
-            lambda lap: swarm.run(write, messages, kind, lap.folder, lap, steps)
+            lambda lap: swarm.run(write, messages, kind, lap.folder, lap, agents, steps)
         )
 
     bench.compare(
