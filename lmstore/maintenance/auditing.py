@@ -10,7 +10,7 @@ from lmstore.checkpoints import ids, lookup, records
 from lmstore.checkpoints.lookup import Located
 from lmstore.checkpoints.records import Head
 from lmstore.codec.keys import END, decode_number, encode_number, split_owner
-from lmstore.codec.records import unpack_fields
+from lmstore.codec.records import Row, unpack_fields
 from lmstore.engines.base import Table
 from lmstore.entries import records as entries
 from lmstore.errors import CorruptError
@@ -79,7 +79,8 @@ class _Audit:
             tally.add_all(walker.entries(under(space)))
         self._check_states_and_entries()
         unreachable = self._check_remaining_rows()
-        return VerifyReport(tuple(self._problems), tally.counts(), unreachable)
+        problems = tuple(self._problems)
+        return VerifyReport(problems=problems, checked=tally.counts(), unreachable_rows=unreachable)
 
     def _check_session(self, holder: _Holder, owner: bytes) -> None:
         snapshot, name = self._snapshot, holder.name
@@ -104,9 +105,10 @@ class _Audit:
         bounds = owner, records.head_key(owner)
         for key, body in scan(snapshot, Table.CHECKPOINT_HEADERS, bounds, pass_over):
             position, header = decode_number(key[len(owner) :]), records.decode_header(body)
-            in_run = last and (ids.distance(last.header.id, header.id), position - last[0]) == (
-                1,
-                1,
+            in_run = (
+                last is not None
+                and position == last.position + 1
+                and ids.distance(last.header.id, header.id) == 1
             )
             listed = index.pop(records.id_key(owner, header.id), position if in_run else None)
             _require(listed == position, f"the index does not lead to {ids.show(header.id)!r}")
@@ -169,20 +171,21 @@ class _Audit:
 
     def _check_remaining_rows(self) -> int:
         """Check the rows that no read has met, and return how many nothing refers to."""
-        table = Table.TRASH
+        trash = {unpack_fields(body) for _, body in self._checked_rows(Table.TRASH)}
+        lengths = {len(prefix) for _, prefix in trash}
+        return sum(
+            all((table, key[:length]) not in trash for length in lengths)
+            for table in _OWNED_TABLES
+            for key, _ in self._checked_rows(table)
+            if not self._holder_of(table, key)
+        )
 
+    def _checked_rows(self, table: str) -> Iterator[Row]:
         def on_bad_row(key: bytes, error: CorruptError) -> None:
             if table != Table.TRASH and (holder := self._holder_of(table, key)):
                 self._blame(holder, error)
             else:
-                self._note(problem_in("store", None, f"table {table!r}, key {key.hex()}: {error}"))
+                detail = f"table {table!r}, key {key.hex()}: {error}"
+                self._note(Problem(kind="store", detail=detail))
 
-        rows = scan(self._snapshot, table, EVERYTHING, on_bad_row)
-        trash = {unpack_fields(body) for _, body in rows}
-        lengths = {len(prefix) for _, prefix in trash}
-        unreachable = 0
-        for table in _OWNED_TABLES:
-            for key, _ in scan(self._snapshot, table, EVERYTHING, on_bad_row):
-                if not self._holder_of(table, key):
-                    unreachable += all((table, key[:size]) not in trash for size in lengths)
-        return unreachable
+        return scan(self._snapshot, table, EVERYTHING, on_bad_row)

@@ -21,7 +21,7 @@ def backup(engine: Engine, destination: str | os.PathLike[str]) -> BackupReport:
             saved = _copy(engine, draft)
         else:
             saved = in_child(_copy_directory, engine.directory, draft)
-        return BackupReport(saved, data_bytes(draft))
+        return BackupReport(saved=saved, file_bytes=data_bytes(draft))
 
 
 def _copy(engine: Engine, draft: str) -> Counts:

@@ -44,7 +44,7 @@ def compact(location: str | os.PathLike[str]) -> CompactReport:
                 build(draft, walk(Snapshot(pages), on_damage=_refuse))
             _replace(os.path.join(path, DATA_FILE), os.path.join(draft, DATA_FILE))
             sync_directory(path)
-        return CompactReport(before, data_bytes(path))
+        return CompactReport(bytes_before=before, bytes_after=data_bytes(path))
 
 
 def _refuse(problem: Problem) -> None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from lmstore.backend import Backend
 from lmstore.checkpoints import lookup
+from lmstore.checkpoints.attachments import read_attachments
 from lmstore.checkpoints.ids import StoredId
 from lmstore.checkpoints.lookup import Located
 from lmstore.checkpoints.records import Header
@@ -25,7 +26,7 @@ from lmstore.maintenance.items import (
     StateItem,
     in_steps,
 )
-from lmstore.maintenance.walking import packed_state
+from lmstore.maintenance.walking import messages_of, packed_state
 from lmstore.revisions.chain import read_rows
 from lmstore.revisions.revisions import Ref, read_revision, size_of
 from lmstore.sessions import records as states
@@ -112,9 +113,7 @@ def _compare(
             if head and packed_state(snapshot, head) != item.packed:
                 found.append(item)
         elif isinstance(item, AttachmentItem) and item.name != refused:
-            owner = snapshot.get(Table.CHECKPOINT_SESSIONS, item.name)
-            body = owner and snapshot.get(Table.CHECKPOINT_ATTACHMENTS, owner + item.suffix)
-            if body not in (None, item.body):
+            if _attachment_differs(snapshot, item):
                 found.append(SessionItem(refused := item.name))
         elif isinstance(item, CheckpointItem) and item.name not in (growing, refused):
             is_there = _is_there(snapshot, item, previous)
@@ -124,6 +123,14 @@ def _compare(
                 growing = item.name
             previous = item
     return found, _Progress(previous, growing, refused)
+
+
+def _attachment_differs(snapshot: Snapshot, item: AttachmentItem) -> bool:
+    if (owner := snapshot.get(Table.CHECKPOINT_SESSIONS, item.name)) is None:
+        return False
+    read_base = partial(messages_of, snapshot, owner, item.checkpoint_id)
+    stored = read_attachments(snapshot, owner, item.checkpoint_id, read_base, item.key)
+    return stored.get(item.key, item.value) != item.value
 
 
 def _is_there(

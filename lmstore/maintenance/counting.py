@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import partial
 from heapq import nlargest
@@ -36,25 +36,24 @@ def stats(backend: Backend, mirrors: Mirrors | None) -> Stats:
     writer.catch_up(_PATIENCE)
     # Reads through this one do not wait for the queue.
     backend = Backend(backend.engine, backend.codec, is_buffered=False, is_readonly=True)
-    sessions: Counter[str] = Counter()
-    checkpoints: Counter[str] = Counter()
+    spaces: defaultdict[str, Counter[str]] = defaultdict(Counter)
 
     def sized_sessions() -> Iterator[SessionSize]:
         for names in backend.key_pages(Table.CHECKPOINT_SESSIONS, *EVERYTHING, _SESSIONS_PER_PAGE):
             for session in backend.read(partial(_sizes, names)):
-                sessions[session.space] += 1
-                checkpoints[session.space] += session.checkpoints
+                spaces[session.space].update(checkpoint_sessions=1, checkpoints=session.checkpoints)
                 yield session
 
     largest = nlargest(_LARGEST, sized_sessions(), key=lambda session: session.size)
-    states, entries = _count(backend, Table.SESSIONS), _count(backend, Table.ENTRIES)
-    columns = sessions, checkpoints, states, entries
-    spaces = sorted({*sessions, *states, *entries})
+    for field, table in ("sessions", Table.SESSIONS), ("entries", Table.ENTRIES):
+        for space in backend.read(partial(spaces_in, tables=[table])):
+            pages = backend.key_pages(table, *under(space), _KEYS_PER_PAGE)
+            spaces[space_name(space)][field] = sum(map(len, pages))
     usage = backend.engine.usage()
     return Stats(
         engine=usage.engine,
-        counts=Counts(*(column.total() for column in columns)),
-        spaces={space: Counts(*(column[space] for column in columns)) for space in spaces},
+        counts=Counts(**sum(spaces.values(), Counter())),
+        spaces={space: Counts(**spaces[space]) for space in sorted(spaces)},
         live_bytes=usage.live_bytes,
         file_bytes=usage.file_bytes,
         largest_sessions=tuple(largest),
@@ -68,26 +67,19 @@ def stats(backend: Backend, mirrors: Mirrors | None) -> Stats:
     )
 
 
-def _mirror_statuses(backend: Backend, mirrors: Mirrors | None) -> list[MirrorStatus]:
+def _mirror_statuses(backend: Backend, mirrors: Mirrors | None) -> tuple[MirrorStatus, ...]:
     if not mirrors and not any(backend.key_pages(Table.ENTRIES, *under(_MIRROR_RECORDS), 1)):
-        return []  # Bundles take long to import.
+        return ()  # Bundles take long to import.
     from lmstore.bundles.mirrors import mirror_statuses
 
-    return mirror_statuses(backend, mirrors)
+    return tuple(mirror_statuses(backend, mirrors))
 
 
 def _latency(seconds: list[float]) -> Latency | None:
     if not seconds:
         return None
-    return Latency(seconds[len(seconds) // 2], seconds[len(seconds) * 99 // 100], seconds[-1])
-
-
-def _count(backend: Backend, table: str) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for space in backend.read(lambda snapshot: spaces_in(snapshot, table)):
-        pages = backend.key_pages(table, *under(space), _KEYS_PER_PAGE)
-        counts[space_name(space)] = sum(map(len, pages))
-    return counts
+    count = len(seconds)
+    return Latency(median=seconds[count // 2], p99=seconds[count * 99 // 100], max=seconds[-1])
 
 
 def _sizes(names: list[bytes], snapshot: Snapshot) -> list[SessionSize]:
@@ -100,7 +92,8 @@ def _sizes(names: list[bytes], snapshot: Snapshot) -> list[SessionSize]:
             total, size = session[1].total, _size(snapshot, *session)
         except CorruptError:
             total = size = 0  # It is for verify to tell.
-        sizes.append(SessionSize(space_name(name), decode_id(name), total, size))
+        space, id = space_name(name), decode_id(name)
+        sizes.append(SessionSize(space=space, id=id, checkpoints=total, size=size))
     return sizes
 
 

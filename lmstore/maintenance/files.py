@@ -58,4 +58,4 @@ def page_problem(damage: Damage) -> Problem:
         low = repr(decode_id(damage.low)) if damage.low else "the first"
         high = "the last" if damage.high is None else repr(decode_id(damage.high))
         detail += f"; ids from {low} to {high} may be lost"
-    return Problem(_KEYED_BY_ID.get(damage.table, "store"), None, None, detail)
+    return Problem(kind=_KEYED_BY_ID.get(damage.table, "store"), detail=detail)

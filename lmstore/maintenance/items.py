@@ -48,8 +48,9 @@ class CheckpointItem(NamedTuple):
 
 class AttachmentItem(NamedTuple):
     name: bytes
-    suffix: bytes  # The row's key, without its owner.
-    body: bytes
+    checkpoint_id: str
+    key: bytes  # Its name among that checkpoint's attachments.
+    value: bytes
 
 
 class StateItem(NamedTuple):
@@ -81,7 +82,7 @@ def in_steps(items: Iterable[Item]) -> Iterator[tuple[list[Item], int]]:
         elif isinstance(item, CheckpointItem):
             size += sum(len(part.packed) for part in item.parts)
         elif isinstance(item, AttachmentItem):
-            size += len(item.body)
+            size += len(item.value)
         if len(step) == _ITEMS_PER_STEP or size >= _BYTES_PER_STEP:
             yield step, size
             step, size = [], 0
@@ -108,4 +109,9 @@ class Tally:
 
     def counts(self) -> Counts:
         seen = self._seen
-        return Counts(seen[SessionItem], seen[CheckpointItem], seen[StateItem], seen[EntryItem])
+        return Counts(
+            checkpoint_sessions=seen[SessionItem],
+            checkpoints=seen[CheckpointItem],
+            sessions=seen[StateItem],
+            entries=seen[EntryItem],
+        )

@@ -12,11 +12,11 @@ if TYPE_CHECKING:
 
 Kind: TypeAlias = Literal["checkpoints", "sessions", "entries", "store"]
 
-_SPACE_NAMES = {
+SPACE_NAMES = {
     Space.USER: "user",
     Space.LANGGRAPH_CHECKPOINTS: "langgraph",
-    Space.LANGGRAPH_STORE: "langgraph_store",
-    Space.OPENAI_AGENTS: "openai_agents",
+    Space.LANGGRAPH_STORE: "langgraph-store",
+    Space.OPENAI_AGENTS: "openai-agents",
     Space.ADK: "adk",
     Space.BUNDLES: "bundles",
 }
@@ -24,12 +24,16 @@ _NOUNS = {"checkpoints": "checkpoint session", "sessions": "session state", "ent
 
 
 def space_name(key: bytes) -> str:
-    return _SPACE_NAMES.get(key[:1]) or f"space_{key[:1].hex()}"
+    return SPACE_NAMES.get(key[:1]) or f"space-{key[:1].hex()}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Counts:
-    """`sessions` counts the states in `store.sessions`."""
+    """How many objects of each kind. An adapter's are counted by the records that it keeps.
+
+    `checkpoint_sessions` is the number of sessions in `store.checkpoints`, and `sessions` the
+    number of states in `store.sessions`.
+    """
 
     checkpoint_sessions: int = 0
     checkpoints: int = 0
@@ -37,13 +41,19 @@ class Counts:
     entries: int = 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Problem:
-    """One damaged object. `space` and `id` are None where the damage hides them."""
+    """One damaged object. `str(problem)` describes it in a line.
+
+    `kind` is its collection, or "store". `space` says whose it is: "user", or an adapter's name
+    as in `Stats.spaces`. `id` names the session or entry. Both are None where the damage hides
+    them. `checkpoint_id` is set if one checkpoint is meant. `detail` is for people to read, and
+    its wording may change.
+    """
 
     kind: Kind
-    space: str | None
-    id: str | None
+    space: str | None = None
+    id: str | None = None
     detail: str
     checkpoint_id: str | None = None
 
@@ -56,17 +66,20 @@ class Problem:
 
 
 def problem_in(
-    kind: Kind, name: bytes | None, cause: Exception | str, checkpoint_id: str | None = None
+    kind: Kind, name: bytes, cause: Exception | str, checkpoint_id: str | None = None
 ) -> Problem:
     detail = cause if isinstance(cause, str) else str(cause.args[0])
-    if name is None:
-        return Problem(kind, None, None, detail)
-    return Problem(kind, space_name(name), decode_id(name), detail, checkpoint_id)
+    space, id = space_name(name), decode_id(name)
+    return Problem(kind=kind, space=space, id=id, detail=detail, checkpoint_id=checkpoint_id)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class VerifyReport:
-    """`checked` counts what is sound. `unreachable_rows` only take room, until a compaction."""
+    """What `verify` found: the `problems`, and in `checked` the counts of what could be read.
+
+    `unreachable_rows` were left by deleting an object that was too damaged to lead to them.
+    They only take room, until a compaction.
+    """
 
     problems: tuple[Problem, ...]
     checked: Counts
@@ -74,34 +87,42 @@ class VerifyReport:
 
     @property
     def ok(self) -> bool:
+        """Whether nothing is damaged."""
         return not self.problems
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SalvageReport:
+    """What `salvage` did: `saved` counts what the new store holds, and `lost` names the damage."""
+
     saved: Counts
     lost: tuple[Problem, ...]
 
     @property
     def ok(self) -> bool:
+        """Whether nothing was lost."""
         return not self.lost
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class BackupReport:
+    """What a backup holds, and the size of its data file."""
+
     saved: Counts
     file_bytes: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CompactReport:
+    """The size of the data file before and after `compact`."""
+
     bytes_before: int
     bytes_after: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SessionSize:
-    """`size` estimates the bytes of a checkpoint session's whole history, before compression."""
+    """One checkpoint session. `size` estimates the bytes of its history, before compression."""
 
     space: str
     id: str
@@ -109,18 +130,31 @@ class SessionSize:
     size: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Latency:
-    """In seconds."""
+    """How long recent commits took, in seconds, with their waits for the lock."""
 
     median: float
     p99: float
     max: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Stats:
-    """docs/upkeep.md explains each field."""
+    """What `Store.stats` returns.
+
+    - `engine`: "lmdb", "memory" or "postgresql".
+    - `counts`, `spaces`: the objects in all, and in each key space that is in use: "user",
+      "langgraph", "langgraph-store", "openai-agents", "adk" or "bundles".
+    - `live_bytes`, `file_bytes`: the room in use, and the room taken on disk.
+    - `largest_sessions`: the ten largest checkpoint sessions, largest first.
+    - `queue_depth`, `queued_bytes`: this `Store`'s writes that were not yet committed.
+    - `commits`, `commit_latency`: this `Store`'s commits, but for retention's, and the latency
+      of the last 1,024, or None before the first.
+    - `readers`, `reader_lag`: reads that are open in any process, and the commits since the
+      oldest began. Room freed since then is not reused until it ends.
+    - `mirrors`: how far behind each bundle mirror is.
+    """
 
     engine: str
     counts: Counts
@@ -134,4 +168,4 @@ class Stats:
     commit_latency: Latency | None
     readers: int
     reader_lag: int
-    mirrors: list[MirrorStatus]
+    mirrors: tuple[MirrorStatus, ...]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from lmstore.backend import Backend
 from lmstore.checkpoints import ids, lookup, records
+from lmstore.checkpoints.attachments import Attachments
 from lmstore.checkpoints.ids import StoredId
 from lmstore.checkpoints.lookup import Located
 from lmstore.checkpoints.records import Header
@@ -58,11 +59,11 @@ def restore(backend: Backend, items: Iterable[Item], *, overwrite: bool = False)
     previous: CheckpointItem | None = None
 
     def apply(step: list[Item], last: CheckpointItem | None, txn: Transaction) -> list[bool | None]:
-        restorer = Restorer(txn, backend.memos, overwrite, last)
+        restorer = _Restorer(txn, backend.memos, overwrite, last)
         return [restorer.add(item) for item in step]
 
     for step, size in in_steps(items):
-        claims, reads = set(map(claim_of, step)), {row for item in step for row in _reads_of(item)}
+        claims, reads = set(map(_claim_of, step)), {row for item in step for row in _reads_of(item)}
         write = _Step(partial(apply, step, previous), claims, size=size, reads=reads)
         outcomes = backend.write(write)
         written += outcomes.count(True)
@@ -71,7 +72,7 @@ def restore(backend: Backend, items: Iterable[Item], *, overwrite: bool = False)
     return Restored(written, skipped)
 
 
-def claim_of(item: Item) -> bytes:
+def _claim_of(item: Item) -> bytes:
     if isinstance(item, EntryItem):
         return item.key
     if isinstance(item, StateItem):
@@ -89,15 +90,11 @@ def _reads_of(item: Item) -> list[tuple[str, bytes]]:
     ]
 
 
-class Restorer:
+class _Restorer:
     """Adds items to one transaction. It may refuse after a change, so its write is compound."""
 
     def __init__(
-        self,
-        txn: Transaction,
-        memos: Memos,
-        overwrite: bool = False,
-        previous: CheckpointItem | None = None,
+        self, txn: Transaction, memos: Memos, overwrite: bool, previous: CheckpointItem | None
     ) -> None:
         self._txn = txn
         self._memos = memos
@@ -151,12 +148,15 @@ class Restorer:
         return open_session(txn, memos, name) or create_session(txn, memos, name)
 
     def _attachment(self, item: AttachmentItem) -> bool:
-        key = self._session(item.name).owner + item.suffix
-        if (body := self._txn.get(Table.CHECKPOINT_ATTACHMENTS, key)) is not None:
-            if body == item.body:
+        session = self._session(item.name)
+        found = session.locate(item.checkpoint_id)
+        own = Attachments(self._txn, session, item.checkpoint_id, found.header if found else None)
+        if (stored := own.read(item.key).get(item.key)) is not None:
+            if stored == item.value:
                 return False
             self._check_may_replace("an attachment of session", item.name)
-        self._txn.put(Table.CHECKPOINT_ATTACHMENTS, key, item.body)
+            own.delete(item.key)
+        own.add(item.key, item.value)
         return True
 
     def _checkpoint(self, item: CheckpointItem) -> bool:

@@ -60,4 +60,4 @@ def _salvage_rows(
             yield CounterItem(local_now())  # No store takes a number every microsecond.
 
     saved = build(draft, items())
-    return SalvageReport(saved, tuple(lost))
+    return SalvageReport(saved=saved, lost=tuple(lost))

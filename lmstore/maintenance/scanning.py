@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
 from lmstore.codec.keys import END
@@ -65,7 +65,7 @@ def scan_keys(snapshot: Snapshot, table: str, bounds: Bounds) -> Iterator[bytes]
         start = max(start, keys[-1]) + b"\0"
 
 
-def spaces_in(snapshot: Snapshot, *tables: str) -> list[bytes]:
+def spaces_in(snapshot: Snapshot, tables: Iterable[str]) -> list[bytes]:
     """Return the key spaces that have rows, whether or not this version knows them."""
     found = set()
     for table in tables:

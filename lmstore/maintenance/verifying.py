@@ -13,12 +13,15 @@ from lmstore.errors import CorruptError
 from lmstore.maintenance.auditing import audit
 from lmstore.maintenance.child import ChildKilled, in_child
 from lmstore.maintenance.files import existing_store, own_errors, page_problem
-from lmstore.maintenance.reports import Counts, VerifyReport, problem_in
+from lmstore.maintenance.reports import Counts, Problem, VerifyReport
 from lmstore.transaction import Snapshot
 
 
 def verify(location: str | os.PathLike[str]) -> VerifyReport:
-    """Like `Store.verify`, also for a store that is too damaged to open."""
+    """Check the store in a directory or at a URL, as `Store.verify` does.
+
+    It may be in use, or too damaged to open. Nothing is changed.
+    """
     if not is_url(location):
         return _verify_in_child(existing_store(location, "location"))
     try:
@@ -29,7 +32,7 @@ def verify(location: str | os.PathLike[str]) -> VerifyReport:
 
 
 def _unreadable(error: CorruptError) -> VerifyReport:
-    return VerifyReport(problems=(problem_in("store", None, error),), checked=Counts())
+    return VerifyReport(problems=(Problem(kind="store", detail=str(error)),), checked=Counts())
 
 
 def verify_engine(engine: Engine) -> VerifyReport:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cache, partial
+from itertools import groupby
 from typing import TypeAlias
 
 from lmstore.checkpoints import ids, lookup, records
+from lmstore.checkpoints.attachments import NAME_SIZE, no_base, read_attachments
 from lmstore.checkpoints.ids import StoredId
-from lmstore.checkpoints.records import Header
-from lmstore.codec.keys import decode_number, id_range, split_owner
+from lmstore.checkpoints.records import MESSAGES, Header
+from lmstore.codec.keys import END, decode_number, id_range, split_owner
+from lmstore.codec.native import Buffer
 from lmstore.codec.records import unpack_fields
 from lmstore.engines.base import Table
 from lmstore.entries import records as entries
@@ -25,8 +28,8 @@ from lmstore.maintenance.items import (
 )
 from lmstore.maintenance.replay import Replay
 from lmstore.maintenance.reports import Kind, Problem, problem_in
-from lmstore.maintenance.scanning import Bounds, pass_over, scan, spaces_in, under
-from lmstore.revisions.revisions import read_revision
+from lmstore.maintenance.scanning import Bounds, pass_over, scan, scan_keys, spaces_in, under
+from lmstore.revisions.revisions import Ref, read_revision
 from lmstore.sessions import records as states
 from lmstore.transaction import Snapshot
 
@@ -72,12 +75,12 @@ class Walker:
         try:
             return self._snapshot.last_number()
         except CorruptError as error:
-            self._on_damage(problem_in("store", None, f"the store's counter is lost: {error}"))
+            self._on_damage(Problem(kind="store", detail=f"the store's counter is lost: {error}"))
             return None
 
     def spaces(self) -> list[bytes]:
         named = Table.CHECKPOINT_SESSIONS, Table.CHECKPOINT_INDEX, Table.SESSIONS, Table.ENTRIES
-        return spaces_in(self._snapshot, *named)
+        return spaces_in(self._snapshot, named)
 
     def sessions(self, bounds: Bounds) -> Iterator[tuple[bytes, bytes]]:
         """Yield names and owners. A session is found if its name or its recency row is sound."""
@@ -115,14 +118,38 @@ class Walker:
     def session(self, name: bytes, owner: bytes) -> Iterator[Item]:
         yield SessionItem(name)
         yield from self._checkpoints(name, owner)
-        on_bad_row = partial(self._report_attachment, name)
-        for key, body in scan(
-            self._snapshot, Table.CHECKPOINT_ATTACHMENTS, under(owner), on_bad_row
-        ):
-            yield AttachmentItem(name, key[len(owner) :], body)
+        yield from self._attachments(name, owner)
 
-    def _report_attachment(self, name: bytes, key: bytes, error: CorruptError) -> None:
-        self._report("checkpoints", name, f"an attachment is lost: {error}")
+    def _attachments(self, name: bytes, owner: bytes) -> Iterator[AttachmentItem]:
+        snapshot = self._snapshot
+
+        @cache
+        def without_index() -> dict[StoredId, Ref]:
+            bounds = owner, records.head_key(owner)
+            rows = scan(snapshot, Table.CHECKPOINT_HEADERS, bounds, pass_over)
+            headers = (records.decode_header(body) for _, body in rows)
+            return {header.id: header.refs[MESSAGES] for header in headers}
+
+        def read_base(checkpoint_id: str) -> Buffer:
+            try:
+                return messages_of(snapshot, owner, checkpoint_id)
+            except CorruptError:
+                if (ref := without_index().get(checkpoint_id)) is None:
+                    raise
+                return read_revision(snapshot, owner, ref)
+
+        keys = scan_keys(snapshot, Table.CHECKPOINT_ATTACHMENTS, under(owner))
+        places = (key[len(owner) :].partition(END) for key in keys)
+        for (encoded, key), _ in groupby((id, rest[:NAME_SIZE]) for id, _, rest in places):
+            id = encoded.decode(errors="replace")
+            try:
+                found = read_attachments(snapshot, owner, id, partial(read_base, id), key)
+                if key not in found:
+                    raise CorruptError("its key is damaged")
+            except CorruptError as error:
+                self._report("checkpoints", name, f"an attachment is lost: {error}")
+            else:
+                yield AttachmentItem(name, id, key, found[key])
 
     def _checkpoints(self, name: bytes, owner: bytes) -> Iterator[CheckpointItem]:
         snapshot, replay = self._snapshot, Replay(self._snapshot, owner)
@@ -182,6 +209,12 @@ class Walker:
                 report(key, error)
             else:
                 yield EntryItem(key, entries.written_at(body), packed)
+
+
+def messages_of(snapshot: Snapshot, owner: bytes, checkpoint_id: str) -> Buffer:
+    """Return what a checkpoint's attachments may be deltas on."""
+    found = lookup.locate(snapshot, owner, checkpoint_id)
+    return read_revision(snapshot, owner, found.header.refs[MESSAGES]) if found else no_base()
 
 
 def packed_state(snapshot: Snapshot, head: states.Head) -> bytes:

@@ -8,7 +8,7 @@ from typing import IO, Any
 from lmstore.bundles import Bundle
 from lmstore.checkpoints import ids
 from lmstore.codec.json_form import to_form
-from lmstore.codec.keys import END, Space, decode_id, encode_id
+from lmstore.codec.keys import Space, decode_id, encode_id
 from lmstore.engines.base import RowReader
 from lmstore.errors import NotFoundError
 from lmstore.maintenance.items import (
@@ -57,11 +57,10 @@ def _records(snapshot: Snapshot, prefix: str) -> Iterator[dict[str, Any]]:
                 **bases.checkpoint(item),
             )
         elif isinstance(item, AttachmentItem):
-            checkpoint_id, _, key = item.suffix.partition(END)
             yield _line("attachment", "session", item.name) | {
-                "checkpoint": checkpoint_id.decode(),
-                "key": key,
-                "value": item.body,
+                "checkpoint": item.checkpoint_id,
+                "key": item.key,
+                "value": item.value,
             }
         elif isinstance(item, StateItem):
             yield _line("state", "session", item.name) | {

@@ -133,13 +133,16 @@ class _Session:
 
     def attachment(self, record: Line) -> AttachmentItem:
         checkpoint_id = encode_id(_field(record, "checkpoint"), "checkpoint", 0, MAX_ID_BYTES)
-        suffix = checkpoint_id + END + _field(record, "key", bytes)
+        key = _field(record, "key", bytes)
+        suffix = checkpoint_id + END + key
         if self.name[:1] == Space.USER or len(suffix) > _MAX_ATTACHMENT_KEY:
             raise ValueError("the attachment is in the space 'user', or its key is too long")
         if suffix <= self.last_attachment:
             raise ValueError("the attachment is repeated or out of order")
         self.last_attachment = suffix
-        return AttachmentItem(self.name, suffix, _field(record, "value", bytes))
+        return AttachmentItem(
+            self.name, checkpoint_id.decode(), key, _field(record, "value", bytes)
+        )
 
 
 def _change(form: Form, base: _Contents | None) -> str | None:

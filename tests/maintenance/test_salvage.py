@@ -11,7 +11,7 @@ from lmstore.engines.disk.pages.reader import open_pages
 from lmstore.maintenance import salvaging
 from lmstore.maintenance.verifying import verify_pages
 from tests.support import damage
-from tests.support.contents import contents, fill, message
+from tests.support.contents import contents, fill, message, put_chosen
 from tests.support.processes import python_process
 
 pytestmark = pytest.mark.damages_store
@@ -94,6 +94,23 @@ def test_a_checkpoint_is_not_saved_without_one_that_it_needs(filled, rescue):
     report, found = rescue(filled)
     assert [lost.checkpoint_id for lost in report.lost] == [None, "three"]
     assert [c.id for c in found[Space.LANGGRAPH_CHECKPOINTS, "checkpoints", "thread"][0]] == ["one"]
+
+
+@pytest.mark.parametrize(
+    ("table", "is_saved"), [(Table.CHECKPOINT_INDEX, True), (Table.PAYLOADS, False)]
+)
+def test_an_attachment_that_is_a_delta_needs_its_messages_but_no_index(
+    directory, rescue, table, is_saved
+):
+    with lmstore.open(directory) as store:
+        repeated = message("one", 4000)["content"].encode()
+        put_chosen(store, "thread", "one", attachment=repeated, size=4000)
+        expected = contents(store)
+        for key in damage.keys_of(store, table):
+            damage.flip_row(store, table, key)
+    report, found = rescue(directory)
+    assert (found == expected) is is_saved
+    assert any("an attachment is lost" in lost.detail for lost in report.lost) is not is_saved
 
 
 def test_the_pages_after_a_zeroed_one_are_saved(filled, expected, rescue):

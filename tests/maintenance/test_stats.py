@@ -8,19 +8,24 @@ from tests.support.disk import write_lock_held
 from tests.support.processes import run_python
 
 
+def counts(*numbers):
+    fields = "checkpoint_sessions", "checkpoints", "sessions", "entries"
+    return Counts(**dict(zip(fields, numbers, strict=True)))
+
+
 def test_an_empty_store_has_nothing(store):
     stats = store.stats()
     assert (stats.counts, stats.spaces, stats.largest_sessions) == (Counts(), {}, ())
-    assert (stats.commits, stats.commit_latency, stats.mirrors) == (0, None, [])
+    assert (stats.commits, stats.commit_latency, stats.mirrors) == (0, None, ())
 
 
 def test_every_space_is_counted(store):
     fill(store)
     stats = asyncio.run(store.aio.stats())
-    assert stats.spaces["user"] == Counts(4, 31 + 20 + 5 + 1, 2, 152)
-    assert stats.spaces["langgraph"] == Counts(1, 3, 0, 0)
-    assert stats.spaces["adk"] == stats.spaces["bundles"] == Counts(1, 1, 1, 1)
-    assert stats.counts == Counts(9, 64, 6, 156)
+    assert stats.spaces["user"] == counts(4, 31 + 20 + 5 + 1, 2, 152)
+    assert stats.spaces["langgraph"] == counts(1, 3, 0, 0)
+    assert stats.spaces["adk"] == stats.spaces["bundles"] == counts(1, 1, 1, 1)
+    assert stats.counts == counts(9, 64, 6, 156)
     assert json.dumps(dataclasses.asdict(stats))
 
 

@@ -2,6 +2,7 @@ import asyncio
 import dataclasses
 import json
 import os
+import random
 
 import pytest
 
@@ -11,7 +12,7 @@ from lmstore.codec.keys import Space
 from lmstore.codec.records import pack_fields
 from lmstore.engines.base import Table
 from tests.support import damage
-from tests.support.contents import fill, message
+from tests.support.contents import fill, message, put_chosen
 from tests.support.disk import write_lock_held
 from tests.support.soundness import verify_here
 
@@ -87,6 +88,16 @@ def test_harm_to_any_one_row_is_found(open_store, harm):
         assert len(named(report)) <= 1, (table, key)
         tables[table].set(key, record)
     assert store.verify().ok
+
+
+@pytest.mark.parametrize("block", [0, 1, 2])
+def test_an_attachment_that_lost_a_block_is_found(full, block):
+    put_chosen(full, "large", "one", attachment=random.Random(0).randbytes(300_000))
+    table = Table.CHECKPOINT_ATTACHMENTS
+    keys = damage.keys_of(full, table, damage.owner_of(full, "large", Space.LANGGRAPH_CHECKPOINTS))
+    damage.change(full, lambda txn: txn.delete(table, keys[block]))
+
+    assert named(full.verify()) == {("checkpoints", "langgraph", "large")}
 
 
 def _miscounted(head):

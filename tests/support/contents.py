@@ -4,6 +4,7 @@ import random
 
 from lmstore.batch import Collections
 from lmstore.checkpoints import lookup, records
+from lmstore.checkpoints.attachments import Attachments
 from lmstore.checkpoints.session import create_session, open_session
 from lmstore.codec.compression import expand_block
 from lmstore.codec.keys import Space
@@ -21,10 +22,12 @@ def message(number, size=300):
     return {"role": "user", "content": random.Random(number).randbytes(size // 2).hex()}
 
 
-def put_chosen(store, session_id, checkpoint_id, *, parent=None, needs=(), attachment=None):
+def put_chosen(
+    store, session_id, checkpoint_id, *, parent=None, needs=(), attachment=None, size=300
+):
     """Write as LangGraph's saver does: a chosen id, needs and an attachment, in its own space."""
     backend, name = store._backend, Space.LANGGRAPH_CHECKPOINTS + session_id.encode()
-    packed = backend.codec.pack(message(checkpoint_id), "message")
+    packed = backend.codec.pack(message(checkpoint_id, size), "message")
 
     def apply(txn):
         session = open_session(txn, backend.memos, name) or create_session(txn, backend.memos, name)
@@ -32,8 +35,9 @@ def put_chosen(store, session_id, checkpoint_id, *, parent=None, needs=(), attac
         positions = tuple(session.locate(needed).position for needed in needs)
         session.add(checkpoint_id, parent, 1, refs, positions)
         if attachment:
-            key = records.attachment_prefix(session.owner, checkpoint_id) + b"task"
-            txn.put(Table.CHECKPOINT_ATTACHMENTS, key, attachment)
+            Attachments(txn, session, checkpoint_id, session.newest).add(
+                b"task 1 of 12", attachment
+            )
 
     backend.write(Write(apply, (records.claim(name),)))
 
