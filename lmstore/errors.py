@@ -8,7 +8,7 @@ class LMStoreError(Exception):
 
 
 class InvalidArgumentError(LMStoreError, ValueError):
-    """An argument is out of range or of the wrong kind."""
+    """An argument other than an id or a value is out of range or of the wrong kind."""
 
 
 class InvalidIdError(LMStoreError, ValueError):
@@ -16,7 +16,7 @@ class InvalidIdError(LMStoreError, ValueError):
 
 
 class UnsupportedValueError(LMStoreError, TypeError):
-    """A value could not come back equal and of the same type, so it was not stored."""
+    """A value would not come back equal and of the same type, or contains itself."""
 
 
 class TooLargeError(LMStoreError, ValueError):
@@ -60,7 +60,7 @@ class ClosedError(LMStoreError, ValueError):
 
 
 class IncompatibleFormatError(LMStoreError, ValueError):
-    """The location holds something else, or a format that this version cannot read."""
+    """The location is a file, another program's store, or in a format newer than this version."""
 
 
 class NotConfiguredError(LMStoreError, RuntimeError):

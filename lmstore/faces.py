@@ -9,11 +9,11 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from functools import update_wrapper
 from itertools import chain
 from types import FunctionType
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from typing import Any, Concatenate, Generic, NoReturn, ParamSpec, TypeVar
 
 from lmstore.backend import Backend
 from lmstore.codec.keys import Space, encode_id
-from lmstore.errors import ClosedError, NotFoundError
+from lmstore.errors import ClosedError, NotFoundError, UnsupportedValueError
 from lmstore.writer.write import UNSET, CompoundWrite, Unset, Write
 
 P = ParamSpec("P")
@@ -37,6 +37,11 @@ class Face(Generic[R]):
     def __init__(self, rules: R) -> None:
         self._rules = rules
         self._backend = rules.backend
+
+    def __reduce__(self) -> NoReturn:
+        raise UnsupportedValueError(
+            "an open store cannot be pickled or copied: pass its location, and open it there"
+        )
 
 
 def _stands_for(rule: Any, returns: str = "{}") -> Callable[[F], F]:

@@ -23,7 +23,12 @@ class CheckpointRules(CheckpointWriting, CheckpointReading, CheckpointPruning):
 
 
 class Checkpoints(Face[CheckpointRules]):
-    """Every step of each conversation."""
+    """Every step of each conversation.
+
+    Newest means last committed, whatever the clock did. `expect` makes a write depend on the id of
+    the session's newest checkpoint, or with None on there being none: a mismatch raises
+    `ConflictError` and stores nothing.
+    """
 
     put = writes(CheckpointRules.put)
     append = writes(CheckpointRules.append)

@@ -1,6 +1,9 @@
 import inspect
+import pickle
 from collections.abc import AsyncIterator, Coroutine, Iterator
 from typing import Any, get_type_hints
+
+import pytest
 
 import lmstore
 from lmstore import Checkpoint, Handle, ThreadState
@@ -23,6 +26,11 @@ def test_help_shows_what_each_face_really_returns(open_store):
         "(value: 'Any', *, prefix: 'str' = '') -> 'str'"
     )
     assert "return its id" in inspect.getdoc(store.aio.checkpoints.put)
+
+
+def test_pickling_a_store_says_what_to_do_instead(open_store, directory):
+    with pytest.raises(lmstore.UnsupportedValueError, match="pass its location"):
+        pickle.dumps(open_store(directory))
 
 
 def test_a_durability_prints_as_open_takes_it():
