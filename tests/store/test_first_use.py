@@ -29,7 +29,7 @@ def test_opening_imports_no_collection_and_nothing_slow(directory):
     imported = set(run_python(program, directory).split())
 
     assert "lmstore.store" in imported
-    assert not imported & {"asyncio", "logging", "lmstore.aio"}
+    assert not imported & {"asyncio", "dataclasses", "inspect", "logging", "lmstore.aio"}
     assert not imported & {"lmstore.checkpoints", "lmstore.entries", "lmstore.sessions.rules"}
 
 
