@@ -19,23 +19,16 @@ def redact(
     patterns: Iterable[str | re.Pattern[str]] = (),
     exempt_fields: Iterable[str] = (),
 ) -> _T:
-    """Return a copy, of the same types, in which each secret has become ``REDACTED``.
+    """Return a copy, of the same types, in which each secret has become `REDACTED`.
 
-    In text and bytes everything else stays as it was, and valid JSON stays valid.
+    It takes a string, the bytes of a transcript, or a nested value. In text and bytes everything
+    else stays as it was, and valid JSON stays valid. An object that cannot be searched raises
+    `UnsupportedValueError`.
 
-    >>> redact({"user": "ada", "note": "export DB_PASSWORD=" + "tr0ub4dor"})
-    {'user': 'ada', 'note': 'export DB_PASSWORD=REDACTED'}
+    `patterns` are regular expressions for more secrets: the match is replaced, or only its group
+    named `secret`. `exempt_fields` names the keys and JSON fields whose values are left alone.
 
-    Args:
-        text_or_value: A string, the bytes of a transcript, or a nested value.
-        patterns: More secrets, as regular expressions. The whole match is replaced, or the
-            group named ``secret`` if there is one.
-        exempt_fields: Names of keys and JSON fields whose values are left as they are.
-
-    Raises:
-        InvalidArgumentError: A pattern or a field name cannot be used.
-        UnsupportedValueError: The value holds an object that cannot be searched.
-        TooLargeError: The value nests too deep, or contains itself.
+        clean = lmstore.redact(messages, patterns=["ACME-[0-9]{6}"])
     """
     # The rules are compiled when their modules load, so that waits for the first call.
     from lmstore.redaction._options import parse_options

@@ -16,11 +16,11 @@ from lmstore.redaction._tokens import find_tokens
 from lmstore.redaction._user_patterns import find_matches
 
 _MAX_PASSES = 8
-_UTF_16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+UTF_16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 def redact_bytes(data: bytes, options: Options) -> bytes:
-    if encoding := _UTF_16.get(data[:2]):
+    if encoding := UTF_16.get(data[:2]):
         whole = len(data) - len(data) % 2
         text = redact_text(data[:whole].decode(encoding, "surrogatepass"), options)
         data = text.encode(encoding, "surrogatepass") + data[whole:]

@@ -15,7 +15,7 @@ from typing import Any
 from lmstore.codec.diagnosis import MAX_DEPTH
 from lmstore.errors import TooLargeError, UnsupportedValueError
 from lmstore.redaction._options import Options
-from lmstore.redaction._text import redact_bytes, redact_text
+from lmstore.redaction._text import UTF_16, redact_bytes, redact_text
 
 _WITHOUT_TEXT = (
     type(None),
@@ -79,9 +79,10 @@ class _Copier:
         return text if redacted == member else str(json.loads(redacted).popitem()[1])
 
     def _bytes(self, data: bytes, field: str | None) -> bytes:
-        if field is not None and data.isascii():
-            return self._text(data.decode(), field).encode()
-        return redact_bytes(data, self._options)
+        if field is None or data[:2] in UTF_16:
+            return redact_bytes(data, self._options)
+        text = self._text(data.decode("utf-8", "surrogateescape"), field)
+        return text.encode("utf-8", "surrogateescape")
 
     def _dict(self, original: dict[Any, Any]) -> dict[Any, Any]:
         result = copy.copy(original)  # Keeps a subclass, and a defaultdict's factory.
@@ -92,7 +93,9 @@ class _Copier:
                 new_key = _distinct_key(new_key, len(result))
             # In {"name": "DB_PASSWORD", "value": ...} the name says what the value is.
             field = original.get("name", key) if key == "value" else key
-            result[new_key] = self._child(new_key, value, field if isinstance(field, str) else None)
+            if not isinstance(field, str) or field in self._options.exempt_fields:
+                field = None  # Only a key exempts its value.
+            result[new_key] = self._child(new_key, value, field)
         return result
 
     def _key(self, key: object) -> object:

@@ -72,3 +72,9 @@ def test_a_bad_option_is_named_but_not_quoted(options, message):
         redact("text", **options)
     assert TOKEN not in str(raised.value)
     assert raised.value.__context__ is None
+
+
+def test_a_pair_that_is_named_like_an_exempt_field_is_not_exempt():
+    pair, clean = ({"name": "fixture", "value": value} for value in (TOKEN, "REDACTED"))
+    assert redact(pair, exempt_fields=["fixture"]) == clean
+    assert redact(json.dumps(pair), exempt_fields=["fixture"]) == json.dumps(clean)

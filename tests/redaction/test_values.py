@@ -104,3 +104,8 @@ def test_a_value_that_contains_itself_is_refused():
     value += [value, value]
     with pytest.raises(TooLargeError, match="contains itself"):
         redact(value)
+
+
+@pytest.mark.parametrize("password", ["sésame42".encode(), b"s\xe9same42"])
+def test_a_key_names_bytes_that_are_not_ascii_too(password):
+    assert redact({"password": password}) == {"password": b"REDACTED"}
