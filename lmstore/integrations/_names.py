@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from hashlib import sha256
 
 from lmstore.codec.keys import MAX_ID_BYTES
@@ -31,3 +32,8 @@ def id_part(name: str, most: int = MAX_ID_BYTES, what: str = "a name") -> str:
 def is_hashed(id: str) -> bool:
     """Return whether a part was hashed, so that its name must come from a record."""
     return HASH_MARK in id
+
+
+def plain_names(names: Iterable[str]) -> list[str]:
+    """Return names as they are stored: a subclass of str, such as an enum, as its text."""
+    return [str.__str__(name) for name in names]

@@ -127,6 +127,7 @@ class LMStoreSessionService(BaseSessionService):
         state: dict[str, Any] | None = None,
         session_id: str | None = None,
     ) -> Session:
+        """Make a session, with a new id unless one is given, or raise `AlreadyExistsError`."""
         sessions, now = self._sessions, get_time()
         names = await self._resolve(app_name, user_id, session_id or "")
         if not names.session_id:
@@ -148,6 +149,7 @@ class LMStoreSessionService(BaseSessionService):
         session_id: str,
         config: GetSessionConfig | None = None,
     ) -> Session | None:
+        """Return a session with its events in the order of appending, or None."""
         names = await self._resolve(app_name, user_id, session_id)
         wanted = config or GetSessionConfig()
 
@@ -160,6 +162,7 @@ class LMStoreSessionService(BaseSessionService):
     async def list_sessions(
         self, *, app_name: str, user_id: str | None = None
     ) -> ListSessionsResponse:
+        """List an app's sessions or one user's, oldest update first, with state but no events."""
         names = [app_name] if user_id is None else [app_name, user_id]
 
         def load() -> ListSessionsResponse:
@@ -170,17 +173,24 @@ class LMStoreSessionService(BaseSessionService):
         return await in_thread(load)
 
     async def delete_session(self, *, app_name: str, user_id: str, session_id: str) -> None:
+        """Delete a session and its events, if it exists. App and user state stay."""
         sessions, names = self._sessions, await self._resolve(app_name, user_id, session_id)
         await write_async(sessions.backend, sessions.delete(names))
 
     async def get_user_state(self, *, app_name: str, user_id: str) -> dict[str, Any]:
+        """Return a user's state in an app, without the `user:` prefix."""
         return (await in_thread(self._sessions.states, app_name, user_id))[-1]
 
     async def append_event(self, session: Session, event: Event) -> Event:
+        """Commit an event with its state changes, and then apply both to `session`.
+
+        Raises `StaleSessionError` if the session was written through another object meanwhile.
+        """
         await self._append(session, [event])
         return event
 
     async def append_events(self, session: Session, events: list[Event]) -> list[Event]:
+        """Append several events in one commit, all or none."""
         if type(self).append_event is not LMStoreSessionService.append_event:
             return await super().append_events(session, events)  # A subclass must see each one.
         await self._append(session, events)

@@ -36,7 +36,7 @@ class LMStoreSession(SessionABC):
     """One conversation's history, in place of `SQLiteSession`.
 
     `store` is an open `Store` or a location. Sessions on one location share one open store,
-    so making one for each request is cheap.
+    so making one for each request is cheap. `session_settings` is the SDK's own.
 
         session = LMStoreSession("user-7", "agent.lmstore")
         result = await Runner.run(agent, "Hello", session=session)
@@ -138,8 +138,8 @@ class LMStoreSession(SessionABC):
 
 
 # With the wrong key, `EncryptedSession.pop_item` removes every item, unless it wraps a
-# `SQLiteSession` that has that class's own `pop_item`. So this class passes for one, provided that
-# the method does no more than call the hook.
+# `SQLiteSession` that has that class's own `pop_item`. Keeping the items is promised, and passing
+# for that class is only the means: it holds while the method does no more than call the hook.
 if SQLiteSession.pop_item.__code__.co_names == ("_pop_item_with_validation",):
     LMStoreSession.pop_item = SQLiteSession.pop_item  # type: ignore[method-assign, assignment]
     SQLiteSession.register(LMStoreSession)

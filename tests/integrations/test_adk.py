@@ -1,5 +1,6 @@
 import asyncio
 import datetime
+import enum
 import random
 from contextlib import ExitStack
 
@@ -385,3 +386,10 @@ def test_the_example_runs_an_agent_whose_tool_changes_state(capsys):
         "monday: 8 events, {'basket': ['tea', 'bread'], 'user:purchases': 2}",
         "friday: 4 events, {'basket': ['honey'], 'user:purchases': 3}",
     ]
+
+
+@in_a_loop
+async def test_a_name_that_is_an_enum_stands_for_its_value(service):
+    name = enum.Enum("Name", {"APP": "app", "USER": "user", "SESSION": "s"}, type=str)
+    await service.create_session(app_name=name.APP, user_id=name.USER, session_id=name.SESSION)
+    assert (await service.get_session(**WHICH)).id == "s"

@@ -331,6 +331,20 @@ def test_any_text_is_a_key_or_a_label_of_its_own(memory):
     assert memory.search(("a",) * 200 + ("b",)) == []
 
 
+def test_a_label_that_is_an_enum_stands_for_its_value(memory):
+    name = enum.Enum("Name", {"USERS": "users", "KEY": "k"}, type=str)
+    memory.batch([PutOp((name.USERS, "7"), name.KEY, {})])
+    (item,) = memory.search(("users",))
+    assert repr((item.namespace, item.key)) == repr((NS, "k"))
+
+
+@pytest.mark.parametrize("setting", [{"fields": "text"}, {"text_fields": ["text"]}])
+def test_indexed_fields_may_be_named_as_the_sql_stores_take_them(setting):
+    memory = LMStoreStore(":memory:", index={"dims": 8, "embed": embed, **setting})
+    memory.put(NS, "k", {"text": "tea", "other": "not embedded"})
+    assert memory.search(NS, query="tea")[0].score == pytest.approx(1)
+
+
 def test_listing_skips_over_the_items_of_a_large_namespace(memory, monkeypatch):
     memory.batch([PutOp(ns, str(n), {}) for ns in [("a",), ("a", "b"), ("c",)] for n in range(100)])
     backend, reads = memory._memories.backend, []

@@ -101,6 +101,23 @@ async def test_a_number_stands_for_its_digits_and_other_ids_are_refused(store):
 
 
 @in_a_loop
+async def test_an_id_that_is_an_enum_stands_for_its_value(store):
+    await LMStoreSession(Role.USER, store).add_items([said("hello")])
+    assert await LMStoreSession("user", store).get_items() == [said("hello")]
+
+
+@in_a_loop
+async def test_an_item_that_contains_itself_or_nests_without_end_is_too_large():
+    cyclic, deep = [], []
+    cyclic.append(cyclic)
+    for _ in range(100_000):
+        deep = [deep]
+    for content in cyclic, deep:
+        with pytest.raises(lmstore.TooLargeError):
+            await LMStoreSession("s", ":memory:").add_items([{"content": content}])
+
+
+@in_a_loop
 async def test_a_negative_limit_gives_nothing(store):
     session = LMStoreSession("s", store)
     await session.add_items([said(1)])

@@ -150,10 +150,6 @@ class AdkSessions(Logs):
 
         return self.backend.read(fetch, name)
 
-    def sessions(self, *names: str) -> Iterator[Head]:
-        """Yield the heads of all sessions, or of an app's, or of one user's in an app."""
-        return self.each_head(self._key(_LOG, names))
-
     def load_all(self, *names: str) -> list[StoredSession]:
         """Return an app's sessions, or one user's, without their events, from one snapshot."""
 

@@ -18,7 +18,7 @@ from lmstore.codec.values import Codec
 from lmstore.engines.base import Table
 from lmstore.entries.records import add_entries, delete_entry, value_of, written_at
 from lmstore.errors import CorruptError
-from lmstore.integrations._names import HASH_MARK, PART_END, id_part, is_hashed
+from lmstore.integrations._names import HASH_MARK, PART_END, id_part, is_hashed, plain_names
 from lmstore.integrations._stored.rows import VERSION, check_version, under
 from lmstore.removal import remove_in_steps
 from lmstore.transaction import Snapshot, Transaction
@@ -172,11 +172,6 @@ class Memories:
             page, start = self.backend.read(fetch)
             yield page
 
-    def each(self, prefix: Namespace = ()) -> Iterator[Memory]:
-        """Yield every item under a prefix."""
-        for page in self.pages(prefix):
-            yield from (m for m in map(self.decode, page) if m.namespace[: len(prefix)] == prefix)
-
     def namespaces(self, prefix: Namespace, now: int | None = None) -> Iterator[Namespace]:
         """Yield the namespaces that hold an item, skipping over the items of a large one.
 
@@ -206,9 +201,9 @@ class Memories:
             return self.decode(found).namespace
         return tuple(text.split(PART_END)) if text else ()
 
-    def pack(self, memory: Memory) -> bytes:
-        fields = [VERSION, list(memory.namespace), memory.key, memory.value, memory.ttl]
-        return self.codec.pack(fields, "item")
+    def _pack(self, memory: Memory) -> bytes:
+        *labels, key = plain_names([*memory.namespace, memory.key])
+        return self.codec.pack([VERSION, labels, key, memory.value, memory.ttl], "item")
 
     def _remove(self, txn: Transaction, path: bytes) -> bool:
         keys = [self._key(kind, path) for kind in (_ITEM, _TTL, _VECTORS)]
@@ -228,7 +223,7 @@ class Memories:
         for memory, vectors in stored:
             path = path_of(memory.namespace, memory.key)
             removed.add(path)
-            rows[self._key(_ITEM, path)] = self.pack(memory)
+            rows[self._key(_ITEM, path)] = self._pack(memory)
             if memory.ttl is not None:
                 rows[self._key(_TTL, path)] = pack(memory.ttl, "ttl")
             if vectors:

@@ -7,8 +7,7 @@ Every write to a log claims its head.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from lmstore.batch import Collections
@@ -18,6 +17,7 @@ from lmstore.codec.records import unpack_fields
 from lmstore.engines.base import Table
 from lmstore.entries.records import add_entries, value_of
 from lmstore.errors import AlreadyExistsError
+from lmstore.integrations._names import plain_names
 from lmstore.integrations._stored.rows import (
     VERSION,
     check_version,
@@ -35,7 +35,6 @@ T = TypeVar("T")
 
 _POSITION = b"%012x"
 MAX_LOG_ID_BYTES = MAX_ID_BYTES - len(_POSITION % 0)
-_HEADS_PER_PAGE = 256
 _LOGS_PER_STEP = 16
 
 
@@ -47,7 +46,7 @@ class Head(NamedTuple):
     first: int = 0
     end: int = 0
     own: Any = None  # Whatever else the layout keeps.
-    record: records.Head | None = None
+    record: records.Head | None = None  # The row that holds all the above, once it is stored.
 
     @property
     def length(self) -> int:
@@ -81,11 +80,6 @@ class Logs:
     def heads(self, snapshot: Snapshot, start: bytes, stop: bytes) -> list[Head]:
         found = read_records(snapshot, start, stop)
         return [self._decode(snapshot, key, record) for key, record in found.items()]
-
-    def each_head(self, prefix: bytes) -> Iterator[Head]:
-        """Yield the heads under a prefix in order of key, each page from its own snapshot."""
-        for keys in self.backend.key_pages(Table.SESSIONS, *under(prefix), _HEADS_PER_PAGE):
-            yield from self.backend.read(partial(self.heads, start=keys[0], stop=keys[-1] + b"\0"))
 
     def _decode(self, snapshot: Snapshot, key: bytes, record: records.Head) -> Head:
         id = decode_id(key)
@@ -140,8 +134,14 @@ class Logs:
 
     def save(self, txn: Transaction, key: bytes, head: Head, written: int | None = None) -> str:
         """Store a head, and return its new revision."""
-        fields = {"version": VERSION, **head._asdict()}
-        del fields["record"]
+        fields = {
+            "version": VERSION,
+            "names": plain_names(head.names),
+            "created": head.created,
+            "first": head.first,
+            "end": head.end,
+            "own": head.own,
+        }
         packed, revision = self.backend.codec.pack(fields, "head"), new_revision()
         written = txn.now if written is None else written
         records.save_state(txn, self.backend.memos, key, head.record, packed, revision, written)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import groupby, takewhile
 from operator import itemgetter
@@ -32,10 +32,6 @@ class AgentSessions(Logs):
         # The SDK's backends never return a None item, which `pop_item` uses for "empty".
         plain = through_json([item for item in items if item is not None], "items")
         return self.backend.codec.pack_each(plain, "items")
-
-    def sessions(self) -> Iterator[Head]:
-        """Yield every session's head, whose one name is the session's id."""
-        return self.each_head(self.space)
 
     def load(self, session_id: str, limit: int | None = None) -> StoredSession | None:
         """Return a session with its last `limit` items, oldest first."""

@@ -12,7 +12,12 @@ from lmstore.codec.native import Buffer
 from lmstore.codec.values import array_header
 from lmstore.engines.base import Table
 from lmstore.entries.records import delete_entry, pointer_of
-from lmstore.errors import CorruptError, IncompatibleFormatError, UnsupportedValueError
+from lmstore.errors import (
+    CorruptError,
+    IncompatibleFormatError,
+    TooLargeError,
+    UnsupportedValueError,
+)
 from lmstore.transaction import Transaction
 
 VERSION = 1
@@ -32,6 +37,8 @@ def through_json(value: Any, what: str) -> Any:
         return json.loads(json.dumps(value))
     except TypeError as error:
         raise UnsupportedValueError(f"cannot store {what}: {error}") from None
+    except (ValueError, RecursionError) as error:
+        raise TooLargeError(f"cannot store {what}: {error}") from None
 
 
 def unpack_all(backend: Backend, packed: Collection[Buffer], id: str) -> list[Any]:

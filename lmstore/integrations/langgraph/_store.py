@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from importlib import import_module
 from typing import Any
 
@@ -37,6 +37,12 @@ def _sweep_until(stop: threading.Event, seconds: float, sweep: weakref.WeakMetho
         del sweep_ttl
 
 
+def _indexed_fields(index: Mapping[str, Any]) -> list[str]:
+    """`SqliteStore` calls the setting `text_fields`, and the SQL stores take a lone path."""
+    fields = index.get("fields") or index.get("text_fields") or "$"
+    return [fields] if isinstance(fields, str) else list(fields)
+
+
 class LMStoreStore(BaseStore):
     """Memories that threads share, in place of `InMemoryStore` or `SqliteStore`. Sync and async.
 
@@ -59,7 +65,7 @@ class LMStoreStore(BaseStore):
         self.index_config = index.copy() if index else None
         self.embeddings = ensure_embeddings(index.get("embed")) if index else None
         self.ttl_config = ttl
-        self._fields = list(index.get("fields") or ["$"]) if index else None
+        self._fields = _indexed_fields(index) if index else None
         if index:
             import_module(f"{__package__}._store_vectors")  # Now, rather than on an event loop.
         self._sweeper: tuple[threading.Thread, threading.Event] | None = None
@@ -94,6 +100,7 @@ class LMStoreStore(BaseStore):
         return results
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        """`batch`, with `await`."""
         batch, embed = self._batch_of(ops), self.embeddings
         if embed is not None:
             batch.take_embeddings(
@@ -111,10 +118,15 @@ class LMStoreStore(BaseStore):
         return self._memories.sweep()
 
     async def asweep_ttl(self) -> int:
+        """`sweep_ttl`, with `await`."""
         return await in_thread(self.sweep_ttl)
 
     def start_ttl_sweeper(self, sweep_interval_minutes: float | None = None) -> Done:
-        """Sweep on a thread from now on. An interval in the `ttl` settings has started one."""
+        """Call `sweep_ttl` on a thread from now on. The result may be awaited or ignored.
+
+        The interval defaults to that in the `ttl` settings, which starts a sweeper by itself,
+        or else to 5 minutes.
+        """
         configured = (self.ttl_config or {}).get("sweep_interval_minutes")
         minutes = sweep_interval_minutes or configured or _DEFAULT_SWEEP_MINUTES
         if not (isinstance(minutes, int | float) and minutes > 0):
@@ -141,6 +153,7 @@ class LMStoreStore(BaseStore):
         return self._memories.cleanup_old(days, dry_run=dry_run)
 
     async def acleanup_old(self, days: float, *, dry_run: bool = False) -> int:
+        """`cleanup_old`, with `await`."""
         return await in_thread(self.cleanup_old, days, dry_run=dry_run)
 
     def setup(self) -> Done:
@@ -153,6 +166,7 @@ class LMStoreStore(BaseStore):
         self._lease.close()
 
     async def aclose(self) -> None:
+        """`close`, with `await`."""
         await in_thread(self.close)
 
     def __enter__(self) -> LMStoreStore:
