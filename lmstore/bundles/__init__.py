@@ -1,8 +1,7 @@
-"""Bundles: checkpoints of a piece of work, with every session that took part in it.
+"""Bundles: checkpoints of a piece of work, with every session that took part in it."""
 
-The names below, and `lmstore.bundles.testing`, are public. See docs/bundles.md.
-"""
-
+from lmstore.bundles.backends.protocol import BundleBackend
+from lmstore.bundles.backends.registry import open_backend, register_backend
 from lmstore.bundles.bundle import Bundle, SessionContent
 from lmstore.bundles.ids import check_id, new_id
 from lmstore.bundles.mirrors import MirrorStatus
@@ -16,8 +15,6 @@ from lmstore.bundles.model import (
     Summary,
     TokenUsage,
 )
-from lmstore.bundles.protocol import BundleBackend
-from lmstore.bundles.registry import open_backend, register_backend
 from lmstore.bundles.requests import (
     WriteAttribution,
     WriteRequest,

@@ -10,10 +10,9 @@ from typing import Any
 
 from lmstore.bundles.fields import misfit, read_object, read_record, read_texts
 from lmstore.bundles.ids import check_id
-from lmstore.bundles.model import BundleInfo, BundleSummary, SessionMetadata
+from lmstore.bundles.model import BundleSummary, SessionMetadata
 from lmstore.codec.diagnosis import MAX_VALUE_BYTES, too_large
-from lmstore.codec.times import EPOCH
-from lmstore.errors import InvalidArgumentError, NotFoundError, UnsupportedValueError
+from lmstore.errors import UnsupportedValueError
 
 _SEPARATOR = "\n\n---\n\n"
 _SESSION_FIELDS = {"session_id", "metadata", "transcript", "prompts", "prompt_lengths"}
@@ -21,7 +20,7 @@ _SESSION_FIELDS = {"session_id", "metadata", "transcript", "prompts", "prompt_le
 
 @dataclass(frozen=True, kw_only=True)
 class SessionContent:
-    """One session of a bundle. `extra` keeps the layout's unknown fields."""
+    """One session of a bundle. `extra` keeps the JSON layout's unknown fields."""
 
     metadata: SessionMetadata
     transcript: bytes = field(default=b"", repr=False)
@@ -48,6 +47,7 @@ class Bundle:
 
     @property
     def bundle_id(self) -> str:
+        """The summary's `checkpoint_id`."""
         return self.summary.checkpoint_id
 
     @classmethod
@@ -153,28 +153,3 @@ def checked_copy(bundle: Bundle) -> Bundle:
         sessions=[copy(session, f"sessions[{i}]") for i, session in enumerate(bundle.sessions)],
         extra=_read_extra(bundle.extra, "extra", {"summary", "sessions"}),
     )
-
-
-def describe(bundle: Bundle) -> BundleInfo:
-    newest = bundle.sessions[-1].metadata if bundle.sessions else SessionMetadata()
-    return BundleInfo(
-        bundle_id=bundle.bundle_id,
-        session_ids=[session.metadata.session_id for session in bundle.sessions],
-        files_touched=bundle.summary.files_touched,
-        agent=newest.agent,
-        created_at=newest.created_at or EPOCH,
-    )
-
-
-def no_bundle(bundle_id: str) -> NotFoundError:
-    return NotFoundError(f"there is no bundle {bundle_id!r}")
-
-
-def check_index(summary: BundleSummary, index: int) -> None:
-    if not isinstance(index, int) or isinstance(index, bool):
-        raise InvalidArgumentError(f"index must be an int, not {type(index).__name__}")
-    if not 0 <= index < summary.session_count:
-        raise NotFoundError(
-            f"bundle {summary.bundle_id!r} has no session at index {index}: "
-            f"it has {summary.session_count}"
-        )

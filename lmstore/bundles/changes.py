@@ -2,43 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any, TypeVar
 
-from lmstore.bundles.bundle import Bundle, SessionContent, no_bundle, read_transcript
+from lmstore.bundles.bundle import Bundle, SessionContent, read_transcript
 from lmstore.bundles.fields import Record, read_record, read_texts
 from lmstore.bundles.ids import check_id
-from lmstore.bundles.model import Attribution, BundleSummary, SessionMetadata, Summary
+from lmstore.bundles.model import Attribution, BundleSummary, SessionMetadata, Summary, TokenUsage
+from lmstore.bundles.reads import no_bundle
+from lmstore.bundles.redacting import Redactor
 from lmstore.bundles.requests import (
-    Redacting,
     WriteAttribution,
     WriteRequest,
     WriteSession,
     WriteSummary,
-    WriteTranscript,
 )
-from lmstore.bundles.totals import summarized
-from lmstore.bundles.transcripts import redact_transcript
 from lmstore.codec.keys import encode_id
 from lmstore.errors import InvalidArgumentError, NotFoundError
-from lmstore.redaction import redact
 from lmstore.writer.write import UNSET, Unset
 
 R = TypeVar("R", bound=Record)
 
-_FREE_FORM = {"extra", "skill_events", "session_metrics", "sessions"}
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Change:
     """A checked request that shares nothing with its caller. What it does not set is kept."""
 
     bundle_id: str
     version: str  # Of lmstore, for the root's stamp.
+    redactor: Redactor | None
+    redacts_transcript: bool
     session_id: str | None = None
     metadata: SessionMetadata | None = None  # Makes or replaces the session.
     transcript: bytes | None = None
@@ -54,8 +51,8 @@ def capture(request: WriteRequest) -> Change:
             "request must be a WriteSession, WriteTranscript, WriteSummary or WriteAttribution, "
             f"not {type(request).__name__}"
         )
-    change = Change(check_id(request.bundle_id), _version())
-    _check_rules(request)
+    bundle_id, redactor = check_id(request.bundle_id), _redactor(request)
+    change = Change(bundle_id, _version(), redactor, getattr(request, "redact_transcript", True))
     if isinstance(request, WriteAttribution):
         attribution = _optional(Attribution, request.attribution, "attribution")
         if attribution and not attribution.calculated_at:
@@ -81,14 +78,16 @@ def capture(request: WriteRequest) -> Change:
     return change
 
 
-def _check_rules(rules: Redacting) -> None:
+def _redactor(request: WriteRequest) -> Redactor | None:
     """A slip here must not turn redaction off, as None or a spent iterator would."""
     for name in ("redact", "redact_transcript"):
-        if not isinstance(flag := getattr(rules, name, True), bool):
+        if not isinstance(flag := getattr(request, name, True), bool):
             raise InvalidArgumentError(f"{name} must be a bool, not {type(flag).__name__}")
     for name in ("patterns", "exempt_fields"):
-        if isinstance(listed := getattr(rules, name), str) or not isinstance(listed, Collection):
+        if isinstance(listed := getattr(request, name), str) or not isinstance(listed, Collection):
             raise InvalidArgumentError(f"{name} must be a list, not {type(listed).__name__}")
+    redactor = Redactor(tuple(request.patterns), tuple(request.exempt_fields))
+    return redactor if request.redact else None
 
 
 def _session_id(text: Any) -> str:
@@ -99,70 +98,35 @@ def _optional(cls: type[R], value: object, path: str) -> R | None:
     return None if value is None else read_record(cls, value, path)
 
 
-def redacted(change: Change, request: WriteRequest) -> Change:
-    """Redact a captured request as it asks. This is the slow step."""
-    if not request.redact:
+def redacted(change: Change) -> Change:
+    """Redact a change as its request asked. This is the slow step."""
+    if not (clean := change.redactor):
         return change
-    transcript = change.transcript
-    if isinstance(request, WriteSession | WriteTranscript) and request.redact_transcript:
-        transcript = transcript and _clean_transcript(transcript, request)
-    summary, attribution = change.summary, change.attribution
-    if isinstance(attribution, Attribution):
-        attribution = _clean_record(attribution, request)
+    if change.transcript and change.redacts_transcript:
+        change = replace(change, transcript=clean.transcript(change.transcript))
     return replace(
         change,
-        metadata=change.metadata and _clean_record(change.metadata, request),
-        transcript=transcript,
-        prompts=change.prompts and _clean(change.prompts, request),
-        summary=_clean_summary(summary, request) if isinstance(summary, Summary) else summary,
-        attribution=attribution,
+        metadata=clean.record(change.metadata),
+        prompts=change.prompts and clean.value(change.prompts),
+        summary=clean.record(change.summary),
+        attribution=clean.record(change.attribution),
     )
 
 
 def redacted_bundle(bundle: Bundle) -> Bundle:
     """Redact a bundle from elsewhere, as a write of each of its sessions would."""
-    rules = Redacting()
+    clean = Redactor()
     sessions = [
         SessionContent(
-            metadata=_clean_record(session.metadata, rules),
-            transcript=redact_transcript(session.transcript),
-            prompts=_clean(session.prompts, rules),
-            extra=_clean(session.extra, rules),
+            metadata=clean.record(session.metadata),
+            transcript=clean.transcript(session.transcript),
+            prompts=clean.value(session.prompts),
+            extra=clean.value(session.extra),
         )
         for session in bundle.sessions
     ]
-    summary = _clean_record(bundle.summary, rules)
-    return Bundle(summary=summary, sessions=sessions, extra=_clean(bundle.extra, rules))
-
-
-def _clean(value: Any, rules: Redacting) -> Any:
-    return redact(value, patterns=rules.patterns, exempt_fields=rules.exempt_fields)
-
-
-def _clean_transcript(transcript: bytes, rules: Redacting) -> bytes:
-    if rules.patterns or rules.exempt_fields:
-        return bytes(_clean(transcript, rules))
-    return redact_transcript(transcript)
-
-
-def _clean_summary(summary: Summary, rules: Redacting) -> Summary:
-    clean: Summary = _clean(summary, rules)
-    pairs = zip(clean.learnings.code, summary.learnings.code, strict=True)
-    code = [replace(learning, path=original.path) for learning, original in pairs]
-    return replace(clean, learnings=replace(clean.learnings, code=code))
-
-
-def _clean_record(record: R, rules: Redacting) -> R:
-    """Free-form fields may quote a prompt. The others are names, paths and counts."""
-    clean: dict[str, Any] = {}
-    for name, value in vars(record).items():
-        if isinstance(value, Summary):
-            clean[name] = _clean_summary(value, rules)
-        elif isinstance(value, Record):
-            clean[name] = _clean_record(value, rules)
-        elif value and name in _FREE_FORM:
-            clean[name] = _clean(value, rules)
-    return replace(record, **clean)
+    summary = clean.record(bundle.summary)
+    return Bundle(summary=summary, sessions=sessions, extra=clean.value(bundle.extra))
 
 
 def applied(change: Change, bundle: Bundle | None) -> tuple[Bundle, int | None]:
@@ -185,7 +149,7 @@ def applied(change: Change, bundle: Bundle | None) -> tuple[Bundle, int | None]:
         session = replace(session, metadata=replace(session.metadata, summary=change.summary))
     sessions[slot : slot + 1] = [session]
     if change.metadata:
-        root = summarized(root, [session.metadata for session in sessions])
+        root = _summarized(root, [session.metadata for session in sessions])
     return replace(bundle, summary=root, sessions=sessions), slot
 
 
@@ -199,6 +163,41 @@ def _slot(change: Change, bundle: Bundle) -> int:
         return len(known) - 1
     named = "" if change.session_id is None else f" {change.session_id!r}"
     raise NotFoundError(f"bundle {change.bundle_id!r} has no session{named}")
+
+
+def _summarized(root: BundleSummary, sessions: Sequence[SessionMetadata]) -> BundleSummary:
+    """Compute the root from the current sessions, so that a retry never counts twice."""
+    kinds = {session.kind for session in sessions}
+    return replace(
+        root,
+        strategy=_last(session.strategy for session in sessions) or "",
+        branch=_last(session.branch for session in sessions),
+        commit_sha=_last(session.commit_sha for session in sessions) or root.commit_sha,
+        checkpoints_count=sum(session.checkpoints_count for session in sessions),
+        files_touched=sorted({path for session in sessions for path in session.files_touched}),
+        token_usage=_total(session.token_usage for session in sessions),
+        has_review="agent_review" in kinds or any(session.has_review for session in sessions),
+        has_investigation="agent_investigate" in kinds
+        or any(session.has_investigation for session in sessions),
+        imported="imported" in kinds or root.imported,
+    )
+
+
+def _last(values: Iterable[str | None]) -> str | None:
+    return next(filter(None, reversed(list(values))), None)
+
+
+def _total(usages: Iterable[TokenUsage | None]) -> TokenUsage | None:
+    if not (known := [usage for usage in usages if usage]):
+        return None
+    return TokenUsage(
+        input_tokens=sum(usage.input_tokens for usage in known),
+        cache_creation_tokens=sum(usage.cache_creation_tokens for usage in known),
+        cache_read_tokens=sum(usage.cache_read_tokens for usage in known),
+        output_tokens=sum(usage.output_tokens for usage in known),
+        api_call_count=sum(usage.api_call_count for usage in known),
+        subagent_tokens=_total(usage.subagent_tokens for usage in known),
+    )
 
 
 @cache

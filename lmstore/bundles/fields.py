@@ -21,6 +21,7 @@ R = TypeVar("R", bound="Record")
 _Reader = Callable[[Any, str, int], Any]
 
 _MAX_DEPTH = 64
+_SCALARS = {str: "a str", bool: "a bool", int: "an int", float: "a number"}
 _TIME = re.compile(r"(\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d)(?:\.(\d+))?(?:[Zz]|([+-]\d\d:\d\d))")
 
 
@@ -29,11 +30,6 @@ class Record:
     """An object of the JSON layout. `extra` keeps the fields that lmstore has no name for."""
 
     extra: dict[str, Any] = dataclasses.field(default_factory=dict)
-
-    @classmethod
-    def from_json(cls: type[R], document: Mapping[str, Any]) -> R:
-        """Make one from parsed JSON. A field that is null or absent takes its default."""
-        return read_record(cls, document, cls.__name__)
 
     def to_json(self) -> dict[str, Any]:
         """Return it in JSON's types. An optional field is left out unless it is set."""
@@ -58,7 +54,7 @@ def misfit(path: str, expected: str, value: object) -> UnsupportedValueError:
 
 
 def read_record(cls: type[R], value: object, path: str, depth: int = 0) -> R:
-    """Return a checked copy of a record, or of a mapping of its fields."""
+    """Return a checked copy of a record or a mapping. A null or absent field takes its default."""
     if isinstance(value, cls):
         fields = dict(vars(value))
         extra = read_object(fields.pop("extra"), f"{path}.extra", depth)
@@ -77,7 +73,7 @@ def read_record(cls: type[R], value: object, path: str, depth: int = 0) -> R:
 
 
 def read_texts(value: object, path: str) -> list[str]:
-    return _read_list(_read_text, value, path, 0)
+    return _read_list(partial(_read_scalar, str), value, path, 0)
 
 
 def read_object(value: object, path: str, depth: int = 0) -> dict[str, Any]:
@@ -85,22 +81,22 @@ def read_object(value: object, path: str, depth: int = 0) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise misfit(path, "a mapping", value)
     return {
-        _read_text(key, f"a key in {path}", depth): _read_json(item, path, depth + 1)
+        _read_scalar(str, key, f"a key in {path}"): _read_json(item, path, depth + 1)
         for key, item in value.items()
     }
 
 
 def _read_json(value: object, path: str, depth: int) -> Any:
     _check_depth(path, depth)
-    if value is None or isinstance(value, bool):
-        return value
+    if value is None:
+        return None
     if isinstance(value, Mapping):
         return read_object(value, path, depth)
     if isinstance(value, list | tuple):
         return [_read_json(item, path, depth + 1) for item in value]
-    for kind, reader in _SCALAR_READERS.items():
-        if isinstance(value, kind) and kind is not datetime:
-            return reader(value, f"a value in {path}", depth)
+    for kind in _SCALARS:
+        if isinstance(value, kind):
+            return _read_scalar(kind, value, f"a value in {path}")
     raise misfit(f"a value in {path}", "one of JSON's types", value)
 
 
@@ -115,32 +111,15 @@ def _read_list(read_item: _Reader, value: object, path: str, depth: int) -> list
     return [read_item(item, f"{path}[{index}]", depth + 1) for index, item in enumerate(value)]
 
 
-def _read_text(value: object, path: str, _depth: int) -> str:
-    if not isinstance(value, str):
-        raise misfit(path, "a str", value)
-    return str.__str__(value)  # The text of a subclass, such as an enum, and not its name.
-
-
-def _read_flag(value: object, path: str, _depth: int) -> bool:
-    if not isinstance(value, bool):
-        raise misfit(path, "a bool", value)
-    return value
-
-
-def _read_int(value: object, path: str, _depth: int) -> int:
-    if not isinstance(value, int) or isinstance(value, bool):
-        raise misfit(path, "an int", value)
-    return int(value)
-
-
-def _read_float(value: object, path: str, _depth: int) -> float:
-    if not isinstance(value, int | float) or isinstance(value, bool):
-        raise misfit(path, "a number", value)
-    if isinstance(value, int):
-        return int(value)
-    if not math.isfinite(value):
+def _read_scalar(kind: type, value: Any, path: str, _depth: int = 0) -> Any:
+    """Return a plain value for a subclass's, such as an enum's. An int is a float too."""
+    if kind is float and isinstance(value, int):
+        kind = int
+    if not isinstance(value, kind) or (kind is int and isinstance(value, bool)):
+        raise misfit(path, _SCALARS[kind], value)
+    if kind is float and not math.isfinite(value):
         raise UnsupportedValueError(f"{path} must be finite, as JSON has no NaN or infinity")
-    return float(value)
+    return str.__str__(value) if kind is str else kind(value)
 
 
 def _read_time(value: object, path: str, _depth: int) -> datetime:
@@ -164,15 +143,6 @@ def _read_time(value: object, path: str, _depth: int) -> datetime:
     raise UnsupportedValueError(f"{path} must be an RFC 3339 time, such as 2025-01-31T09:30:00Z")
 
 
-_SCALAR_READERS: dict[type, _Reader] = {
-    str: _read_text,
-    bool: _read_flag,
-    int: _read_int,
-    float: _read_float,
-    datetime: _read_time,
-}
-
-
 @cache
 def _readers(cls: type) -> dict[str, _Reader]:
     return {name: _reader(hint) for name, hint in get_type_hints(cls).items() if name != "extra"}
@@ -186,4 +156,6 @@ def _reader(hint: Any) -> _Reader:
         return partial(_read_list, _reader(get_args(hint)[0]))
     if origin is dict:
         return read_object
-    return _SCALAR_READERS.get(hint) or partial(read_record, hint)
+    if hint is datetime:
+        return _read_time
+    return partial(_read_scalar if hint in _SCALARS else read_record, hint)

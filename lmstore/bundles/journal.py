@@ -7,14 +7,20 @@ and the cursors, so it is right in any copy of the store, a salvaged one include
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from hashlib import sha256
+from typing import Any, NamedTuple, TypeVar
 
+from lmstore.backend import Backend
 from lmstore.bundles import rows
 from lmstore.codec.keys import END
 from lmstore.engines.base import Table
 from lmstore.errors import CorruptError
 from lmstore.transaction import Snapshot, Transaction
+from lmstore.writer.write import Write
+
+T = TypeVar("T")
 
 CHANGES, MIRRORS = "change/", "mirror/"
 _TRANSIENT = "/transient"
@@ -75,6 +81,15 @@ class MirrorRecord:
     error: str | None = None
     attempts: int = 0
     lease: dict[str, Any] | None = None
+
+
+def mirror_row(identity: str) -> str:
+    return MIRRORS + sha256(identity.encode(errors="surrogatepass")).hexdigest()[:32]
+
+
+def keep_books(primary: Backend, apply: Callable[[Transaction], T]) -> T:
+    # Like a delete, it may use the spare room, so that a full store still fills its mirrors.
+    return primary.write(Write(apply, rows.CLAIMS, is_delete=True))
 
 
 def read_mirror(snapshot: Snapshot, row: str) -> MirrorRecord | None:

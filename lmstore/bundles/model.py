@@ -120,10 +120,12 @@ class BundleSummary(Record):
 
     @property
     def bundle_id(self) -> str:
+        """The same as `checkpoint_id`, which is the layout's name for it."""
         return self.checkpoint_id
 
     @property
     def session_count(self) -> int:
+        """How many sessions the bundle has."""
         return len(self.sessions)
 
 
@@ -139,4 +141,5 @@ class BundleInfo:
 
     @property
     def session_count(self) -> int:
+        """How many sessions the bundle has."""
         return len(self.session_ids)

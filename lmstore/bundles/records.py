@@ -8,9 +8,10 @@ from datetime import datetime
 from typing import NamedTuple
 
 from lmstore.bundles import journal, rows
-from lmstore.bundles.bundle import Bundle, SessionContent, describe
-from lmstore.bundles.listing import place_of
+from lmstore.bundles.bundle import Bundle, SessionContent
+from lmstore.bundles.fields import read_record
 from lmstore.bundles.model import BundleInfo, BundleSummary, SessionMetadata
+from lmstore.bundles.reads import describe, place_of
 from lmstore.codec.keys import END
 from lmstore.codec.native import Buffer
 from lmstore.engines.base import Table
@@ -54,7 +55,8 @@ def _required(snapshot: Snapshot, name: str) -> rows.Fields:
 
 def read_root(snapshot: Snapshot, bundle_id: str) -> Root | None:
     if (fields := rows.get(snapshot, root_row(bundle_id))) is not None:
-        return Root(BundleSummary.from_json(fields["summary"]), fields["listing"], fields["change"])
+        summary = read_record(BundleSummary, fields["summary"], "summary")
+        return Root(summary, fields["listing"], fields["change"])
     if rows.names(snapshot, prefix_of(bundle_id), limit=1):
         raise CorruptError("the bundle's root summary is missing")
     return None
@@ -66,7 +68,7 @@ def read_session(snapshot: Snapshot, bundle_id: str, index: int) -> SessionConte
 
 
 def _session_of(fields: rows.Fields) -> SessionContent:
-    metadata = SessionMetadata.from_json(fields["metadata"])
+    metadata = read_record(SessionMetadata, fields["metadata"], "metadata")
     return SessionContent(metadata=metadata, extra=fields["extra"])
 
 

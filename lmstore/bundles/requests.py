@@ -11,17 +11,19 @@ from lmstore.bundles.model import Attribution, SessionMetadata, Summary
 
 
 @dataclass(frozen=True, kw_only=True)
-class Redacting:
-    """`patterns` and `exempt_fields` are as in `lmstore.redact`."""
-
+class _Request:
     redact: bool = True
     patterns: Sequence[str | re.Pattern[str]] = field(default=(), repr=False)
     exempt_fields: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
-class WriteSession(Redacting):
-    """Add a session in the next slot, or replace it whole in its own. Makes the bundle."""
+class WriteSession(_Request):
+    """Add a session in the next slot, or replace it whole in its own. Makes the bundle.
+
+    Every request is redacted unless `redact` is false, with `patterns` and `exempt_fields` as in
+    `lmstore.redact`. `redact_transcript=False` skips a transcript that is clean already.
+    """
 
     bundle_id: str
     session_id: str
@@ -33,7 +35,7 @@ class WriteSession(Redacting):
 
 
 @dataclass(frozen=True)
-class WriteTranscript(Redacting):
+class WriteTranscript(_Request):
     """Replace a session's transcript, its prompts or both, and keep the rest."""
 
     bundle_id: str
@@ -45,7 +47,7 @@ class WriteTranscript(Redacting):
 
 
 @dataclass(frozen=True)
-class WriteSummary(Redacting):
+class WriteSummary(_Request):
     """Set or clear the summary of the named session, or else of the one in the highest slot."""
 
     bundle_id: str
@@ -55,7 +57,7 @@ class WriteSummary(Redacting):
 
 
 @dataclass(frozen=True)
-class WriteAttribution(Redacting):
+class WriteAttribution(_Request):
     """Set or clear the bundle's `combined_attribution`."""
 
     bundle_id: str

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import os
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
@@ -10,11 +11,12 @@ from typing import Any, TypeVar
 
 from lmstore.backend import Backend
 from lmstore.bundles import journal, records, rows
-from lmstore.bundles.bundle import Bundle, SessionContent, check_index, checked_copy, no_bundle
-from lmstore.bundles.changes import Change, applied
+from lmstore.bundles.backends.locations import Location
+from lmstore.bundles.bundle import Bundle, SessionContent, checked_copy
+from lmstore.bundles.changes import Change, applied, redacted
 from lmstore.bundles.ids import check_id
-from lmstore.bundles.listing import check_listing, has_session
 from lmstore.bundles.model import BundleInfo, BundleSummary, SessionMetadata
+from lmstore.bundles.reads import check_index, check_listing, has_session, no_bundle
 from lmstore.codec.keys import Space, check_limit
 from lmstore.engines.base import Table
 from lmstore.errors import CorruptError
@@ -28,7 +30,7 @@ _PAGE = 256
 
 
 class _BundleWrite(Write[None]):
-    """It claims the change log, like any other, and touches only its own bundle."""
+    """All share one claim, yet a delete may pass the stalled write of another bundle."""
 
     __slots__ = ()
 
@@ -60,7 +62,9 @@ class BundleRules(Rules):
         return _BundleWrite(apply_and_tell, rows.CLAIMS, bundle_id, None, size, reads)
 
     def change(self, change: Change) -> Write[None]:
-        bundle_id, memos = change.bundle_id, self.backend.memos
+        """Redact and pack a captured request, which may take too long for an event loop."""
+        self.backend.check_writable()
+        change, bundle_id, memos = redacted(change), change.bundle_id, self.backend.memos
         transcript = (
             b"" if change.transcript is None else records.pack_transcript(change.transcript)
         )
@@ -127,6 +131,20 @@ class BundleRules(Rules):
         write = self._write(bundle_id, apply)
         write.is_delete = True
         return write
+
+    def forget_mirror(self, location: str | os.PathLike[str]) -> None:
+        """Drop the record of what a mirror has, given its location or its name in `stats()`.
+
+        If the mirror is still in use, it is filled again.
+        """
+        own_row = journal.mirror_row(Location.parse(location).identity)
+
+        def apply(txn: Transaction) -> None:
+            known = journal.read_mirrors(txn)
+            for row in {own_row, *(row for row in known if known[row].name == location)}:
+                journal.store_mirror(txn, row, None)
+
+        journal.keep_books(self.backend, apply)
 
     def _read(self, bundle_id: str, reading: Callable[[Snapshot, str], T]) -> T:
         bundle_id = check_id(bundle_id)

@@ -1,11 +1,4 @@
-"""The contract that every `BundleBackend` meets, as tests for pytest. To run it on yours:
-
-class TestMyBackend(BackendContract):
-    @pytest.fixture
-    def backend(self, tmp_path):
-        with MyBackend(f"mine:{tmp_path}") as backend:
-            yield backend
-"""
+"""The contract that every `BundleBackend` meets, as tests for pytest."""
 
 from __future__ import annotations
 
@@ -87,7 +80,16 @@ def _awkward_bundle() -> Bundle:
 
 
 class BackendContract:
-    """Subclass it, with a `backend` fixture that gives an empty backend."""
+    """Subclass it, with a `backend` fixture that gives an empty backend.
+
+    Its tests' names are not promised, and a later version may have more.
+
+        class TestMyBackend(BackendContract):
+            @pytest.fixture
+            def backend(self, tmp_path):
+                with MyBackend(f"mine:{tmp_path}") as backend:
+                    yield backend
+    """
 
     def test_a_saved_bundle_loads_equal(self, backend: BundleBackend) -> None:
         backend.save(_awkward_bundle())

@@ -2,7 +2,9 @@ import threading
 
 import pytest
 
-from lmstore.bundles import BundleBackend, deliverer, register_backend, registry
+from lmstore.bundles import BundleBackend, register_backend
+from lmstore.bundles.backends import registry
+from lmstore.bundles.mirrors import deliverer
 
 pytest.register_assert_rewrite("lmstore.bundles.testing")
 

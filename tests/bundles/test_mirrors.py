@@ -14,14 +14,12 @@ from lmstore.bundles import (
     WriteSession,
     WriteSummary,
     WriteTranscript,
-    attempt,
-    deliverer,
     journal,
-    lease,
     mirrors,
     open_backend,
     register_backend,
 )
+from lmstore.bundles.mirrors import attempt, deliverer, lease
 from tests.support.bundles import (
     ID,
     decompressed_records,
@@ -199,6 +197,7 @@ def test_a_hung_mirror_is_reported_and_blocks_neither_flush_nor_close(
     remote.answers.clear()
     store = open_store(shared_location, bundle_mirrors=[remote.location])
     write_some(store, 1)
+    wait_until(lambda: remote.calls)
     store.flush()
     assert "has not answered" in status(store).last_error
     other = open_store(shared_location, bundle_mirrors=[remote.location])
@@ -357,8 +356,9 @@ def test_a_full_store_still_fills_its_mirror(open_store, directory, remote):
 # Its mirror says when it is called, and waits for a line before and after it writes the file.
 STEPPED = """
 import sys, lmstore
-from lmstore.bundles import WriteSession, lease
-from lmstore.bundles.json_backend import JsonBackend
+from lmstore.bundles import WriteSession
+from lmstore.bundles.mirrors import lease
+from lmstore.bundles.backends.json_files import JsonBackend
 
 def save(self, bundle, save=JsonBackend.save):
     print("before", flush=True), input()
@@ -407,10 +407,54 @@ def test_a_live_holder_keeps_its_lease_through_a_long_call(open_store, shared_lo
     assert_equal(store, files)
 
 
-def test_a_late_write_by_a_paused_holder_is_mended(open_store, directory, tmp_path):
+# It has loaded the bundle, and waits for a line before it opens the mirror. By then it has closed.
+LATE = """
+import sys, threading, lmstore
+from lmstore.bundles import WriteSession, mirrors, open_backend, register_backend
+
+def connect(location):
+    connecting.set(), input()
+    return open_backend(sys.argv[2])
+
+register_backend("late", connect)
+connecting, mirrors.lease.SECONDS = threading.Event(), 0.3
+mirrors.CLOSING_PATIENCE = mirrors._ENDING_PATIENCE = 0
+with lmstore.open(sys.argv[1], bundle_mirrors=["late:"]) as store:
+    store.bundles.write(WriteSession(sys.argv[3], "first"))
+    connecting.wait()
+(thread,) = [each for each in threading.enumerate() if each.name == "lmstore-mirror"]
+print("closed", flush=True)
+thread.join()
+print("ended", flush=True)
+"""
+
+
+@pytest.mark.parametrize("is_json", [False, True])
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_a_call_that_outlives_its_lease_is_not_made(
+    open_store, directory, shared_location, tmp_path, own_registry, is_json, is_deleted
+):
+    primary, mirror = tmp_path / "primary", f"json:{directory}" if is_json else shared_location
+    register_backend("late", lambda location: open_backend(mirror))
+    with python_process(LATE, primary, mirror, ID) as process:
+        assert process.stdout.readline() == "closed\n"
+        store = open_store(primary, bundle_mirrors=["late:"])
+        store.bundles.delete(ID) if is_deleted else store.bundles.write(WriteSession(ID, "second"))
+        store.flush()
+        step(process, "ended\n")
+    assert_equal(store, mirror)
+
+
+NO_SHARED_LOCK = """
+from lmstore.bundles.backends.json_files import JsonBackend
+del JsonBackend.locked
+"""
+
+
+def test_a_late_write_to_a_mirror_with_no_shared_lock_is_mended(open_store, directory, tmp_path):
     files = f"json:{tmp_path}/files"
     store = open_store(directory)
-    with python_process(STEPPED, directory, files, ID, 1.5) as process:
+    with python_process(NO_SHARED_LOCK + STEPPED, directory, files, ID, 1.5) as process:
         assert process.stdout.readline() == "before\n"
         with write_lock_held(directory):  # So that it is not paused in a commit.
             process.send_signal(signal.SIGSTOP)

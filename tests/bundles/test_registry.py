@@ -1,10 +1,11 @@
 import os
+from pathlib import Path
 
 import pytest
 
 import lmstore
 from lmstore.bundles import WriteSession, open_backend, register_backend
-from lmstore.bundles.locations import Location
+from lmstore.bundles.backends.locations import Location
 from tests.support.bundles import ID
 
 pytestmark = pytest.mark.usefixtures("own_registry")
@@ -64,6 +65,9 @@ def test_a_bad_registration_is_refused(scheme, factory):
         ("json:files", "must be a list of locations"),
         ([object()], "must be a str or path"),
         (["json:"], "must name a directory"),
+        (["json://files"], "must name a directory"),
+        ([Path("postgresql://ada:tiger@host/app")], "must name a directory"),
+        (["host=db password=tiger"], "must name a directory"),
         (["mine:?token=a", "mine:?token=b"], "differ only in a password or token"),
         ([":memory:"], "must outlive its process"),
         (["./agent.lmstore/"], "cannot be a mirror of itself"),

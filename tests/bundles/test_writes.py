@@ -20,7 +20,7 @@ from lmstore.bundles import (
     check_id,
     new_id,
     open_backend,
-    transcripts,
+    redacting,
 )
 from lmstore.engines.base import Table
 from tests.support.bundles import (
@@ -229,11 +229,11 @@ def test_writers_of_one_json_file_all_get_a_slot(tmp_path):
 def test_the_async_face_captures_at_the_call_and_redacts_off_the_loop(store, monkeypatch):
     threads = []
 
-    def redact(text):
+    def redact(text, **options):
         threads.append(threading.current_thread())
         return text
 
-    monkeypatch.setattr(transcripts, "redact", redact)
+    monkeypatch.setattr(redacting, "redact", redact)
 
     async def main():
         bundles, prompts = store.aio.bundles, ["first"]

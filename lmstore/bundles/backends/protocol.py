@@ -9,11 +9,18 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
-from lmstore.bundles.bundle import Bundle, SessionContent, check_index, describe, no_bundle
+from lmstore.bundles.bundle import Bundle, SessionContent
 from lmstore.bundles.changes import applied, capture, redacted
 from lmstore.bundles.ids import check_id
-from lmstore.bundles.listing import check_listing, has_session, place_of
 from lmstore.bundles.model import BundleInfo, BundleSummary, SessionMetadata
+from lmstore.bundles.reads import (
+    check_index,
+    check_listing,
+    describe,
+    has_session,
+    no_bundle,
+    place_of,
+)
 from lmstore.bundles.requests import WriteRequest
 from lmstore.errors import CorruptError
 from lmstore.log import logger
@@ -25,8 +32,8 @@ B = TypeVar("B", bound="BundleBackend")
 class BundleBackend(Protocol):
     """A place for bundles. A subclass writes `save`, `load`, `delete` and `ids`.
 
-    It inherits the rest, which behave like the methods of `store.bundles`. A mirror is only
-    ever asked to `save`, `delete` and `close`.
+    It inherits the rest, which behave like the methods of `store.bundles`. A mirror is never
+    read: it is asked to `save` or `delete`, within `locked`, and to `close`.
     """
 
     @abstractmethod
@@ -50,7 +57,7 @@ class BundleBackend(Protocol):
         return None
 
     def locked(self) -> AbstractContextManager[Any]:
-        """Return what keeps other writers out while `write` loads, changes and saves a bundle.
+        """Return the lock that `write`, and each delivery to a mirror, holds around its calls.
 
         This one keeps out threads. A backend that processes share needs its own.
         """
@@ -58,13 +65,15 @@ class BundleBackend(Protocol):
         return lock
 
     def write(self, request: WriteRequest) -> None:
-        change = redacted(capture(request), request)
+        """Redact a request, and apply it to the whole bundle by `load` and `save`."""
+        change = redacted(capture(request))
         with self.locked():
             self.save(applied(change, self.load(change.bundle_id))[0])
 
     def list(
         self, *, session_prefix: str = "", after: str | None = None, limit: int | None = None
     ) -> builtins.list[BundleInfo]:
+        """Describe the bundles, newest first. One that cannot be read is logged and left out."""
         check_listing(session_prefix, after, limit)
         infos = []
         for bundle_id in self.ids():
@@ -81,24 +90,29 @@ class BundleBackend(Protocol):
         return [info for info in infos if has_session(info, session_prefix)][:limit]
 
     def read(self, bundle_id: str) -> BundleSummary | None:
+        """Return a bundle's root summary, or None if there is no such bundle."""
         bundle = self.load(check_id(bundle_id))
         return bundle.summary if bundle else None
 
     def read_session_content(self, bundle_id: str, index: int) -> SessionContent:
+        """Return the metadata, transcript and prompts of the session in a slot, from 0."""
         if (bundle := self.load(check_id(bundle_id))) is None:
             raise no_bundle(bundle_id)
         check_index(bundle.summary, index)
         return bundle.sessions[index]
 
     def read_session_metadata(self, bundle_id: str, index: int) -> SessionMetadata:
+        """Return a session's metadata."""
         return self.read_session_content(bundle_id, index).metadata
 
     def read_session_prompts(self, bundle_id: str, index: int) -> builtins.list[str]:
+        """Return a session's prompts."""
         return self.read_session_content(bundle_id, index).prompts
 
     def read_session_metadata_and_prompts(
         self, bundle_id: str, index: int
     ) -> tuple[SessionMetadata, builtins.list[str]]:
+        """Return both, from one `load`."""
         session = self.read_session_content(bundle_id, index)
         return session.metadata, session.prompts
 

@@ -5,27 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 from time import monotonic
-from typing import TypeVar
 
 from lmstore.backend import Backend
-from lmstore.bundles import journal, rows
-from lmstore.bundles.journal import MirrorRecord
-from lmstore.bundles.lease import Lease, is_held
-from lmstore.transaction import Transaction
-from lmstore.writer.write import Write
-
-T = TypeVar("T")
+from lmstore.bundles import journal
+from lmstore.bundles.journal import MirrorRecord, keep_books
+from lmstore.bundles.mirrors.lease import Lease, is_held
+from lmstore.errors import InvalidArgumentError
+from lmstore.transaction import Snapshot, Transaction
 
 _PAGE = 1000
 _SECONDS_BETWEEN_SAVES = 0.5
 # One failure may be the bundle's own. More in a row mean that the mirror is down.
 _FAILURES_IN_A_ROW = 2
 _MOST_OWED = 256
-
-
-def keep_books(primary: Backend, apply: Callable[[Transaction], T]) -> T:
-    # Like a delete, it may use the spare room, so that a full store still fills its mirrors.
-    return primary.write(Write(apply, rows.CLAIMS, is_delete=True))
 
 
 class _Stop(Exception):
@@ -36,7 +28,7 @@ class Attempt:
     """`send` delivers a bundle's current state, and returns why it failed, or None."""
 
     def __init__(
-        self, primary: Backend, row: str, name: str, send: Callable[[str], str | None]
+        self, primary: Backend, row: str, name: str, send: Callable[[Attempt, str], str | None]
     ) -> None:
         self._primary = primary
         self._row = row
@@ -72,7 +64,7 @@ class Attempt:
         record = journal.read_mirror(txn, self._row) or MirrorRecord(self._record.name)
         if is_held(record.lease, txn.now):
             return None
-        record.lease = self._lease.stored_form(txn.now)
+        record.lease = self._lease.extended(txn)
         journal.store_mirror(txn, self._row, record)
         return record
 
@@ -102,7 +94,7 @@ class Attempt:
 
     def _try(self, bundle_id: str) -> bool:
         """A bundle that fails is owed, last in line, and holds up no other."""
-        error = self._send(bundle_id)
+        error = self._send(self, bundle_id)
         self._unsaved.append(bundle_id)
         if bundle_id in self._record.owed:
             self._record.owed.remove(bundle_id)
@@ -126,14 +118,14 @@ class Attempt:
         def apply(txn: Transaction) -> bool:
             stored = journal.read_mirror(txn, self._row)
             if not stored or not self._lease.is_own(stored.lease):
-                # What was sent so late may have replaced the newer state that another sent.
+                # In a mirror with no shared lock, it may have replaced what the successor sent.
                 for bundle_id in self._unsaved:
                     journal.note_transient(txn, bundle_id)
                 return False
             stored.cursor, stored.owed = self._record.cursor, self._record.owed
             stored.error = (self.error or self._record.error) if stored.owed else None
             stored.attempts += is_last
-            stored.lease = None if is_last else self._lease.stored_form(txn.now)
+            stored.lease = None if is_last else self._lease.extended(txn)
             journal.store_mirror(txn, self._row, stored)
             return True
 
@@ -141,10 +133,13 @@ class Attempt:
         self._unsaved, self._saved_at = [], monotonic()
         return is_own
 
-    def is_recorded_in(self, store: Backend) -> bool:
-        """Tell whether a store is the primary itself, however its location is spelled."""
-        record = store.read(partial(journal.read_mirror, row=self._row))
-        return record is not None and self._lease.is_own(record.lease)
+    def check(self, mirror: Snapshot | None = None) -> None:
+        """Raise unless the mirror may be written now. `mirror` is its transaction, if a store's."""
+        self._lease.check()
+        # However its location is spelled. A copy sent to the primary could replace a later write.
+        record = mirror and journal.read_mirror(mirror, self._row)
+        if record and self._lease.is_own(record.lease):
+            raise InvalidArgumentError("a store cannot be a mirror of itself")
 
     def renew(self, silence: str | None) -> None:
         """Keep the lease through a long call. Another thread calls this."""
@@ -152,7 +147,7 @@ class Attempt:
         def apply(txn: Transaction) -> None:
             stored = journal.read_mirror(txn, self._row)
             if stored and self._lease.is_own(stored.lease):
-                stored.lease = self._lease.stored_form(txn.now, silence is not None)
+                stored.lease = self._lease.extended(txn, silence is not None)
                 stored.error = silence or stored.error
                 journal.store_mirror(txn, self._row, stored)
 

@@ -13,10 +13,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from lmstore.bundles.backends.protocol import BundleBackend
 from lmstore.bundles.bundle import Bundle, checked_copy
 from lmstore.bundles.ids import check_id, is_id
 from lmstore.bundles.layouts import parse_document
-from lmstore.bundles.protocol import BundleBackend
 from lmstore.engines.disk.directory import make_directory, sync_directory
 from lmstore.errors import CorruptError, EngineError, LMStoreError, StoreFullError
 

@@ -2,6 +2,9 @@
 
 It is part of the mirror's record, so it works on every engine. The holder renews it. It ends
 when that stops, or at once if the holder's process can be seen to have died.
+
+The holder checks it once it has the mirror's own lock. A successor's write then has to wait for
+that lock, so a call that is late either lands first or is not made.
 """
 
 from __future__ import annotations
@@ -9,12 +12,16 @@ from __future__ import annotations
 import hashlib
 import os
 import platform
+import time
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-SECONDS = 15.0
+from lmstore.errors import ConflictError
+from lmstore.transaction import Transaction
+
+SECONDS = 15.0  # It is renewed after a third of this, and relied on for two thirds.
 
 # The leases that threads of this process are delivering under.
 _in_use: set[str] = set()
@@ -35,6 +42,7 @@ class Lease:
 
     def __init__(self) -> None:
         self._token = os.urandom(8).hex()
+        self._safe_until = 0.0  # By the wall clock, which also runs while the machine sleeps.
 
     def __enter__(self) -> Lease:
         _in_use.add(self._token)
@@ -43,13 +51,19 @@ class Lease:
     def __exit__(self, *exception: object) -> None:
         _in_use.discard(self._token)
 
-    def stored_form(self, now: int, is_silent: bool = False) -> dict[str, Any]:
-        """`is_silent` says that the mirror has hung, so that nobody waits for the holder."""
+    def check(self) -> None:
+        if time.time() >= self._safe_until:
+            raise ConflictError("the lease ran out before the mirror was ready")
+
+    def extended(self, txn: Transaction, is_silent: bool = False) -> dict[str, Any]:
+        """Return the form to store. `is_silent` tells others not to wait: the mirror has hung."""
+        safe_until = time.time() + SECONDS * 2 / 3
+        txn.on_commit.append(lambda: setattr(self, "_safe_until", safe_until))
         return {
             "token": self._token,
             "machine": _machine(),
             "process": os.getpid(),
-            "expires": now + int(SECONDS * 10**6),
+            "expires": txn.now + int(SECONDS * 10**6),
             "is_silent": is_silent,
         }
 

@@ -1,28 +1,32 @@
-"""The mirrors of one open store."""
+"""The mirrors of one open store.
+
+Each has a `Deliverer`, whose thread makes one `Attempt` after another. An attempt takes the
+mirror's `Lease`, and sends the bundles that the change log has past the mirror's cursor.
+"""
 
 from __future__ import annotations
 
 import atexit
-import hashlib
 import math
 import os
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from time import monotonic
 
 from lmstore.backend import Backend
-from lmstore.bundles import journal, lease
-from lmstore.bundles.attempt import keep_books
-from lmstore.bundles.deliverer import Deliverer, Mirror
+from lmstore.bundles import journal
+from lmstore.bundles.backends.locations import Location
+from lmstore.bundles.backends.registry import find_factory
 from lmstore.bundles.journal import MirrorRecord
-from lmstore.bundles.locations import Location
-from lmstore.bundles.registry import find_factory
+from lmstore.bundles.mirrors import lease
+from lmstore.bundles.mirrors.deliverer import Deliverer, Mirror
 from lmstore.engines import MEMORY, is_url
 from lmstore.errors import ClosedError, InvalidArgumentError, LMStoreError
 from lmstore.forking import ForkAware
-from lmstore.transaction import Snapshot, Transaction
+from lmstore.transaction import Snapshot
 
 # Seconds that closing waits for a last attempt, and then for the threads to end.
 CLOSING_PATIENCE, _ENDING_PATIENCE = 5.0, 0.5
@@ -30,16 +34,14 @@ CLOSING_PATIENCE, _ENDING_PATIENCE = 5.0, 0.5
 
 @dataclass(frozen=True, kw_only=True)
 class MirrorStatus:
-    """`lag` counts the bundles in which a mirror is behind. `name` holds no password."""
+    """One mirror in `stats()`. `name` is its location without any password.
+
+    `lag` counts the bundles in which it is behind. `last_error` clears once none that failed is.
+    """
 
     name: str
     lag: int
     last_error: str | None
-
-
-def _row_of(location: Location) -> str:
-    digest = hashlib.sha256(location.identity.encode(errors="surrogatepass"))
-    return journal.MIRRORS + digest.hexdigest()[:32]
 
 
 def _mirror_at(text: str | os.PathLike[str], primary: Location) -> Mirror:
@@ -48,7 +50,7 @@ def _mirror_at(text: str | os.PathLike[str], primary: Location) -> Mirror:
         raise InvalidArgumentError("a mirror must outlive its process, which :memory: does not")
     if location.identity == primary.identity:
         raise InvalidArgumentError(f"{location.name!r} cannot be a mirror of itself")
-    return Mirror(location, find_factory(location.scheme), _row_of(location))
+    return Mirror(location, find_factory(location.scheme), journal.mirror_row(location.identity))
 
 
 class Mirrors(ForkAware):
@@ -62,7 +64,7 @@ class Mirrors(ForkAware):
                 f"bundle_mirrors must be a list of locations, not {type(locations).__name__}"
             )
         is_directory = isinstance(primary, str) and not is_url(primary)
-        own = Location.parse(f"lmstore:{primary}" if is_directory else primary)
+        own = Location.parse(Path(primary) if is_directory else primary)  # It may hold a colon.
         self._mirrors: dict[str, Mirror] = {}
         for mirror in (_mirror_at(text, own) for text in locations):
             if self._mirrors.setdefault(mirror.row, mirror).location != mirror.location:
@@ -155,17 +157,3 @@ def mirror_statuses(primary: Backend, mirrors: Mirrors | None) -> list[MirrorSta
         ]
 
     return sorted(primary.read(fetch), key=lambda status: status.name)
-
-
-def forget_mirror(primary: Backend, location: str | os.PathLike[str]) -> None:
-    """Takes a mirror's location, or its name in `stats()`."""
-    own_row = _row_of(Location.parse(location))
-
-    def apply(txn: Transaction) -> None:
-        named = [
-            row for row, record in journal.read_mirrors(txn).items() if record.name == location
-        ]
-        for row in {own_row, *named}:
-            journal.store_mirror(txn, row, None)
-
-    keep_books(primary, apply)

@@ -6,10 +6,10 @@ import os
 from collections.abc import Callable
 from importlib.metadata import entry_points
 
-from lmstore.bundles.json_backend import JsonBackend
-from lmstore.bundles.locations import JSON_SCHEME, SCHEME, STORE_SCHEME, Location
-from lmstore.bundles.protocol import BundleBackend
-from lmstore.bundles.store_backend import StoreBackend
+from lmstore.bundles.backends.json_files import JsonBackend
+from lmstore.bundles.backends.locations import JSON_SCHEME, SCHEME, STORE_SCHEME, Location
+from lmstore.bundles.backends.protocol import BundleBackend
+from lmstore.bundles.backends.store import StoreBackend
 from lmstore.engines import SERVER_SCHEMES
 from lmstore.errors import AlreadyExistsError, InvalidArgumentError
 
@@ -23,7 +23,7 @@ _BUILT_IN: dict[str, Factory] = {
 _registered: dict[str, Factory] = {}
 
 
-def register_backend(scheme: str, factory: Factory) -> None:
+def register_backend(scheme: str, factory: Callable[[str], BundleBackend]) -> None:
     """Serve the locations that start with `scheme:` by calling `factory(location)`.
 
     It takes the place of an earlier registration or an entry point, but not of a built-in one.

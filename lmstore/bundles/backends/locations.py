@@ -48,8 +48,13 @@ class Location:
             return cls(scheme, text)
         if scheme == STORE_SCHEME and rest == MEMORY:
             return cls(scheme, rest)
-        if not rest or "\0" in rest or is_url(rest):
-            raise InvalidArgumentError(f"a location of the scheme {scheme} must name a directory")
+        # `shown` hides what was meant for a server, whose password must not end up in a name.
+        is_url_like = is_url(text) or shown(rest) != rest
+        if not rest or "\0" in rest or is_url_like:
+            raise InvalidArgumentError(
+                f"a location of the scheme {scheme} must name a directory, as {scheme}:path does; "
+                "a server is named by a str that starts with postgresql://"
+            )
         directory = os.path.realpath(rest)
         return cls(scheme, directory if scheme == STORE_SCHEME else f"{scheme}:{directory}")
 

@@ -9,15 +9,16 @@ from typing import NamedTuple
 
 from lmstore.backend import Backend
 from lmstore.bundles import journal
-from lmstore.bundles.attempt import Attempt
+from lmstore.bundles.backends.locations import Location
+from lmstore.bundles.backends.protocol import BundleBackend
+from lmstore.bundles.backends.registry import Factory
+from lmstore.bundles.backends.store import StoreBackend
+from lmstore.bundles.bundle import Bundle
 from lmstore.bundles.journal import MirrorRecord
-from lmstore.bundles.lease import is_held
-from lmstore.bundles.locations import Location
-from lmstore.bundles.protocol import BundleBackend
-from lmstore.bundles.registry import Factory
+from lmstore.bundles.mirrors.attempt import Attempt
+from lmstore.bundles.mirrors.lease import is_held
 from lmstore.bundles.rules import BundleRules
-from lmstore.bundles.store_backend import StoreBackend
-from lmstore.errors import ClosedError, InvalidArgumentError
+from lmstore.errors import ClosedError
 from lmstore.log import logger
 from lmstore.transaction import Snapshot
 
@@ -32,6 +33,20 @@ class Mirror(NamedTuple):
     location: Location
     factory: Factory
     row: str
+
+
+def _deliver(
+    mirror: BundleBackend, bundle_id: str, bundle: Bundle | None, attempt: Attempt
+) -> None:
+    if isinstance(mirror, StoreBackend):
+        mirror.deliver(bundle_id, bundle, attempt.check)
+        return
+    with mirror.locked():
+        attempt.check()
+        if bundle:
+            mirror.save(bundle)
+        else:
+            mirror.delete(bundle_id)
 
 
 class Deliverer:
@@ -180,30 +195,19 @@ class Deliverer:
         self._retry_at = monotonic() + self._back_off
         self._is_down = is_down
 
-    def _send(self, bundle_id: str) -> str | None:
+    def _send(self, attempt: Attempt, bundle_id: str) -> str | None:
         try:
             bundle = self._bundles.load(bundle_id)
             self._calling_since = monotonic()
             if self._backend is None:
                 self._backend = self.mirror.factory(self.mirror.location.text)
-                self._check_is_not_primary(self._backend)
-            if bundle:
-                self._backend.save(bundle)
-            else:
-                self._backend.delete(bundle_id)
+            _deliver(self._backend, bundle_id, bundle, attempt)
         except BaseException as error:  # Nothing that a backend raises may end this thread.
             self._close_backend()  # A new one gets a new connection.
             return f"bundle {bundle_id}: {self.mirror.location.explain(error)}"
         finally:
             self._calling_since = None
         return None
-
-    def _check_is_not_primary(self, backend: BundleBackend) -> None:
-        """A copy sent to the primary could replace a later write."""
-        attempt = self._attempt
-        store = backend._backend if isinstance(backend, StoreBackend) else None
-        if store and attempt and attempt.is_recorded_in(store):
-            raise InvalidArgumentError("a store cannot be a mirror of itself")
 
     def _close_backend(self) -> None:
         backend, self._backend = self._backend, None

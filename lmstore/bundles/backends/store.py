@@ -1,0 +1,34 @@
+"""The backend that is another lmstore location."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from lmstore.backend import Backend
+from lmstore.bundles.backends.protocol import BundleBackend
+from lmstore.bundles.bundle import Bundle
+from lmstore.bundles.faces import Bundles
+from lmstore.bundles.rows import CODEC
+from lmstore.engines import open_engine
+from lmstore.transaction import Snapshot
+from lmstore.writer.write import CompoundWrite, Write
+
+
+class StoreBackend(Bundles, BundleBackend):
+    def __init__(self, location: str) -> None:
+        engine = open_engine(location, create=True, max_size=None)
+        try:
+            super().__init__(Backend(engine, CODEC, is_buffered=False, is_readonly=False))
+        except BaseException:
+            engine.close()
+            raise
+
+    def deliver(
+        self, bundle_id: str, bundle: Bundle | None, check: Callable[[Snapshot], None]
+    ) -> None:
+        """Save or delete a bundle, unless `check` raises when the write lock has been taken."""
+        write = self._rules.save(bundle) if bundle else self._rules.delete(bundle_id)
+        self._backend.write(CompoundWrite([Write(check, (), is_delete=True), write]))
+
+    def close(self) -> None:
+        self._backend.close()
