@@ -117,7 +117,7 @@ def _read_scalar(kind: type, value: Any, path: str, _depth: int = 0) -> Any:
         kind = int
     if not isinstance(value, kind) or (kind is int and isinstance(value, bool)):
         raise misfit(path, _SCALARS[kind], value)
-    if kind is float and not math.isfinite(value):
+    if isinstance(value, float) and not math.isfinite(value):
         raise UnsupportedValueError(f"{path} must be finite, as JSON has no NaN or infinity")
     return str.__str__(value) if kind is str else kind(value)
 

@@ -298,7 +298,7 @@ def test_a_forgotten_mirror_is_dropped_or_filled_again(open_store, shared_locati
     store.bundles.delete(numbered(0))
     store.bundles.delete(numbered(1))
     store.bundles.forget_mirror(status(store).name)
-    assert (store.stats().mirrors, stored_rows(store)) == ([], [])
+    assert (store.stats().mirrors, stored_rows(store)) == ((), [])
 
 
 def test_a_password_is_never_stored_and_may_change(open_store, shared_location, remote, caplog):

@@ -41,8 +41,8 @@ async def test_stats_verify_and_backup_cover_every_adapter(store, open_store, tm
     spaces = store.stats().spaces.items()
     assert {name: (n.sessions, n.entries) for name, n in spaces if n.entries} == {
         "user": (0, 1),
-        "openai_agents": (1, 3),
-        "langgraph_store": (0, 3),
+        "openai-agents": (1, 3),
+        "langgraph-store": (0, 3),
         "adk": (4, 1),
     }
     assert store.verify().ok
@@ -61,6 +61,6 @@ async def test_a_salvaged_session_goes_on_without_its_damaged_item(open_store, d
     data = directory / "data.mdb"
     data.write_bytes(data.read_bytes().replace(b"to be damaged", b"has been hurt"))
     with lmstore.open(directory) as store:
-        assert [problem.space for problem in store.verify().problems] == ["openai_agents"]
+        assert [problem.space for problem in store.verify().problems] == ["openai-agents"]
     lmstore.salvage(directory, tmp_path / "salvaged")
     assert await contents(open_store(tmp_path / "salvaged")) == [items[::2], *others]
