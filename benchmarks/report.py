@@ -15,10 +15,10 @@ from pathlib import Path
 
 from benchmarks.results import Result, figure, quantity
 
-_PACKAGE_PREFIXES = (
-    *("lmstore", "lmdb", "msgpack", "cffi", "zstandard", "psycopg"),
-    *("aiosqlite", "diskcache", "rocksdict", "langgraph", "openai-agents", "google-adk"),
-    *("google-crc32c", "detect-secrets"),
+_PACKAGES = (
+    *("lmstore", "lmdb", "msgpack", "cffi", "zstandard", "psycopg", "openai-agents", "google-adk"),
+    *("langgraph", *(f"langgraph-checkpoint-{saver}" for saver in ("sqlite", "lmdb", "postgres"))),
+    *("aiosqlite", "diskcache", "rocksdict", "google-crc32c", "detect-secrets"),
 )
 
 
@@ -61,7 +61,7 @@ class Report:
             "versions": {
                 "python": platform.python_version(),
                 "sqlite": sqlite3.sqlite_version,
-                **{n: v for n, v in sorted(installed.items()) if n.startswith(_PACKAGE_PREFIXES)},
+                **{name: installed[name] for name in _PACKAGES if name in installed},
             },
             "messages": self.source,
             "not_installed": sorted(self.missing_modules),

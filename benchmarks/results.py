@@ -22,7 +22,7 @@ class Target:
     """A bound on the ratio to the peer named `against`. See `at_least` and `at_most`."""
 
     against: str
-    required: float
+    required: float | None
     aim: float | None
     is_ceiling: bool
 
@@ -40,8 +40,8 @@ def at_least(against: str, required: float, aim: float | None = None) -> Target:
     return Target(against, required, aim, is_ceiling=False)
 
 
-def at_most(against: str, required: float, aim: float | None = None) -> Target:
-    """Our cost divided by a yardstick's is to stay within `required`."""
+def at_most(against: str, required: float | None = None, aim: float | None = None) -> Target:
+    """Our cost divided by a yardstick's is to stay within `required`, if one is given."""
     return Target(against, required, aim, is_ceiling=True)
 
 
@@ -115,7 +115,7 @@ class Result:
 
     @property
     def verdict(self) -> str | None:
-        if self.target is None:
+        if self.target is None or self.target.required is None:
             return None
         if self.target.aim is not None and self.target.reaches(self.ratio, self.target.aim):
             return "met aim"

@@ -53,6 +53,7 @@ def test_heap_with_a_large_value(bench: Bench, folder: Path) -> None:
 def test_import_and_open(bench: Bench, messages: Conversation, folder: Path) -> None:
     with lmstore.open(folder) as store:
         store.checkpoints.put("long", messages)
+        store.checkpoints.put("short", ["Hi"])
 
     def in_new_interpreter(statement: str) -> Trial:
         # Without `site`, whose .pth files may import much of what is being timed.
@@ -69,9 +70,14 @@ def test_import_and_open(bench: Bench, messages: Conversation, folder: Path) -> 
         return trial
 
     target = at_most("importing dependencies", 2)
-    ours = in_new_interpreter(f"import lmstore; store = lmstore.open({str(folder)!r})")
+    opening = f"import lmstore; store = lmstore.open({str(folder)!r})"
+    put = in_new_interpreter(f"{opening}; store.checkpoints.put('new', ['Hi'])")
+    get = in_new_interpreter(f"{opening}; assert store.checkpoints.get('short').messages")
     bench.compare(
-        Row("import and open", ours, target),
+        Row("import and open", in_new_interpreter(opening), target),
+        # Much is imported on first use, which the row above does not see.
+        Row("import, open and first put", put, at_most(target.against)),
+        Row("import, open and first get", get, at_most(target.against)),
         peers={target.against: in_new_interpreter("import cffi, lmdb, msgpack, zstandard")},
         rounds=15,
     )

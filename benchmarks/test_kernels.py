@@ -12,13 +12,14 @@ import msgpack
 import pytest
 
 from benchmarks.harness import Bench, Row
-from benchmarks.results import SECONDS_A_BYTE
+from benchmarks.results import SECONDS_A_BYTE, at_most
 from lmstore.codec import native
 from lmstore.codec.records import append_header
 from lmstore.measuring.rounds import Lap, Trial
 from lmstore.workloads import Conversation, Step, edited_steps, long_steps
 
 BYTES_A_LAP = 50_000_000
+YARDSTICK = at_most("memcmp")
 
 
 def repeated(call: Callable[[], Any], size: int, is_right: Callable[[Any], bool]) -> Trial:
@@ -55,6 +56,7 @@ def test_checksum(bench: Bench, messages: Conversation, kibibytes: int) -> None:
     size = kibibytes * 1024
     record = bytes(itertools.islice(itertools.cycle(msgpack.packb(messages)), size))
     is_right = native.crc32c(record).__eq__
+    ours = repeated(lambda: native.crc32c(record), size, is_right)
 
     def published(lap: Lap) -> None:
         import google_crc32c
@@ -63,7 +65,7 @@ def test_checksum(bench: Bench, messages: Conversation, kibibytes: int) -> None:
         repeated(lambda: google_crc32c.value(record), size, is_right)(lap)
 
     bench.compare(
-        Row(f"CRC32C, {kibibytes} KiB", repeated(lambda: native.crc32c(record), size, is_right)),
+        Row(f"CRC32C, {kibibytes} KiB", ours, YARDSTICK),
         peers={"google-crc32c": published, "memcmp": memcmp(record)},
         rounds=15,
         unit=SECONDS_A_BYTE,
@@ -91,7 +93,7 @@ def test_diff(bench: Bench, messages: Conversation) -> None:
             lambda delta: native.patch(chain + delta, len(chain), len(target)) == target,
         )
 
-    rows = [Row(name, diff(base)) for name, base in bases.items()]
+    rows = [Row(name, diff(base), YARDSTICK) for name, base in bases.items()]
     bench.compare(*rows, peers={"memcmp": memcmp(target)}, unit=SECONDS_A_BYTE)
 
 
@@ -108,5 +110,5 @@ def test_patch(bench: Bench, messages: Conversation, workload: str) -> None:
     ours = repeated(
         lambda: native.patch(chain, start, len(value)), len(value), lambda v: v == value
     )
-    row = Row(f"patch, 200 steps of {workload}", ours)
+    row = Row(f"patch, 200 steps of {workload}", ours, YARDSTICK)
     bench.compare(row, peers={"memcmp": memcmp(value)}, unit=SECONDS_A_BYTE)

@@ -20,6 +20,8 @@ from lmstore.workloads import Step
 
 MAP_SIZE = 2**36
 BUSY_SECONDS = 120  # SQLite's default of 5 can run out while other processes write.
+# FULL is the usual default, but a build may choose less. On macOS, LMDB too asks for a full flush.
+_FLUSH_EVERY_COMMIT = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA fullfsync=ON;"
 
 
 class LangGraphCalls:
@@ -73,7 +75,7 @@ class LangGraphSqlite(LangGraphSaver):
 
         calls = LangGraphCalls()
         async with aiosqlite.connect(folder / "db.sqlite", timeout=BUSY_SECONDS) as connection:
-            await connection.execute("PRAGMA synchronous=FULL")
+            await connection.executescript(_FLUSH_EVERY_COMMIT)
             saver = AsyncSqliteSaver(connection)
             await saver.setup()
             yield lambda step: saver.aput(*calls.put_arguments(step))
@@ -234,9 +236,7 @@ class SqliteStates(SqliteMessages):
 
 def connect_sqlite(folder: Path) -> sqlite3.Connection:
     db = sqlite3.connect(folder / "db.sqlite", timeout=BUSY_SECONDS, check_same_thread=False)
-    db.execute("PRAGMA journal_mode=WAL")
-    db.execute("PRAGMA synchronous=FULL")  # The usual default, but a build may choose less.
-    db.execute("PRAGMA fullfsync=ON")  # On macOS, where LMDB too asks the drive to flush.
+    db.executescript(_FLUSH_EVERY_COMMIT)
     return db
 
 
