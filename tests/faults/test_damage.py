@@ -174,6 +174,7 @@ def test_damage_anywhere_never_returns_a_value_that_was_not_written(
             specimen.copy_to(directory)
             damage(specimen, directory, random.Random(seed))
             verified.append(not lmstore.verify(directory).ok)
+            assert verified[-1] or outcome == "another error", f"verify missed seed {seed}"
     assert set(outcomes) != {"no harm"}
     report(
         "; ".join(f"{outcome}: {count}" for outcome, count in outcomes.most_common())

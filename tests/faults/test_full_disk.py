@@ -32,11 +32,29 @@ _ON_A_SMALL_DISK = """
                     while True:
                         file.write(bytes(size))
             file.truncate(max(0, file.tell() - spare))
+
+    def make_room():
+        os.unlink(ballast)
+"""
+
+# This one needs no right to mount.
+_ON_A_SIMULATED_DISK = """
+    import os, random, sys, lmstore
+    from tests.faults.rig import ledger, shim
+    directory = f"{sys.argv[1]}/store"
+
+    def fill_disk(spare):
+        shim.limit(os.path.getsize(f"{directory}/data.mdb") + spare)
+
+    def make_room():
+        shim.limit(-1)
 """
 
 
-@pytest.mark.parametrize("filesystem", MOUNTS)
-def test_a_full_disk_refuses_writes_until_there_is_room(tmp_path, filesystem, durability, report):
+@pytest.mark.parametrize("filesystem", [*MOUNTS, "simulated"])
+def test_a_full_disk_refuses_writes_until_there_is_room(
+    request, tmp_path, filesystem, durability, report
+):
     program = """
     store, rng, step = lmstore.open(directory, durability=sys.argv[3]), random.Random(1), 0
     for _ in range(int(sys.argv[4])):
@@ -51,14 +69,19 @@ def test_a_full_disk_refuses_writes_until_there_is_room(tmp_path, filesystem, du
             assert ledger.count(store, "run") == step
         else:
             assert ledger.count(store, "run") <= step
-        os.unlink(ballast)
+        make_room()
         store.flush()
         assert ledger.count(store, "run") == step
     assert store.verify().ok
     print(step)
     """
-    (flags, mount), rounds = MOUNTS[filesystem], sized(4, 40)
-    steps = run_unshared(flags, _ON_A_SMALL_DISK + program, tmp_path, mount, durability, rounds)
+    rounds = sized(4, 40)
+    if filesystem in MOUNTS:
+        flags, mount = MOUNTS[filesystem]
+        steps = run_unshared(flags, _ON_A_SMALL_DISK + program, tmp_path, mount, durability, rounds)
+    else:
+        request.getfixturevalue("shimmed")
+        steps = run_python(_ON_A_SIMULATED_DISK + program, tmp_path, "", durability, rounds)
 
     report(f"the disk filled {rounds} times in {steps} writes, none lost")
 
@@ -76,7 +99,7 @@ def test_opening_and_reading_on_a_full_disk_raise_no_signal(tmp_path, filesystem
     fill_disk()
     for location in [directory, f"{directory}-new"]:
         assert type(error_of(lmstore.open, location)) is lmstore.StoreFullError
-    os.unlink(ballast)
+    make_room()
     assert [lmstore.open(directory + end).entries.count() for end in ["", "-new"]] == [3000, 0]
     """
     flags, mount = MOUNTS[filesystem]

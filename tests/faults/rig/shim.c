@@ -1,6 +1,6 @@
 /* Preloaded into a test's interpreter, this stands between LMDB and the kernel. It can record the
- * writes and flushes of a data file, and kill, stop or fail the process at a named point.
- * shim.py is its interface. */
+ * writes and flushes of a data file, limit its size, and kill, stop or fail the process at a named
+ * point. shim.py is its interface. */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
@@ -15,6 +15,7 @@
 
 static char armed_point[32];
 static int passes_left, armed_signal, armed_errno, journal = -1;
+static off_t room = -1;
 
 void shim_arm(const char *point, int passes, int signal_number, int error) {
     snprintf(armed_point, sizeof armed_point, "%s", point);
@@ -24,6 +25,14 @@ void shim_arm(const char *point, int passes, int signal_number, int error) {
 }
 
 void shim_record(int descriptor) { journal = descriptor; }
+
+/* As on a full disk, the data file may be overwritten but not grow past this. -1 lifts it. */
+void shim_limit(long size) { room = size; }
+
+static int lacks_room(const struct iovec *parts, int count, off_t end) {
+    for (int i = 0; i < count; i++) end += parts[i].iov_len;
+    return room >= 0 && end > room && (errno = ENOSPC);
+}
 
 /* Whether the armed point is this one, and its turn has come. It comes once. */
 static int is_due(const char *point) { return !strcmp(point, armed_point) && passes_left-- == 0; }
@@ -60,6 +69,7 @@ static ssize_t write_data(int descriptor, const struct iovec *parts, int count, 
     /* LMDB commits by writing its header through a descriptor that flushes by itself. */
     int is_header = fcntl(descriptor, F_GETFL) & O_DSYNC;
     if (fails_at(is_header ? "before header" : "before pages")) return -1;
+    if (lacks_room(parts, count, offset)) return -1;
     if (!is_header && is_due("amid pages")) {
         ssize_t half = syscall(SYS_pwrite64, descriptor, parts->iov_base, parts->iov_len / 2, offset);
         strike();

@@ -17,6 +17,11 @@ def arm(point, *, passes=0, signal=0, errno=0):
     ctypes.CDLL(None).shim_arm(point.encode(), passes, int(signal), errno)
 
 
+def limit(size):
+    """Refuse with ENOSPC to write a data file past `size`, until it is -1."""
+    ctypes.CDLL(None).shim_limit(ctypes.c_long(size))
+
+
 class Event(NamedTuple):
     kind: int
     offset: int
