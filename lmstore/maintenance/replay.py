@@ -16,15 +16,43 @@ from lmstore.codec.records import unpack_fields
 from lmstore.errors import CorruptError
 from lmstore.maintenance.items import Part
 from lmstore.revisions.chain import read_rows
-from lmstore.revisions.revisions import Ref, size_of
+from lmstore.revisions.revisions import Ref, read_revision, size_of
 from lmstore.transaction import Snapshot
+
+_MAX_KEPT_BYTES = 8 * 2**20
+
+
+class _Tail:
+    """What has been read of a chain, from `offset` on."""
+
+    def __init__(self, snapshot: Snapshot, prefix: bytes) -> None:
+        self._snapshot = snapshot
+        self._prefix = prefix
+        self.offset = 0
+        self.content = bytearray()
+
+    def read_to(self, end: int) -> None:
+        known = len(self.content)
+        try:
+            for _, block in read_rows(self._snapshot, self._prefix, self.offset + known, end):
+                self.content += block
+        except CorruptError:
+            del self.content[known:]  # Rows from beyond a gap must not take its place.
+            raise
+
+    def take_revision(self, start: int, end: int) -> tuple[Any, ...]:
+        """Return a revision that is not before `offset`. A long chain is forgotten up to it."""
+        revision = unpack_fields(memoryview(self.content)[start - self.offset : end - self.offset])
+        if len(self.content) > _MAX_KEPT_BYTES:
+            self.offset, self.content = end, self.content[end - self.offset :]
+        return tuple(revision)
 
 
 class Replay:
     def __init__(self, snapshot: Snapshot, owner: bytes) -> None:
         self._snapshot = snapshot
         self._owner = owner
-        self._chains: dict[int, bytearray] = {}
+        self._chains: dict[int, _Tail] = {}
         self._last_id: StoredId | None = None
         self._last_refs: Sequence[Ref | None] = [None] * 4
         self._last_values: list[list[bytes]] = [[], [], [], []]  # Each in pieces.
@@ -50,31 +78,33 @@ class Replay:
         if isinstance(ref, bytes):
             return Part(ref)
         number, start, end, size = ref
-        chain = self._chain(number, end)
-        if isinstance(last, tuple) and last[0] == number and last[1] < start:
-            distance, *steps = unpack_fields(bytes(chain[start:end]))
-            if start - distance == last[1]:
+        if number not in self._chains:
+            self._chains[number] = _Tail(self._snapshot, self._owner + encode_number(number))
+        chain = self._chains[number]
+        chain.read_to(end)
+        if start >= chain.offset:
+            distance, *steps = chain.take_revision(start, end)
+            if not distance:
+                return _applied(steps, b"", size)
+            if isinstance(last, tuple) and last[:2] == (number, start - distance):
                 return self._changed(stream, size_of(last), steps, size)
-        return Part(bytes(native.patch(memoryview(chain)[:end], start, size)))
+        if chain.offset:
+            return Part(bytes(read_revision(self._snapshot, self._owner, ref)))
+        return Part(bytes(native.patch(memoryview(chain.content)[:end], start, size)))
 
     def _changed(self, stream: int, old_size: int, steps: list[Any], size: int) -> Part:
         is_append = len(steps) == 3 and steps[:2] == [0, old_size]
         if stream == MESSAGES and is_append and old_size + len(steps[2]) == size:
             return Part(steps[2], self._last_id)
-        old = memoryview(b"".join(self._last_values[stream]))
-        remaining = iter(steps)
-        pieces = [
-            step if isinstance(step, bytes) else old[step : step + next(remaining, 0)]
-            for step in remaining
-        ]
-        if sum(map(len, pieces)) != size:
-            raise CorruptError("a revision does not have the size that its header gives")
-        return Part(b"".join(pieces))
+        return _applied(steps, b"".join(self._last_values[stream]), size)
 
-    def _chain(self, number: int, end: int) -> bytearray:
-        chain = self._chains.setdefault(number, bytearray())
-        if len(chain) < end:
-            prefix = self._owner + encode_number(number)
-            for _, content in read_rows(self._snapshot, prefix, len(chain), end):
-                chain += content
-        return chain
+
+def _applied(steps: list[Any], base: bytes, size: int) -> Part:
+    old, remaining = memoryview(base), iter(steps)
+    pieces = [
+        step if isinstance(step, bytes) else old[step : step + next(remaining, 0)]
+        for step in remaining
+    ]
+    if sum(map(len, pieces)) != size:
+        raise CorruptError("a revision does not have the size that its header gives")
+    return Part(b"".join(pieces))

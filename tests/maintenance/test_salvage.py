@@ -71,6 +71,19 @@ def test_the_checkpoints_before_a_damaged_delta_are_saved(directory, rescue):
     assert [checkpoint.id for checkpoint in found[b"\0", "checkpoints", "run"][0]] == ids[6::-1]
 
 
+def test_deltas_of_one_size_do_not_close_the_gap_that_a_missing_one_leaves(directory, rescue):
+    with lmstore.open(directory) as store:
+        history = [message(step) for step in range(20)]
+        for step in range(2, 18):
+            history[step] = message(100 + step)
+            store.checkpoints.put("run", history)
+        written = {each.id: each.messages for each in store.checkpoints.history("run")}
+        missing = damage.keys_of(store, Table.PAYLOADS)[4]
+        damage.change(store, lambda txn: txn.delete(Table.PAYLOADS, missing))
+    saved = rescue(directory)[1][b"\0", "checkpoints", "run"][0]
+    assert [each.messages == written[each.id] for each in saved] == [True] * 4
+
+
 @pytest.mark.parametrize("row", ["name", "head", "index"])
 def test_a_session_outlives_any_one_of_the_rows_that_lead_to_it(filled, expected, rescue, row):
     with lmstore.open(filled) as store:

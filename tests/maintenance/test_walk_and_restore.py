@@ -4,6 +4,7 @@ import pytest
 
 import lmstore
 from lmstore.maintenance import items as steps
+from lmstore.maintenance import replay
 from lmstore.maintenance.comparing import differences
 from lmstore.maintenance.items import CheckpointItem, CounterItem
 from lmstore.maintenance.restoring import restore
@@ -81,6 +82,7 @@ def test_a_growing_history_is_walked_as_its_additions(store):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_any_history_survives_the_round_trip(open_store, monkeypatch, seed):
+    monkeypatch.setattr(replay, "_MAX_KEPT_BYTES", [2**30, 20_000, 0][seed % 3])
     monkeypatch.setattr(steps, "_ITEMS_PER_STEP", 7)
     source, copy, rng = open_store(":memory:"), open_store(":memory:"), random.Random(seed)
     checkpoints = source.checkpoints
