@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from functools import partial
 
 from lmstore.engines.base import RowReader
-from lmstore.maintenance.walking import walk
 from lmstore.store import Store
 from lmstore.transaction import Snapshot
 from lmstore.transfer.from_bundles import import_bundle
 from lmstore.transfer.job import Job, Source
-from lmstore.transfer.records import WALKED_SPACES, Record, bundles_of, import_records
+from lmstore.transfer.records import Record, bundles_of, import_records, items_of
 
 
 def _copy(store: Store, job: Job) -> None:
@@ -21,7 +20,7 @@ def _copy(store: Store, job: Job) -> None:
             yield record
 
     def copy_snapshot(rows: RowReader) -> None:
-        import_records(job, counted(walk(Snapshot(rows), spaces=WALKED_SPACES)))
+        import_records(job, counted(items_of(Snapshot(rows))))
 
     store._backend.engine.read_long(copy_snapshot)
     for bundle in bundles_of(store):

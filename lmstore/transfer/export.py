@@ -8,7 +8,7 @@ from typing import IO, Any
 from lmstore.bundles import Bundle
 from lmstore.checkpoints import ids
 from lmstore.codec.json_form import to_form
-from lmstore.codec.keys import Space, decode_id, encode_id
+from lmstore.codec.keys import decode_id, encode_id
 from lmstore.engines.base import RowReader
 from lmstore.errors import NotFoundError
 from lmstore.maintenance.items import (
@@ -19,34 +19,29 @@ from lmstore.maintenance.items import (
     SessionItem,
     StateItem,
 )
-from lmstore.maintenance.walking import walk
+from lmstore.maintenance.reports import space_name
 from lmstore.store import Store
 from lmstore.transaction import Snapshot
 from lmstore.transfer import lines
-from lmstore.transfer.bases import SessionBases
 from lmstore.transfer.job import Advance
-from lmstore.transfer.records import WALKED_SPACES, bundles_of
-
-# Where a key starts with the name that a user knows, so that a prefix takes whole sessions.
-_NAMED_BY_SESSION = Space.USER, Space.LANGGRAPH_CHECKPOINTS, Space.OPENAI_AGENTS
+from lmstore.transfer.records import bundles_of, items_of
+from lmstore.transfer.session_writer import SessionWriter
 
 
 def _line(kind: str, label: str, name: bytes) -> dict[str, Any]:
-    return {"type": kind, "space": lines.SPACE_NAMES[name[:1]], label: decode_id(name)}
+    return {"type": kind, "space": space_name(name), label: decode_id(name)}
 
 
 def _records(snapshot: Snapshot, prefix: str) -> Iterator[dict[str, Any]]:
-    bases = SessionBases(snapshot)
-    for item in walk(
-        snapshot, prefix=prefix, spaces=_NAMED_BY_SESSION if prefix else WALKED_SPACES
-    ):
+    session = SessionWriter(snapshot)
+    for item in items_of(snapshot, prefix):
         if isinstance(item, EntryItem):
             yield _line("entry", "id", item.key) | {
                 "time": lines.show_time(item.written),
                 "value": to_form(item.packed),
             }
         elif isinstance(item, SessionItem):
-            bases = SessionBases(snapshot)
+            session = SessionWriter(snapshot)
         elif isinstance(item, CheckpointItem):
             yield lines.Streamed(
                 _line("checkpoint", "session", item.name),
@@ -54,13 +49,13 @@ def _records(snapshot: Snapshot, prefix: str) -> Iterator[dict[str, Any]]:
                 parent=None if item.parent is None else ids.show(item.parent),
                 time=lines.show_time(item.created),
                 **({"needs": [*map(ids.show, item.needs)]} if item.needs else {}),
-                **bases.checkpoint(item),
+                **session.checkpoint(item),
             )
         elif isinstance(item, AttachmentItem):
             yield _line("attachment", "session", item.name) | {
                 "checkpoint": item.checkpoint_id,
                 "key": item.key,
-                "value": item.value,
+                **session.attachment(item),
             }
         elif isinstance(item, StateItem):
             yield _line("state", "session", item.name) | {

@@ -8,25 +8,29 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, TypeAlias
 
 from lmstore.codec.diagnosis import MAX_DEPTH
-from lmstore.codec.json_form import spell_bytes
+from lmstore.codec.json_form import Form, is_tag, spell_bytes
 from lmstore.codec.keys import Space
 from lmstore.codec.times import EPOCH, time_of
+from lmstore.maintenance.reports import SPACE_NAMES
+
+Line: TypeAlias = dict[str, Any]
 
 FORMAT, VERSION = "lmstore-export", 1
-SPACES = {
-    "user": Space.USER,
-    "langgraph": Space.LANGGRAPH_CHECKPOINTS,
-    "langgraph-store": Space.LANGGRAPH_STORE,
-    "openai-agents": Space.OPENAI_AGENTS,
-    "adk": Space.ADK,
-}
-SPACE_NAMES = {space: name for name, space in SPACES.items()}
+# A bundle moves whole, since its space also holds the bookkeeping of this store's mirrors.
+SPACES = {name: space for space, name in SPACE_NAMES.items() if space != Space.BUNDLES}
 # A checkpoint's parts after its messages.
 OTHER_PARTS = ("data", "summary", "metadata")
 
+_KIND_NAMES = {
+    str: "a string",
+    int: "a whole number",
+    list: "an array",
+    dict: "an object",
+    bytes: "bytes",
+}
 _MICROSECOND = timedelta(microseconds=1)
 # JSON allows these as they are, but terminals and some line readers act on them.
 _ACTIVE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -67,7 +71,21 @@ def show_time(microseconds: int) -> str:
     return time_of(microseconds).isoformat(timespec="microseconds")[:-6] + "Z"
 
 
-def parse_time(text: str) -> int:
+def field(line: Line, name: str, kind: type | None = None) -> Any:
+    if name not in line:
+        raise ValueError(f"{name!r} is missing")
+    if kind and type(line[name]) is not kind:
+        raise ValueError(f"{name!r} must be {_KIND_NAMES[kind]}")
+    return line[name]
+
+
+def check_is_dict(form: Form, what: str) -> None:
+    if type(form) is not dict or (is_tag(form) and "$dict" not in form):
+        raise ValueError(f"{what} must be an object")
+
+
+def time_in(line: Line) -> int:
+    text = field(line, "time", str)
     moment = datetime.fromisoformat(text.replace("Z", "+00:00"))
     if moment.tzinfo is None or moment < EPOCH:
         raise ValueError(f"the time {text!r} has no offset from UTC, or is before 1970")

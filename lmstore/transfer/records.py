@@ -9,22 +9,36 @@ from typing import TypeAlias
 from lmstore.batch import Collections
 from lmstore.bundles import Bundle
 from lmstore.codec.keys import Space, decode_id
+from lmstore.errors import IncompatibleFormatError
 from lmstore.integrations._stored.adk import AdkSessions
 from lmstore.integrations._stored.log import Logs
 from lmstore.maintenance.comparing import differences
 from lmstore.maintenance.items import CounterItem, EntryItem, Item, SessionItem, StateItem
+from lmstore.maintenance.reports import SPACE_NAMES
 from lmstore.maintenance.restoring import restore
+from lmstore.maintenance.walking import Walker, refuse, walk
 from lmstore.store import Store
+from lmstore.transaction import Snapshot
 from lmstore.transfer.from_bundles import import_bundle
 from lmstore.transfer.job import Job, Policy
+from lmstore.transfer.lines import SPACES
 
 Record: TypeAlias = "Item | Bundle"
 
-# A bundle moves whole, since its space also holds the bookkeeping of this store's mirrors.
-WALKED_SPACES = [s for name, s in vars(Space).items() if name.isupper() and s != Space.BUNDLES]
+# Where a key starts with the name that a user knows, so that a prefix takes whole sessions.
+_NAMED_BY_SESSION = Space.USER, Space.LANGGRAPH_CHECKPOINTS, Space.OPENAI_AGENTS
 _BUNDLES_PER_PAGE = 256
 _LOG, _CHECKPOINTS, _STATE, _ENTRY = b"l", b"c", b"s", b"e"
 _NOUNS = {_LOG: "session", _CHECKPOINTS: "session", _STATE: "state", _ENTRY: "entry"}
+
+
+def items_of(snapshot: Snapshot, prefix: str = "") -> Iterator[Item]:
+    """Return all that is to be moved but the bundles."""
+    if not set(Walker(snapshot, refuse).spaces()) <= SPACE_NAMES.keys():
+        raise IncompatibleFormatError(
+            "the store has data of an adapter that this lmstore does not know: upgrade lmstore"
+        )
+    return walk(snapshot, prefix=prefix, spaces=_NAMED_BY_SESSION if prefix else SPACES.values())
 
 
 def bundles_of(store: Store, prefix: str = "") -> Iterator[Bundle]:

@@ -11,12 +11,12 @@ from lmstore.codec.keys import Space
 from lmstore.integrations._stored.openai_agents import AgentSessions
 from lmstore.maintenance import comparing
 from lmstore.revisions.revisions import read_revision, size_of
-from lmstore.transfer import from_export
+from lmstore.transfer import session_reader
 from lmstore.transfer.export import export
 from lmstore.transfer.job import Policy
 from lmstore.transfer.replacing import replacing
 from lmstore.transfer.sources import SourceError
-from tests.support.contents import contents, fill, message
+from tests.support.contents import contents, fill, message, put_chosen
 from tests.support.sameness import assert_same
 from tests.support.samples import AWKWARD_IDS, noise
 from tests.support.soundness import verify_here
@@ -135,7 +135,7 @@ def test_a_long_conversation_is_exported_without_a_copy_as_text(memory, tmp_path
 
 
 def test_a_base_that_has_left_memory_is_read_again(memory, store, exported, bring_in, monkeypatch):
-    monkeypatch.setattr(from_export, "_CACHED_BYTES", 0)
+    monkeypatch.setattr(session_reader, "_CACHED_BYTES", 0)
     rng, made = random.Random(1), [(None, [])]
     for step in range(40):
         parent, history = rng.choice(made)
@@ -244,6 +244,30 @@ def test_a_broken_export_is_named_and_none_of_it_imported(
     with pytest.raises(SourceError, match=f"export.jsonl.*{complaint}"):
         bring_in(new, exported(small, edit=BREAKAGES[complaint]))
     assert not any(contents(new).values())
+
+
+@pytest.mark.parametrize(
+    ("fields", "complaint"),
+    [
+        ({"key": {"$utf8": "short"}}, "'key' must be 12 bytes"),
+        ({"value": "text"}, "'value' must be bytes"),
+        ({"value": {"$edit": []}}, "there is a .edit, but no base"),
+        ({"base": {"checkpoint": "b", "key": {"$utf8": "x" * 12}}}, "base names an attachment"),
+        ({"checkpoint": "a"}, "the attachment is repeated"),
+    ],
+)
+def test_a_broken_attachment_is_named(memory, open_store, exported, bring_in, fields, complaint):
+    for id in "ab":
+        put_chosen(memory, "thread", id, attachment=b"a write")
+    with pytest.raises(SourceError, match=f"line 5: {complaint}"):
+        bring_in(open_store(":memory:"), exported(memory, edit=setting(5, **fields)))
+
+
+def test_an_unknown_adapters_data_is_not_silently_left_behind(memory, open_store, exported, copy):
+    memory._backend.write(Collections.of(memory._backend, b"\x40").entries.put("a", 1))
+    for move in exported, lambda source: copy(source, open_store(":memory:")):
+        with pytest.raises(lmstore.IncompatibleFormatError, match="upgrade"):
+            move(memory)
 
 
 def test_a_file_cut_at_any_byte_is_refused(small, open_store, exported, bring_in):

@@ -1,6 +1,7 @@
 import json
 import operator
 import pickle
+import random
 import sqlite3
 from contextlib import closing
 from typing import Annotated, TypedDict
@@ -10,14 +11,16 @@ from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
-from langgraph.graph import START, StateGraph, add_messages
+from langgraph.graph import END, START, StateGraph, add_messages
 from langgraph.types import Command, interrupt
 
 import lmstore
 from lmstore.codec.records import pack_fields
 from lmstore.integrations.langgraph import LMStoreSaver
+from lmstore.transfer import session_reader
 from lmstore.transfer.job import Policy
 from lmstore.transfer.sources import SourceError
+from tests.support.samples import noise
 
 THREAD = {"configurable": {"thread_id": "order/7", "user_id": "ada"}}
 
@@ -112,6 +115,34 @@ def test_a_thread_survives_an_export(source, path, memory, store, bring_in, expo
         source.list({"configurable": {"thread_id": "order/7"}})
     )
     assert approve(LMStoreSaver(store))["paid"] == [1, 4]
+
+
+@pytest.mark.parametrize("cached_bytes", [0, 2**24])
+def test_writes_that_repeat_the_conversation_are_exported_as_what_changed(
+    memory, store, bring_in, exported, monkeypatch, cached_bytes
+):
+    class Run(TypedDict):
+        messages: list
+        page: str
+
+    rng, turns = random.Random(0), 30
+    graph = StateGraph(Run).add_sequence(
+        [
+            ("say", lambda state: {"messages": [*state["messages"], {"text": noise(rng, 4000)}]}),
+            ("browse", lambda state: {"page": noise(rng, 2000)}),
+        ]
+    )
+    graph.add_edge(START, "say").add_conditional_edges(
+        "browse", lambda state: "say" if len(state["messages"]) < turns else END
+    )
+    config = {**THREAD, "recursion_limit": 100}
+    graph.compile(checkpointer=LMStoreSaver(memory)).invoke({"messages": []}, config)
+    path = exported(memory)
+    assert path.stat().st_size < 5 * turns * 6000 < turns**2 * 4000 / 2
+    monkeypatch.setattr(session_reader, "_CACHED_BYTES", cached_bytes)
+    written = bring_in(store, path)["record"]["written"]
+    assert listed(LMStoreSaver(store)) == listed(LMStoreSaver(memory))
+    assert bring_in(store, path) == {"record": {"unchanged": written}}
 
 
 def test_importing_again_catches_up_with_the_source(source, path, memory, bring_in):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Sequence
 from itertools import chain
 from typing import Any, NamedTuple
@@ -10,11 +11,16 @@ from lmstore.checkpoints import ids, lookup
 from lmstore.checkpoints.ids import StoredId
 from lmstore.codec.json_form import Form, to_form
 from lmstore.codec.packed_items import PackedItems
-from lmstore.maintenance.items import CheckpointItem
+from lmstore.maintenance.items import AttachmentItem, CheckpointItem
 from lmstore.revisions.revisions import read_revision
 from lmstore.transaction import Snapshot
 from lmstore.transfer.edits import WORTH_EDITING, message_steps, steps_between
 from lmstore.transfer.lines import OTHER_PARTS, Streamed
+
+# A graph's nodes take turns, so the attachment that is most like the next is seldom the last.
+_ATTACHMENTS_KEPT = 8
+_LEAST_ATTACHMENT_EDITED = 1024
+_MOST_BASE_RATIO = 4  # A diff costs by the size of its base.
 
 
 class _Checkpoint(NamedTuple):
@@ -33,12 +39,13 @@ def _other_part(old: bytes, new: bytes) -> Form:
     return form if steps is None else {"$edit": steps}
 
 
-class SessionBases:
+class SessionWriter:
     """Takes one session's items in order, and returns the fields that hold each one's values."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._last = _Checkpoint(None, PackedItems(), [b""] * len(OTHER_PARTS))
+        self._attachments: deque[AttachmentItem] = deque(maxlen=_ATTACHMENTS_KEPT)
 
     def _base_of(self, item: CheckpointItem) -> _Checkpoint:
         """Return the parent if it has an earlier line, and otherwise the line before."""
@@ -76,3 +83,17 @@ class SessionBases:
             "messages": form,
             **dict(zip(OTHER_PARTS, map(_other_part, base.others, others), strict=True)),
         }
+
+    def attachment(self, item: AttachmentItem) -> dict[str, Any]:
+        fields: dict[str, Any] = {"base": None, "value": item.value}
+        if (size := len(item.value)) < _LEAST_ATTACHMENT_EDITED:
+            return fields
+        for base in self._attachments:
+            is_near = len(base.value) <= _MOST_BASE_RATIO * size
+            if is_near and (steps := steps_between(base.value, item.value)):
+                place = {"checkpoint": base.checkpoint_id, "key": base.key}
+                fields = {"base": place, "value": {"$edit": steps}}
+                self._attachments.remove(base)
+                break
+        self._attachments.appendleft(item)
+        return fields
