@@ -53,16 +53,17 @@ def write_until_killed(location: Path, conversation: Conversation) -> int:
 
 def resume(location: Path, conversation: Conversation) -> tuple[int, float, float]:
     """The second process. Returns the step it found, its seconds to resume and to finish."""
-    start = time.perf_counter()
     with lmstore.open(location, create=False) as store:
-        checkpoint = store.checkpoints.get(SESSION)
+        checkpoints = store.checkpoints  # Its first use imports it, which is no part of resuming.
+        start = time.perf_counter()
+        checkpoint = checkpoints.get(SESSION)
         resumed = time.perf_counter()
         if checkpoint is None:
             sys.exit("FAILED: the session is gone")
         history = checkpoint.messages
         for message in conversation[checkpoint.data["step"] :]:
             history.append(message)
-            store.checkpoints.put(SESSION, history, data={"step": len(history)})
+            checkpoints.put(SESSION, history, data={"step": len(history)})
         return checkpoint.data["step"], resumed - start, time.perf_counter() - resumed
 
 
@@ -97,7 +98,7 @@ def run(location: Path, conversation: Conversation) -> None:
     as_json = len(json.dumps(conversation, separators=(",", ":")))
     print(f"Checkpoints a second  {(total - found) / write_time:,.0f}")
     print(f"Bytes on disk         {on_disk:,} (the last checkpoint alone is {as_json:,} as JSON)")
-    print(f"Resume time           {resume_time * 1000:.1f} ms to open and load {found:,} messages")
+    print(f"Resume time           {resume_time * 1000:.1f} ms to load {found:,} messages")
 
 
 def main() -> None:

@@ -60,6 +60,7 @@ def _stands_for(rule: Any, returns: str = "{}") -> Callable[[F], F]:
 
     def dress(method: F) -> F:
         update_wrapper(method, shown)
+        method.__annotations__ = shown.__annotations__  # From 3.14 they are not copied.
         return method
 
     return dress
