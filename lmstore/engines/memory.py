@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from bisect import bisect_left, insort
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
@@ -20,25 +20,30 @@ class _Table:
     def __init__(self) -> None:
         self.keys: list[bytes] = []
         self.records: dict[bytes, bytes] = {}
-        self.size = 0
 
     def set(self, key: bytes, record: bytes | None) -> None:
-        old = self.records.pop(key, None)
-        if old is not None:
-            self.size -= len(key) + len(old)
-        if record is not None:
+        """Also mends the row if the last call for it was interrupted half-way."""
+        at = bisect_left(self.keys, key)
+        is_listed = at < len(self.keys) and self.keys[at] == key
+        if record is None:
+            self.records.pop(key, None)
+            if is_listed:
+                del self.keys[at]
+        else:
             self.records[key] = record
-            self.size += len(key) + len(record)
-            if old is None:
-                insort(self.keys, key)
-        elif old is not None:
-            del self.keys[bisect_left(self.keys, key)]
+            if not is_listed:
+                self.keys.insert(at, key)
+
+
+def _size_of(key: bytes, record: bytes | None) -> int:
+    return 0 if record is None else len(key) + len(record)
 
 
 class _Rows:
     def __init__(self) -> None:
         self.tables = {name: _Table() for name in TABLES}
         self.undo: list[tuple[_Table, bytes, bytes | None]] = []
+        self.size = 0
         self._number = 0
 
     def get(self, table: str, key: bytes) -> bytes | None:
@@ -69,7 +74,9 @@ class _Rows:
     def put(self, table: str, rows: Iterable[tuple[bytes, bytes | None]]) -> None:
         target = self.tables[table]
         for key, record in rows:
-            self.undo.append((target, key, target.records.get(key)))
+            old = target.records.get(key)
+            self.undo.append((target, key, old))
+            self.size += _size_of(key, record) - _size_of(key, old)
             target.set(key, record)
 
     def delete(self, table: str, keys: Iterable[bytes]) -> None:
@@ -90,9 +97,6 @@ class _Rows:
             table.keys = self.tables[name].keys.copy()
             table.records = self.tables[name].records.copy()
         return copied
-
-    def size(self) -> int:
-        return sum(table.size for table in self.tables.values())
 
     now = staticmethod(local_now)
 
@@ -123,20 +127,21 @@ class MemoryEngine(ForkAware):
 
     def usage(self) -> Usage:
         with self._lock:
-            return Usage("memory", live_bytes=self._open_rows().size(), file_bytes=0)
+            return Usage("memory", live_bytes=self._open_rows().size, file_bytes=0)
 
     def write(self, writing: Callable[[RowWriter], T], intents: Sequence[Intent]) -> T:
         with self._lock:
             rows = self._open_rows()
-            rows.undo = []
+            rows.undo, size = [], rows.size
             try:
                 result = writing(rows)
-                is_full = self._max_size is not None and rows.size() > self._max_size
+                is_full = self._max_size is not None and rows.size > self._max_size
                 if is_full and not all(intent.is_delete for intent in intents):
                     raise StoreFullError(f"the store has reached max_size={self._max_size}")
             except BaseException:
                 for table, key, record in reversed(rows.undo):
                     table.set(key, record)
+                rows.size = size
                 raise
             rows.undo = []
             return result
