@@ -24,7 +24,9 @@ from lmstore.transaction import Snapshot, Transaction
 K = TypeVar("K")
 V = TypeVar("V")
 
-_INLINE_SIZE = 512
+# With the rest of its head, such a state fills one of LMDB's pages, which is the least that any
+# write costs. So a chain could only add to its writes, and to its reads.
+_INLINE_SIZE = 3584
 # Patches are folded in once replaying them costs about as much as loading the saved dict.
 _PATCH_WEIGHT = 256
 _PATCH_SLACK = 32 * 1024
@@ -92,6 +94,10 @@ def save_state(
     written: int,
 ) -> None:
     head = head or _new_head(txn, name)
+    if len(packed) <= _INLINE_SIZE and not head.revisions[1]:  # There is no chain to keep up.
+        new = Head(revision, written, head.owner, packed, b"", 0, head.revisions)
+        txn.put(Table.SESSIONS, name, pack_fields(new))
+        return
     owner, revisions = head.owner, Revisions(txn, head.owner, head.revisions)
     saved = revisions.put(packed, [head.saved], memos.get(claim(name)).known(owner), _INLINE_SIZE)
     _put_head(

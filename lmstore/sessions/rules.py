@@ -141,14 +141,17 @@ class SessionRules(Rules):
     def _load(self, session_id: str) -> tuple[dict[str, Any], str | None]:
         name = self.name_of(session_id)
 
-        def fetch(snapshot: Snapshot) -> tuple[str, Buffer, Buffer] | None:
+        def fetch(snapshot: Snapshot) -> tuple[records.Head, tuple[Buffer, Buffer]] | None:
             head = records.read_head(snapshot, name)
-            return (head.revision, *records.read_packed(snapshot, head)) if head else None
+            return head and (head, records.read_packed(snapshot, head))
 
         if (fetched := self.backend.read(fetch, session_id)) is None:
             return {}, None
-        values, maps = (self.backend.unpack(packed, session_id) for packed in fetched[1:])
-        return records.replay(values, maps), fetched[0]
+        head, (saved, patches) = fetched
+        values = self.backend.unpack(saved, session_id)
+        if head.patch_count:
+            records.replay(values, self.backend.unpack(patches, session_id))
+        return values, head.revision
 
     def load(self, session_id: str) -> dict[str, Any] | None:
         """Return a session's state as a dict that the caller owns, or None if it has none."""
