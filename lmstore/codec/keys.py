@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from lmstore._ids import count_up as count_up
+from lmstore._ids import into_ids as into_ids
 from lmstore.errors import InvalidArgumentError, InvalidIdError
 
 MAX_ID_BYTES = 400
@@ -39,10 +41,7 @@ def decode_id(key: bytes) -> str:
 
 
 def decode_ids(space: bytes, keys: list[bytes]) -> list[str]:
-    # The space byte separates the ids, unless one of them contains it.
-    ids = b"".join(keys).decode(errors="replace").split(space.decode())
-    del ids[0]
-    return ids if len(ids) == len(keys) else [decode_id(key) for key in keys]
+    return into_ids(keys)
 
 
 def id_range(

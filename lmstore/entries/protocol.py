@@ -14,17 +14,23 @@ from lmstore.errors import NotConfiguredError
 class EntryLog(Protocol):
     """The methods that `store.entries` and `NullEntries` share."""
 
-    def append(self, value: Any, *, prefix: str = "") -> str: ...
+    def append(self, value: Any, *, prefix: str = "") -> str:
+        """Store a value under `prefix` plus a suffix that sorts in append order; return that id."""
 
-    def extend(self, values: Iterable[Any], *, prefix: str = "") -> builtins.list[str]: ...
+    def extend(self, values: Iterable[Any], *, prefix: str = "") -> builtins.list[str]:
+        """Append all the values, atomically, and return their ids."""
 
-    def put(self, id: str, value: Any, *, overwrite: bool = True) -> None: ...
+    def put(self, id: str, value: Any, *, overwrite: bool = True) -> None:
+        """Store a value under an id of your own. `overwrite=False` refuses to replace one."""
 
-    def delete(self, id: str) -> None: ...
+    def delete(self, id: str) -> None:
+        """Delete an entry. It need not exist."""
 
-    def load(self, id: str, default: Any = None) -> Any: ...
+    def load(self, id: str, default: Any = None) -> Any:
+        """Return an entry's value, or `default` if there is no such entry."""
 
-    def contains(self, id: str) -> bool: ...
+    def contains(self, id: str) -> bool:
+        """Return whether there is an entry with this id."""
 
     def list(
         self,
@@ -33,7 +39,8 @@ class EntryLog(Protocol):
         after: str | None = None,
         limit: int | None = None,
         reverse: bool = False,
-    ) -> builtins.list[str]: ...
+    ) -> builtins.list[str]:
+        """Return the ids under a literal prefix, in UTF-8 byte order."""
 
     def load_all(
         self,
@@ -42,24 +49,29 @@ class EntryLog(Protocol):
         after: str | None = None,
         limit: int | None = None,
         reverse: bool = False,
-    ) -> builtins.list[tuple[str, Any]]: ...
+    ) -> builtins.list[tuple[str, Any]]:
+        """Like `list`, with each id's value."""
 
     def scan(
         self, prefix: str = "", *, after: str | None = None, reverse: bool = False
-    ) -> Iterator[tuple[str, Any]]: ...
+    ) -> Iterator[tuple[str, Any]]:
+        """Iterate over ids and values in constant memory."""
 
-    def count(self, prefix: str = "") -> int: ...
+    def count(self, prefix: str = "") -> int:
+        """Return how many entries there are under a prefix."""
 
-    def delete_prefix(self, prefix: str) -> int: ...
+    def delete_prefix(self, prefix: str) -> int:
+        """Delete every entry whose id starts with `prefix`, and return how many."""
 
-    def cleanup_old(self, days: float, *, prefix: str = "", dry_run: bool = False) -> int: ...
+    def cleanup_old(self, days: float, *, prefix: str = "", dry_run: bool = False) -> int:
+        """Remove entries written over `days` ago, and return how many went, or would."""
 
 
 def _not_configured() -> NotConfiguredError:
     return NotConfiguredError("no store is configured, so the entry was not written")
 
 
-class NullEntries:
+class NullEntries(EntryLog):
     """Entries for a host with no store: writes raise, reads are empty and deletes succeed."""
 
     def append(self, value: Any, *, prefix: str = "") -> str:
@@ -109,9 +121,7 @@ class NullEntries:
         return 0
 
     def delete_prefix(self, prefix: str) -> int:
-        deletion_range(
-            Space.USER, prefix
-        )  # Refused here too, so the mistake shows without a store.
+        deletion_range(Space.USER, prefix)  # So that a mistake shows without a store too.
         return 0
 
     def cleanup_old(self, days: float, *, prefix: str = "", dry_run: bool = False) -> int:

@@ -16,12 +16,13 @@ from lmstore.codec.keys import (
     deletion_range,
     encode_id,
     id_range,
+    into_ids,
 )
 from lmstore.codec.native import Buffer
 from lmstore.codec.values import as_list
 from lmstore.engines.base import Table
 from lmstore.entries import records
-from lmstore.entries.suffixes import SUFFIX_SIZE, BufferedSuffixes, make_ids
+from lmstore.entries.suffixes import SUFFIX_SIZE, BufferedSuffixes, make_keys
 from lmstore.errors import AlreadyExistsError, CorruptError
 from lmstore.faces import Rules
 from lmstore.removal import remove_in_steps
@@ -73,27 +74,26 @@ class EntryRules(Rules):
         return self.space + encode_id(id)
 
     def _append(self, prefix: str, values: builtins.list[bytes], is_single: bool) -> Write[Any]:
-        encoded = encode_id(prefix, "prefix", 0, MAX_ID_BYTES - SUFFIX_SIZE)
-        # A subclass of str, such as an enum, may format as other text.
-        claim, prefix = b"p" + self.space + encoded, encoded.decode()
-        space, count = self.space, len(values)
-        promised_number, serial = self._suffixes.take(count) if self._suffixes else (0, 0)
-        ids = make_ids(prefix, promised_number, serial, count) if self._suffixes else None
-        known_keys = [space + id.encode() for id in ids or ()]
+        stem = self.space + encode_id(prefix, "prefix", 0, MAX_ID_BYTES - SUFFIX_SIZE)
+        count, promised_number, promised_keys = len(values), 0, None
+
+        def result_of(keys: builtins.list[bytes]) -> Any:
+            return decode_id(keys[0]) if is_single else into_ids(keys.copy())
 
         def apply(txn: Transaction) -> Any:
             number = txn.take_number(promised_number)
-            new_ids = make_ids(prefix, number, 0, count) if ids is None else ids
-            if values:
-                records.add_entries(
-                    txn, known_keys or [space + id.encode() for id in new_ids], values
-                )
-            return new_ids[0] if is_single else new_ids
+            keys = promised_keys or make_keys(stem, number, 0, count)
+            if keys:
+                records.add_entries(txn, keys, values)
+            return result_of(keys)
 
-        promised = UNSET if ids is None else ids[0] if is_single else ids
         size = sum(map(len, values)) + count * _QUEUED_ENTRY_SIZE
-        write: _Append[Any] = _Append(apply, (claim,), None, promised, size)
-        write.keys = known_keys
+        write: _Append[Any] = _Append(apply, (b"p" + stem,), size=size)
+        if self._suffixes:
+            promised_number, serial = self._suffixes.take(count)
+            promised_keys = make_keys(stem, promised_number, serial, count)
+            write.promised = result_of(promised_keys)
+        write.keys = promised_keys or ()
         return write
 
     def append(self, value: Any, *, prefix: str = "") -> Write[str]:

@@ -10,17 +10,15 @@ import os
 import threading
 
 from lmstore.backend import Backend
+from lmstore.codec.keys import count_up
 from lmstore.forking import ForkAware
 
 SUFFIX_SIZE = 28
 _LEAST_RANDOM_SERIAL = 1 << 54  # Above any serial of a durable append.
 
 
-def make_ids(prefix: str, number: int, first_serial: int, count: int) -> list[str]:
-    stem = f"{prefix}{number:014x}"
-    serials = range(first_serial + (1 << 56), first_serial + (1 << 56) + count)
-    # The added bit pads `hex`, which is twice as fast as a format.
-    return [stem + hex(serial)[3:] for serial in serials]
+def make_keys(prefix: bytes, number: int, first_serial: int, count: int) -> list[bytes]:
+    return count_up(b"%b%014x%014x" % (prefix, number, first_serial), count)
 
 
 class BufferedSuffixes(ForkAware):
@@ -38,12 +36,9 @@ class BufferedSuffixes(ForkAware):
         """Return a number and the first of `count` serials."""
         backend, writer = self._backend, self._backend.writer
         backend.check_writable()
-        number = self._number
-        if not writer.queue or writer.commits != self._commits_seen:
-            commits = writer.commits
+        number, commits = self._number, writer.commits
+        if not writer.queue or commits != self._commits_seen:
             number = backend.engine.read(lambda rows: rows.last_number())
-        else:
-            commits = self._commits_seen
         with self._lock:
             if number > self._number:
                 self._number = number
