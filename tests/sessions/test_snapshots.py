@@ -141,3 +141,18 @@ def test_disk_use_does_not_grow_with_the_number_of_commits(open_store, directory
 
     assert disk_bytes(directory) < MIB
     assert store.sessions.load("run") == state.snapshot()
+
+
+def test_a_state_that_grows_and_shrinks_leaves_no_rows_behind(store):
+    rng = random.Random(1)
+    for size in [1, 3, 4, 4, 1, 1, 60, 3, 1]:
+        saved, committed = {"saved": noise(rng, size * KIB)}, {"committed": noise(rng, size * 100)}
+        store.sessions.save("run", saved)
+        assert store.sessions.load("run") == saved
+        state = store.sessions.state("run")
+        state.update(committed)
+        store.sessions.commit("run", state)
+
+        assert store.sessions.load("run") == saved | committed
+        report = store.verify()
+        assert report.ok and not report.unreachable_rows
