@@ -119,6 +119,11 @@ class Codec:
         """Pack the items end to end. No other thread may have the list itself."""
         return self._pack(items, items, path, MAX_DEPTH, MAX_DEPTH + 1)
 
+    def pack_rest(self, items: list[Any], start: int, path: str) -> tuple[bytes, int]:
+        """Like `pack_items`, from `start` on. Also return how many items there were in all."""
+        rest = items[start:]
+        return self._pack(rest, items, path, MAX_DEPTH, MAX_DEPTH + 1), start + len(rest)
+
     def pack_changes(
         self, items: list[Any], path: str, previous: memoryview
     ) -> tuple[int, int, bytes]:
