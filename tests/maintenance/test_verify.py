@@ -70,7 +70,7 @@ def test_harm_to_any_one_row_is_found(open_store, harm):
     for step in range(4):
         store.checkpoints.put("run", [message(step, 60_000 // 4**step)])
         store.checkpoints.append("other", [message(step)])
-    store.sessions.save("state", {"key": message(1, 2000)})
+    store.sessions.save("state", {"key": message(1, 5000)})
     store.entries.put("large", message(2, 20_000))
     tables = store._backend.engine._rows.tables
     # Without its only row, an object is simply deleted.

@@ -59,7 +59,7 @@ def fill(store):
     checkpoints.prune("edited", keep_last=20)
     checkpoints.append("appended", [message(99)])
 
-    store.sessions.save("saved", {"plan": [message(5, 2000)], "set": {1, 2}})
+    store.sessions.save("saved", {"plan": [message(5, 5000)], "set": {1, 2}})
     state = store.sessions.state("patched")
     for step in range(3):
         state[f"key {step}"] = message(step)
