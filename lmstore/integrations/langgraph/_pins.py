@@ -19,13 +19,17 @@ from lmstore.errors import CorruptError
 from lmstore.integrations.langgraph._records import ONE_CALL, ROOT, outline_of, split_id
 from lmstore.transaction import Snapshot, Transaction
 
+_PAGE = 128
+
 
 def latest_ids(snapshot: Snapshot, owner: bytes) -> Iterator[str]:
-    """Yield the greatest stored id of each namespace."""
-    below = None
-    while found := greatest_ids(snapshot, owner, "", below, 1):
-        yield found[0]
-        below = split_id(found[0])[0]
+    """Yield the greatest stored id of each namespace. Most are short, so a page holds many."""
+    prefix = None
+    while page := greatest_ids(snapshot, owner, "", prefix, _PAGE):
+        for stored_id in page:
+            if prefix is None or not stored_id.startswith(prefix):
+                yield stored_id
+                prefix = split_id(stored_id)[0]
 
 
 def split_needs(session: Session, header: Header) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -115,38 +115,38 @@ class Thread:
     def history(self, header: Header, channels: Sequence[str]) -> dict[str, History]:
         """Gather each channel's writes from the ancestors, back to one that holds its value."""
         seeds: dict[str, Value] = {}
-        path: list[tuple[Header, set[str]]] = []
-        remaining, ancestors = set(channels), self._ancestors(header)
-        while remaining and (ancestor := next(ancestors, None)):
-            path.append((ancestor, remaining))
-            if held := self._held(ancestor, remaining):
-                values = self.channels(ancestor)[1]
-                seeds.update((channel, values[channel]) for channel in held)
-                remaining = remaining - held
+        writes: dict[str, list[Written]] = {channel: [] for channel in channels}  # Newest first.
+        remaining, runs = set(channels), self._ancestors(header)
+        while remaining and (run := next(runs, None)):
+            wanted: list[set[str]] = []
+            for ancestor in run:
+                wanted.append(remaining)
+                if held := self._held(ancestor, remaining):
+                    values = self.channels(ancestor)[1]
+                    seeds.update((channel, values[channel]) for channel in held)
+                    if not (remaining := remaining - held):
+                        break
+            attached = read_neighbours(self.snapshot, self.owner, run[: len(wanted)])
+            for own, tasks in zip(wanted, attached, strict=True):
+                for write in reversed(_in_order(map(records.unpack_task, tasks))):
+                    if write[1] in own:
+                        writes[write[1]].append(write)
+        return {channel: History(seeds.get(channel), writes[channel][::-1]) for channel in writes}
 
-        found = {channel: History(seeds.get(channel), []) for channel in channels}
-        while page := path[: -_PAGE - 1 : -1]:
-            del path[-_PAGE:]
-            attached = read_neighbours(self.snapshot, self.owner, [each for each, _ in page])
-            for (_, wanted), tasks in zip(page, attached, strict=True):
-                for write in _in_order(map(records.unpack_task, tasks)):
-                    if write[1] in wanted:
-                        found[write[1]].writes.append(write)
-        return found
-
-    def _ancestors(self, header: Header) -> Iterator[Header]:
-        """Follow parents. They mostly lie just before their children, so a page is read ahead."""
+    def _ancestors(self, header: Header) -> Iterator[list[Header]]:
+        """Follow parents, in runs that were written close together and so are read together."""
         seen = {header.id}
-        nearby: dict[object, Header] = {}
         while isinstance(header.parent, str) and header.parent not in seen:
-            if header.parent not in nearby:
-                if not (found := lookup.locate(self.snapshot, self.owner, header.parent)):
-                    return
-                page = lookup.headers_before(self.snapshot, self.owner, found.position, _READ_AHEAD)
-                nearby = {each.id: each for _, each in (found, *page)}
-            header = nearby[header.parent]
-            seen.add(header.id)
-            yield header
+            if not (found := lookup.locate(self.snapshot, self.owner, header.parent)):
+                return
+            page = lookup.headers_before(self.snapshot, self.owner, found.position, _READ_AHEAD)
+            run = []
+            for _, each in found, *page:
+                if each.id == header.parent and each.id not in seen:
+                    header = each
+                    seen.add(each.id)
+                    run.append(each)
+            yield run
 
     def _held(self, header: Header, channels: set[str]) -> set[str]:
         deltas = records.outline_of(self.read, header).deltas

@@ -56,7 +56,8 @@ def _ids(ids: Iterable[object], what: str) -> list[str]:
 class LMStoreSaver(BaseCheckpointSaver[str]):
     """A LangGraph checkpointer that stores only what each step changed. Sync and async.
 
-    `store` is a location, or an open `lmstore.Store` that stays yours to close.
+    `store` is a location, or an open `lmstore.Store` that stays yours to close. `serde` is the
+    serializer, by default LangGraph's own.
 
         graph = builder.compile(checkpointer=LMStoreSaver("agent.lmstore"))
     """
@@ -64,14 +65,13 @@ class LMStoreSaver(BaseCheckpointSaver[str]):
     def __init__(self, store: Store | Location, *, serde: SerializerProtocol | None = None) -> None:
         super().__init__(serde=serde)
         self._lease = Lease(store, Space.LANGGRAPH_CHECKPOINTS)
-        self._rules = Threads(self._lease.collections.checkpoints)
+        self._backend = self._lease.store._backend
         self._reuses = Reuses()
         self._carpool = Carpool()
 
     @property
     def _threads(self) -> Threads:
-        _ = self._lease.collections  # It raises once the saver is closed.
-        return self._rules
+        return Threads(self._lease.collections.checkpoints)  # It raises once the saver is closed.
 
     @property
     def _translator(self) -> Translator:
@@ -88,6 +88,7 @@ class LMStoreSaver(BaseCheckpointSaver[str]):
         self._reuses.clear()
 
     async def aclose(self) -> None:
+        """Like `close`, without blocking the event loop."""
         await in_thread(self.close)
 
     def __enter__(self) -> Self:
@@ -132,7 +133,7 @@ class LMStoreSaver(BaseCheckpointSaver[str]):
         if DELTA_COUNTERS not in metadata:  # With a delta channel, a `put` waits for the writes.
             self._carpool.announce(place.thread_id)
         write = self._put(place, config, checkpoint, metadata, new_versions)
-        raise_refusal(self._carpool.drive(self._rules.backend, place.thread_id, write))
+        raise_refusal(self._carpool.drive(self._backend, place.thread_id, write))
         return _config_after(place, config, checkpoint)
 
     async def aput(
@@ -144,7 +145,7 @@ class LMStoreSaver(BaseCheckpointSaver[str]):
     ) -> RunnableConfig:
         place = place_of(config)
         write = self._put(place, config, checkpoint, metadata, new_versions)
-        raise_refusal(await write_async(self._rules.backend, write))
+        raise_refusal(await write_async(self._backend, write))
         return _config_after(place, config, checkpoint)
 
     def _put_writes(
@@ -165,9 +166,9 @@ class LMStoreSaver(BaseCheckpointSaver[str]):
         place = place_of(config)
         write = self._put_writes(place, writes, task_id, task_path)
         if writes[0][0] in WRITES_IDX_MAP:  # No checkpoint follows an interrupt or an error.
-            self._rules.backend.write(write)
+            self._backend.write(write)
         else:
-            self._carpool.ride(self._rules.backend, place.thread_id, write)
+            self._carpool.ride(self._backend, place.thread_id, write)
 
     async def aput_writes(
         self,
@@ -178,7 +179,7 @@ class LMStoreSaver(BaseCheckpointSaver[str]):
     ) -> None:
         if writes:
             write = self._put_writes(place_of(config), writes, task_id, task_path)
-            await write_async(self._rules.backend, write)
+            await write_async(self._backend, write)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         thread_id, namespace, checkpoint_id = place_of(config)
@@ -251,7 +252,7 @@ class LMStoreSaver(BaseCheckpointSaver[str]):
 
     def delete_thread(self, thread_id: str) -> None:
         """Delete a thread with all its namespaces, atomically. It need not exist."""
-        self._threads.backend.write(self._threads.delete(str(thread_id)))
+        self._backend.write(self._threads.delete(str(thread_id)))
         self._reuses.forget(str(thread_id))
 
     async def adelete_thread(self, thread_id: str) -> None:
@@ -260,7 +261,7 @@ class LMStoreSaver(BaseCheckpointSaver[str]):
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Copy a whole thread, atomically. `AlreadyExistsError` if the target exists."""
         write = self._threads.copy(str(source_thread_id), str(target_thread_id))
-        self._threads.backend.write(write)
+        self._backend.write(write)
 
     async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         await in_thread(self.copy_thread, source_thread_id, target_thread_id)
@@ -293,10 +294,14 @@ class LMStoreSaver(BaseCheckpointSaver[str]):
         await in_thread(self.delete_for_runs, run_ids)
 
     def cleanup_old(self, days: float, *, prefix: str = "", dry_run: bool = False) -> int:
-        """Delete the threads last written over `days` ago, and return how many went, or would."""
+        """Delete the threads last written over `days` ago, and return how many went, or would.
+
+        `prefix` narrows it to the threads whose ids start so, literally.
+        """
         return self._threads.cleanup_old(days, prefix, dry_run)
 
     async def acleanup_old(self, days: float, *, prefix: str = "", dry_run: bool = False) -> int:
+        """Like `cleanup_old`, without blocking the event loop."""
         return await in_thread(self.cleanup_old, days, prefix=prefix, dry_run=dry_run)
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
-from itertools import islice
 
 from lmstore.checkpoints import lookup
 from lmstore.checkpoints import records as rows
 from lmstore.checkpoints.attachments import read_early
+from lmstore.checkpoints.records import Header
 from lmstore.checkpoints.session import delete_session, open_session
 from lmstore.codec.keys import decode_id, id_range
 from lmstore.engines.base import Table
@@ -21,11 +21,12 @@ from lmstore.integrations.langgraph._records import Typed
 from lmstore.removal import remove_in_steps, write_in_steps
 from lmstore.transaction import Snapshot, Transaction
 
-# The pins are worked out anew once for a group at most.
-_CHECKPOINTS_PER_GROUP = 16
-_GROUPS_PER_STEP = 12
+_CHECKPOINTS_PER_STEP = 256
 _PAGE = 256
 _THREADS_PER_STEP = 32
+
+# A session's owner, and a checkpoint's position there.
+_Position = tuple[bytes, int]
 
 
 class Threads(ThreadReading):
@@ -33,13 +34,12 @@ class Threads(ThreadReading):
         """Remove all but each namespace's latest checkpoint, and those that these need."""
         latest = dict(map(records.split_id, self.latest_ids(thread_id)))
 
-        def superseded() -> Iterator[str]:
-            for doomed in self.rules.doomed(self.name_of(thread_id), 0):
-                prefix, checkpoint_id = records.split_id(doomed.header.id)
-                if checkpoint_id < latest.get(prefix, ""):
-                    yield str(doomed.header.id)
+        def is_superseded(header: Header) -> bool:
+            prefix, checkpoint_id = records.split_id(header.id)
+            return checkpoint_id < latest.get(prefix, "")
 
-        self._remove(thread_id, superseded())
+        found = self.rules.doomed(self.name_of(thread_id), 0)
+        self._remove(thread_id, ((f.owner, f.position) for f in found if is_superseded(f.header)))
 
     def delete_where(self, is_doomed: Callable[[Typed], bool]) -> None:
         """Remove checkpoints by their metadata, but none that a survivor needs."""
@@ -49,38 +49,41 @@ class Threads(ThreadReading):
             try:
                 walk = self.rules.walk(records.session_id_of(thread_id), None, _PAGE)
                 doomed = (d for d in walk if is_doomed(records.unpack_metadata(d.metadata)))
-                self._remove(thread_id, (str(described.header.id) for described in doomed))
+                self._remove(thread_id, ((each.owner, each.position) for each in doomed))
             except CorruptError as error:
                 error.id = thread_id
                 damage.append(error)  # The threads after it still get their turn.
         if damage:
             raise damage[0]
 
-    def _remove(self, thread_id: str, newest_first: Iterable[str]) -> None:
-        name, remaining = self.name_of(thread_id), iter(newest_first)
+    def _remove(self, thread_id: str, newest_first: Iterable[_Position]) -> None:
+        name = self.name_of(thread_id)
         write_in_steps(
             self.backend,
-            iter(lambda: list(islice(remaining, _CHECKPOINTS_PER_GROUP)), []),
-            step=_GROUPS_PER_STEP,
+            newest_first,
+            step=_CHECKPOINTS_PER_STEP,
             claim=lambda _: rows.claim(name),
-            reads=lambda _: [(Table.CHECKPOINT_SESSIONS, name)],
-            remove=partial(self._remove_group, name),
+            reads=lambda at: [
+                (Table.CHECKPOINT_SESSIONS, name),
+                (Table.CHECKPOINT_HEADERS, rows.header_key(*at)),
+            ],
+            remove=partial(self._remove_one, name),
         )
 
-    def _remove_group(self, name: bytes, txn: Transaction, stored_ids: list[str]) -> bool:
+    def _remove_one(self, name: bytes, txn: Transaction, at: _Position) -> bool:
+        owner, position = at
         session = open_session(txn, self.backend.memos, name)
-        if session is None or session.newest is None:
+        if session is None or session.newest is None or session.owner != owner:
             return False
-        pins = split_needs(session, session.newest)[1]
-        found = [located for located in map(session.locate, stored_ids) if located]
-        moves_pins = any(at in pins or header.id == session.newest.id for at, header in found)
+        header = lookup.header_at(txn, owner, position)
+        is_pinned = position in split_needs(session, session.newest)[1]
+        if header is None or header.needed_by > is_pinned:
+            return False
+        moves_pins = is_pinned or header.id == session.newest.id
         if moves_pins:
             unpin(session)
-        for position, _ in found:
-            # Read again, since removing a newer one may have freed it.
-            header = lookup.header_at(txn, session.owner, position)
-            if header and not header.needed_by:
-                session.remove(position, header)
+            header = lookup.header_at(txn, owner, position) or header
+        session.remove(position, header)
         if not session.total:
             delete_session(txn, self.backend.memos, name)
         elif moves_pins:

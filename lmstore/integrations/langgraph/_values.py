@@ -49,7 +49,7 @@ class Encoder:
         self._reuse = reuse
         self._piece_serde = piece_serde or serde
         self._is_stock = is_stock
-        self._snapshot_class = snapshot_class
+        self._snapshot_class: Any = snapshot_class
 
     def encode(self, value: Any, where: Hashable, depth: int = 0) -> Value:
         """`where` names the value's place, such as its channel, from one write to the next."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from datetime import datetime
-from itertools import islice
 from typing import Any, NamedTuple
 
 from lmstore.checkpoints.faces import CheckpointRules
@@ -20,13 +19,6 @@ from lmstore.integrations.langgraph._values import decode
 
 # The extensions of LangGraph's serializer that hold a module, a name, and then the content.
 _OBJECTS = range(6)
-
-
-class ThreadInfo(NamedTuple):
-    thread_id: str
-    checkpoints: int
-    written_at: datetime | None  # None until its first checkpoint is stored.
-    session_id: str
 
 
 class StepInfo(NamedTuple):
@@ -84,19 +76,6 @@ def _step_info(described: Described) -> StepInfo:
 class ThreadView:
     def __init__(self, rules: CheckpointRules) -> None:
         self._threads = Threads(rules)
-
-    def threads(
-        self, prefix: str = "", after: str | None = None, limit: int | None = None
-    ) -> list[ThreadInfo]:
-        """For the next page, pass the last one's `session_id` as `after`."""
-        found = map(self.info, self._threads.thread_ids(prefix, after))
-        return list(islice(filter(None, found), limit))
-
-    def info(self, thread_id: str) -> ThreadInfo | None:
-        if not (head := self._threads.inspect(thread_id, lambda thread: thread.head)):
-            return None
-        written_at = time_of(head.newest.created) if head.newest else None
-        return ThreadInfo(thread_id, head.total, written_at, records.session_id_of(thread_id))
 
     def namespaces(self, thread_id: str) -> list[str]:
         latest = map(records.split_id, self._threads.latest_ids(thread_id))

@@ -12,6 +12,7 @@ import lmstore
 from lmstore.codec.keys import Space
 from lmstore.engines.base import TABLES, Table
 from lmstore.integrations.langgraph import LMStoreSaver
+from lmstore.writer import pace
 from tests.support.adapters import keys_in
 from tests.support.damage import flip_row, keys_of, owner_of
 from tests.support.graphs import (
@@ -278,3 +279,27 @@ def test_a_damaged_thread_is_named_and_spares_the_others(saver, store):
         assert list(saver._threads.thread_ids()) == ["damaged", *left]
     saver.delete_thread("damaged")
     assert ids_in(saver) == []
+
+
+@pytest.mark.parametrize("remove", [prune, lambda saver: saver.delete_for_runs(["old"])])
+def test_a_removal_can_give_way_after_any_checkpoint(saver, store, remove, monkeypatch):
+    for number in range(9):
+        put(saver, f"{number}", run_id="old" if number < 8 else "new")
+    monkeypatch.setattr(pace, "STEP_SECONDS", 0)
+    commits = store._backend.writer.commits
+    remove(saver)
+    assert (ids_in(saver), store._backend.writer.commits) == (["8"], commits + 8)
+
+
+@pytest.mark.damages_store
+def test_a_forks_history_does_not_read_the_branch_that_it_left(saver, store):
+    for number in range(200):
+        config = put(saver, f"{number:03}", parent=f"{number - 1:03}" if number else None)
+        if number in (0, 100):
+            saver.put_writes(config, [("a", number)], "task")
+    saver.put_writes(put(saver, "fork 1", parent="000"), [("a", "forked")], "task")
+    config = put(saver, "fork 2", parent="fork 1")
+    keys = keys_of(store, Table.CHECKPOINT_ATTACHMENTS, owner_of(store, "thread\0", SPACE))
+    flip_row(store, Table.CHECKPOINT_ATTACHMENTS, keys[1])
+    history = saver.get_delta_channel_history(config=config, channels=["a"])
+    assert history == {"a": {"writes": [("task", "a", 0), ("task", "a", "forked")]}}

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from lmstore.integrations.langgraph import LMStoreSaver
+from lmstore.integrations.langgraph._records import session_id_of
 from lmstore.integrations.langgraph._view import ThreadView
 from tests.support.graphs import CHATS, approval_graph, chat_graph, encrypting, put, said, thread
 from tests.support.processes import run_python
@@ -16,7 +17,7 @@ from lmstore.integrations.langgraph._view import ThreadView
 
 with lmstore.open(sys.argv[1], readonly=True) as store:
     view = ThreadView(Collections.of(store._backend, b"\\1").checkpoints)
-    shown = {each.thread_id: view.show(each.thread_id).values for each in view.threads()}
+    shown = {id: view.show(id).values for id in view._threads.thread_ids()}
 assert not any(name.startswith(("lang", "pydantic")) for name in sys.modules)
 print(json.dumps(shown))
 """
@@ -47,20 +48,18 @@ def test_steps_namespaces_and_pending_writes_are_shown(saver, view):
     assert [step.metadata["step"] for step in view.log("thread", "")] == [1, 0, -1]
     newest, *older = view.log("thread")
     assert list(view.log("thread", before=newest.id)) == older
-    assert view.info("thread").checkpoints == len(older) + 1 == 5
+    assert len(older) == 4
     [(_, channel, [asked])] = view.show("thread", newest.id, inner).pending_writes
     assert (channel, asked["value"]) == ("__interrupt__", "May I?")
-    assert view.show("thread", "absent") is view.info("absent") is None
+    assert view.show("thread", "absent") is view.show("absent") is None
 
 
 def test_threads_are_paged_by_prefix_and_deleted(saver, view):
     names = ["a", "b1", "b2" * 300, "b3", "c"]
     for name in names:
         put(saver, "1", thread_id=name)
-    first = view.threads("b", limit=2)
-    assert [each.thread_id for each in first + view.threads("b", first[-1].session_id)] == names[
-        1:4
-    ]
+    assert list(saver._threads.thread_ids("b")) == names[1:4]
+    assert list(saver._threads.thread_ids("b", session_id_of(names[2]))) == ["b3"]
     assert [view.delete(names[2]), view.delete(names[2]), view.delete("b")] == [True, False, False]
 
 
