@@ -160,23 +160,27 @@ class ModelShape(Shape):
 
     def rebuild(self, fields: dict[str, Any], *rest: Any) -> Any:
         fields_set, extra, private = rest
-        known, extra = self.cls.model_fields, dict(extra or {})
+        known, fields, extra = self.cls.model_fields, dict(fields), dict(extra or {})
 
         def default(name: str) -> Any:
             if name in extra:  # It has become a field since it was stored.
-                return extra.pop(name)
-            if known[name].is_required():
-                raise Misfit
-            return known[name].get_default(call_default_factory=True, validated_data=fields)
+                fields[name] = extra.pop(name)
+            else:
+                fields.update(_model_default(name, known[name], fields))
+            return fields[name]
 
         value, fitted = object.__new__(self.cls), _fit(fields, known, default)
+        for name, declared in self.cls.__private_attributes__.items():
+            private = private or {}
+            if name not in private:
+                private |= _model_default(name, declared, fitted | private)
         # Whatever the class says, one call to validate it may allow extras.
         has_extra = extra or self.cls.model_config.get("extra") == "allow"
         state = {
             "__dict__": fitted,
             "__pydantic_fields_set__": set(fields_set),
             "__pydantic_extra__": extra if has_extra else None,
-            "__pydantic_private__": self._with_private_defaults(private, fitted),
+            "__pydantic_private__": private,
         }
         # Not __setstate__: a class may have its own, and RootModel's drops private attributes.
         for name, part in state.items():
@@ -184,18 +188,15 @@ class ModelShape(Shape):
                 object.__setattr__(value, name, part)
         return value
 
-    def _with_private_defaults(self, stored: Any, fields: dict[str, Any]) -> Any:
-        for name, attribute in self.cls.__private_attributes__.items():
-            stored = stored or {}
-            if name in stored:
-                continue
-            if getattr(attribute, "default_factory_takes_validated_data", False):
-                stored[name] = attribute.default_factory(fields | stored)
-            elif attribute.default_factory:
-                stored[name] = attribute.default_factory()
-            elif attribute.default is not sys.modules["pydantic_core"].PydanticUndefined:
-                stored[name] = attribute.get_default()
-        return stored
+
+def _model_default(name: str, declared: Any, earlier: dict[str, Any]) -> dict[str, Any]:
+    """Return the name and default of a model's field or private attribute, if it has one."""
+    if getattr(declared, "default_factory_takes_validated_data", False):
+        return {name: declared.default_factory(earlier)}
+    if declared.default_factory:
+        return {name: declared.default_factory()}
+    is_required = declared.default is sys.modules["pydantic_core"].PydanticUndefined
+    return {} if is_required else {name: declared.get_default()}
 
 
 def is_model(cls: type) -> bool:

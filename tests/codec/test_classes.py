@@ -341,9 +341,19 @@ def test_a_dataclass_that_gained_fields_with_defaults_still_loads(reread):
 def test_a_model_that_gained_fields_with_defaults_still_loads(reread):
     class Later(Client):
         tags: list = pydantic.Field(default_factory=list)
+        count: int = pydantic.Field(default_factory=lambda fields: len(fields["tags"]))
+        _label: str = pydantic.PrivateAttr(default_factory=lambda fields: fields["name"])
 
     loaded = reread(Client(name="a"), written_with={"c": Client}, read_with={"c": Later})
     assert_same(loaded, Later(name="a"))
+    assert loaded._label == "a"
+
+
+def test_an_extra_that_became_a_field_fills_it(reread):
+    later = pydantic.create_model("Later", text=str, size=int)
+
+    loaded = reread(Aliased(Text="a", size=1), written_with={"m": Aliased}, read_with={"m": later})
+    assert loaded == later(text="a", size=1)
 
 
 def test_a_named_tuple_that_gained_a_field_with_a_default_still_loads(reread):
