@@ -14,23 +14,17 @@ from lmstore.errors import NotConfiguredError
 class EntryLog(Protocol):
     """The methods that `store.entries` and `NullEntries` share."""
 
-    def append(self, value: Any, *, prefix: str = "") -> str:
-        """Store a value under `prefix` plus a suffix that sorts in append order; return that id."""
+    def append(self, value: Any, *, prefix: str = "") -> str: ...
 
-    def extend(self, values: Iterable[Any], *, prefix: str = "") -> builtins.list[str]:
-        """Append all the values, atomically, and return their ids."""
+    def extend(self, values: Iterable[Any], *, prefix: str = "") -> builtins.list[str]: ...
 
-    def put(self, id: str, value: Any, *, overwrite: bool = True) -> None:
-        """Store a value under an id of your own. `overwrite=False` refuses to replace one."""
+    def put(self, id: str, value: Any, *, overwrite: bool = True) -> None: ...
 
-    def delete(self, id: str) -> None:
-        """Delete an entry. It need not exist."""
+    def delete(self, id: str) -> None: ...
 
-    def load(self, id: str, default: Any = None) -> Any:
-        """Return an entry's value, or `default` if there is no such entry."""
+    def load(self, id: str, default: Any = None) -> Any: ...
 
-    def contains(self, id: str) -> bool:
-        """Return whether there is an entry with this id."""
+    def contains(self, id: str) -> bool: ...
 
     def list(
         self,
@@ -39,8 +33,7 @@ class EntryLog(Protocol):
         after: str | None = None,
         limit: int | None = None,
         reverse: bool = False,
-    ) -> builtins.list[str]:
-        """Return the ids under a literal prefix, in UTF-8 byte order."""
+    ) -> builtins.list[str]: ...
 
     def load_all(
         self,
@@ -49,29 +42,24 @@ class EntryLog(Protocol):
         after: str | None = None,
         limit: int | None = None,
         reverse: bool = False,
-    ) -> builtins.list[tuple[str, Any]]:
-        """Like `list`, with each id's value."""
+    ) -> builtins.list[tuple[str, Any]]: ...
 
     def scan(
         self, prefix: str = "", *, after: str | None = None, reverse: bool = False
-    ) -> Iterator[tuple[str, Any]]:
-        """Iterate over ids and values in constant memory."""
+    ) -> Iterator[tuple[str, Any]]: ...
 
-    def count(self, prefix: str = "") -> int:
-        """Return how many entries there are under a prefix."""
+    def count(self, prefix: str = "") -> int: ...
 
-    def delete_prefix(self, prefix: str) -> int:
-        """Delete every entry whose id starts with `prefix`, and return how many."""
+    def delete_prefix(self, prefix: str) -> int: ...
 
-    def cleanup_old(self, days: float, *, prefix: str = "", dry_run: bool = False) -> int:
-        """Remove entries written over `days` ago, and return how many went, or would."""
+    def cleanup_old(self, days: float, *, prefix: str = "", dry_run: bool = False) -> int: ...
 
 
 def _not_configured() -> NotConfiguredError:
     return NotConfiguredError("no store is configured, so the entry was not written")
 
 
-class NullEntries(EntryLog):
+class NullEntries:
     """Entries for a host with no store: writes raise, reads are empty and deletes succeed."""
 
     def append(self, value: Any, *, prefix: str = "") -> str:
