@@ -31,20 +31,9 @@ class Root(NamedTuple):
     change_row: str
 
 
-def prefix_of(bundle_id: str) -> str:
-    return f"{BUNDLES}{bundle_id}/"
-
-
-def root_row(bundle_id: str) -> str:
-    return prefix_of(bundle_id) + "root"
-
-
-def extra_row(bundle_id: str) -> str:
-    return prefix_of(bundle_id) + "extra"
-
-
-def _row(bundle_id: str, part: str, index: int) -> str:
-    return f"{prefix_of(bundle_id)}{part}/{index}"
+def row(bundle_id: str, *parts: str | int) -> str:
+    """Name one of a bundle's rows. With an empty last part, it is the prefix of several."""
+    return BUNDLES + "/".join(map(str, (bundle_id, *parts)))
 
 
 def _required(snapshot: Snapshot, name: str) -> rows.Fields:
@@ -54,17 +43,17 @@ def _required(snapshot: Snapshot, name: str) -> rows.Fields:
 
 
 def read_root(snapshot: Snapshot, bundle_id: str) -> Root | None:
-    if (fields := rows.get(snapshot, root_row(bundle_id))) is not None:
+    if (fields := rows.get(snapshot, row(bundle_id, "root"))) is not None:
         summary = read_record(BundleSummary, fields["summary"], "summary")
         return Root(summary, fields["listing"], fields["change"])
-    if rows.names(snapshot, prefix_of(bundle_id), limit=1):
+    if rows.names(snapshot, row(bundle_id, ""), limit=1):
         raise CorruptError("the bundle's root summary is missing")
     return None
 
 
 def read_session(snapshot: Snapshot, bundle_id: str, index: int) -> SessionContent:
     """Return a session without its transcript and prompts."""
-    return _session_of(_required(snapshot, _row(bundle_id, "metadata", index)))
+    return _session_of(_required(snapshot, row(bundle_id, "metadata", index)))
 
 
 def _session_of(fields: rows.Fields) -> SessionContent:
@@ -73,12 +62,12 @@ def _session_of(fields: rows.Fields) -> SessionContent:
 
 
 def read_prompts(snapshot: Snapshot, bundle_id: str, index: int) -> list[str]:
-    prompts: list[str] = _required(snapshot, _row(bundle_id, "prompts", index))["prompts"]
+    prompts: list[str] = _required(snapshot, row(bundle_id, "prompts", index))["prompts"]
     return prompts
 
 
 def read_content(snapshot: Snapshot, bundle_id: str, index: int) -> SessionContent:
-    if not (head := states.read_head(snapshot, rows.key_of(_row(bundle_id, "transcript", index)))):
+    if not (head := states.read_head(snapshot, rows.key_of(row(bundle_id, "transcript", index)))):
         raise CorruptError(f"the transcript of session {index} is missing")
     state = rows.checked(rows.CODEC.unpack(states.read_packed(snapshot, head)[0]))
     return replace(
@@ -90,8 +79,8 @@ def read_content(snapshot: Snapshot, bundle_id: str, index: int) -> SessionConte
 
 def read_outline(snapshot: Snapshot, summary: BundleSummary) -> Bundle:
     """Return a bundle without its transcripts and prompts."""
-    found = dict(rows.last_first(snapshot, prefix_of(summary.bundle_id) + "metadata/"))
-    names = [_row(summary.bundle_id, "metadata", index) for index in range(summary.session_count)]
+    found = dict(rows.last_first(snapshot, row(summary.bundle_id, "metadata", "")))
+    names = [row(summary.bundle_id, "metadata", index) for index in range(summary.session_count)]
     sessions = [_session_of(found.get(name) or _required(snapshot, name)) for name in names]
     return Bundle(summary=summary, sessions=sessions)
 
@@ -99,7 +88,7 @@ def read_outline(snapshot: Snapshot, summary: BundleSummary) -> Bundle:
 def read_bundle(snapshot: Snapshot, bundle_id: str) -> Bundle | None:
     if not (root := read_root(snapshot, bundle_id)):
         return None
-    extra = rows.get(snapshot, extra_row(bundle_id))
+    extra = rows.get(snapshot, row(bundle_id, "extra"))
     return Bundle(
         summary=root.summary,
         sessions=[read_content(snapshot, bundle_id, i) for i in range(root.summary.session_count)],
@@ -135,14 +124,10 @@ def pack_session(session: SessionContent) -> bytes:
     return rows.pack(metadata=session.metadata.to_json(), extra=session.extra)
 
 
-def put_part(txn: Transaction, bundle_id: str, part: str, index: int, packed: bytes) -> None:
-    rows.put(txn, _row(bundle_id, part, index), packed)
-
-
 def put_transcript(
     txn: Transaction, memos: Memos, bundle_id: str, index: int, packed: bytes
 ) -> None:
-    name = rows.key_of(_row(bundle_id, "transcript", index))
+    name = rows.key_of(row(bundle_id, "transcript", index))
     try:
         head = states.read_head(txn, name)
     except CorruptError:
@@ -153,8 +138,8 @@ def put_transcript(
 def put_root(txn: Transaction, bundle: Bundle, stale_rows: list[str]) -> None:
     """Store the root summary, give the bundle a new change number, and list it."""
     info, change_row = describe(bundle), journal.note_write(txn, bundle.bundle_id)
-    for row in stale_rows:
-        rows.delete(txn, row)
+    for name in stale_rows:
+        rows.delete(txn, name)
     listing_row = LISTING + place_of(info)
     listed = rows.pack(
         session_ids=info.session_ids,
@@ -164,7 +149,7 @@ def put_root(txn: Transaction, bundle: Bundle, stale_rows: list[str]) -> None:
     )
     rows.put(txn, listing_row, listed)
     root = rows.pack(summary=bundle.summary.to_json(), listing=listing_row, change=change_row)
-    rows.put(txn, root_row(bundle.bundle_id), root)
+    rows.put(txn, row(bundle.bundle_id, "root"), root)
 
 
 def index_rows(snapshot: Snapshot, bundle_id: str) -> list[str]:
@@ -179,10 +164,10 @@ def index_rows(snapshot: Snapshot, bundle_id: str) -> list[str]:
 
 def clear(txn: Transaction, memos: Memos, bundle_id: str, transcripts_kept: int = 0) -> None:
     """Delete a bundle's own rows, however damaged, but for its first few transcripts."""
-    for name in rows.names(txn, prefix_of(bundle_id)):
+    for name in rows.names(txn, row(bundle_id, "")):
         rows.delete(txn, name)
-    kept = {rows.key_of(_row(bundle_id, "transcript", index)) for index in range(transcripts_kept)}
-    start = rows.key_of(prefix_of(bundle_id))
+    kept = {rows.key_of(row(bundle_id, "transcript", index)) for index in range(transcripts_kept)}
+    start = rows.key_of(row(bundle_id, ""))
     for key in txn.keys(Table.SESSIONS, start, start + END):
         if key not in kept:
             states.delete_state(txn, memos, key)

@@ -35,7 +35,7 @@ class _BundleWrite(Write[None]):
     __slots__ = ()
 
     def touched(self) -> Collection[bytes]:
-        return (rows.key_of(records.root_row(str(self.id))),)
+        return (rows.key_of(records.row(str(self.id), "root")),)
 
 
 class BundleRules(Rules):
@@ -57,7 +57,7 @@ class BundleRules(Rules):
             if self._on_change:
                 txn.on_commit.append(self._on_change)
 
-        reads = ((Table.ENTRIES, rows.key_of(records.root_row(bundle_id))),)
+        reads = ((Table.ENTRIES, rows.key_of(records.row(bundle_id, "root"))),)
         size = sum(map(len, packed))
         return _BundleWrite(apply_and_tell, rows.CLAIMS, bundle_id, None, size, reads)
 
@@ -81,9 +81,9 @@ class BundleRules(Rules):
             if slot is not None:
                 if metadata or rest.summary is not UNSET:
                     packed = metadata or records.pack_session(bundle.sessions[slot])
-                    records.put_part(txn, bundle_id, "metadata", slot, packed)
+                    rows.put(txn, records.row(bundle_id, "metadata", slot), packed)
                 if prompts:
-                    records.put_part(txn, bundle_id, "prompts", slot, prompts)
+                    rows.put(txn, records.row(bundle_id, "prompts", slot), prompts)
                 if transcript:
                     records.put_transcript(txn, memos, bundle_id, slot, transcript)
             records.put_root(txn, bundle, [root.listing_row, root.change_row] if root else [])
@@ -107,11 +107,11 @@ class BundleRules(Rules):
             stale_rows = records.index_rows(txn, bundle_id)
             records.clear(txn, memos, bundle_id, transcripts_kept=len(sessions))
             for slot in range(len(sessions)):
-                records.put_part(txn, bundle_id, "metadata", slot, metadata[slot])
-                records.put_part(txn, bundle_id, "prompts", slot, prompts[slot])
+                rows.put(txn, records.row(bundle_id, "metadata", slot), metadata[slot])
+                rows.put(txn, records.row(bundle_id, "prompts", slot), prompts[slot])
                 records.put_transcript(txn, memos, bundle_id, slot, transcripts[slot])
             if outline.extra:
-                rows.put(txn, records.extra_row(bundle_id), extra)
+                rows.put(txn, records.row(bundle_id, "extra"), extra)
             records.put_root(txn, outline, stale_rows)
 
         return self._write(bundle_id, apply, (*metadata, *prompts, *transcripts, extra))

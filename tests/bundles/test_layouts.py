@@ -189,12 +189,19 @@ def test_a_failed_write_keeps_the_old_file_and_leaves_no_draft(backend, monkeypa
     def fail(descriptor):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    (file.parent / f".{ID}-of_killed.tmp").write_text("{")
+    (file.parent / f".{ID}.tmp").write_text("{")
     backend.write(WriteSession(ID, "s"))
     monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises(lmstore.StoreFullError):
         backend.write(WriteSession(ID, "t"))
     assert (backend.read(ID).session_count, os.listdir(file.parent)) == (1, [file.name])
+
+
+def test_deleting_takes_the_draft_of_a_writer_that_was_killed_meanwhile(backend, file):
+    backend.write(WriteSession(ID, "s"))
+    (file.parent / f".{ID}.tmp").write_text("{")
+    backend.delete(ID)
+    assert os.listdir(file.parent) == []
 
 
 @pytest.fixture

@@ -7,10 +7,10 @@ import errno
 import json
 import os
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from lmstore.bundles.backends.protocol import BundleBackend
@@ -46,24 +46,28 @@ class JsonBackend(BundleBackend):
     def __init__(self, directory: str) -> None:
         self._directory = Path(directory)
         self._is_locked = False
-        self._is_swept = False
 
     def _file(self, bundle_id: str) -> Path:
         return self._directory / f"{check_id(bundle_id)}.json"
 
+    def _clear_draft(self, bundle_id: str) -> Path:
+        """One that a killed writer left must not outlive its bundle's next write or deletion."""
+        draft = self._directory / f".{bundle_id}.tmp"
+        draft.unlink(missing_ok=True)
+        return draft
+
     def save(self, bundle: Bundle) -> None:
         bundle = checked_copy(bundle)
         with self.locked():
-            self._sweep_drafts()
-            descriptor, draft = tempfile.mkstemp(".tmp", f".{bundle.bundle_id}-", self._directory)
+            draft = self._clear_draft(bundle.bundle_id)
             try:
-                with open(descriptor, "wb") as file:
+                with open(draft, "xb", opener=partial(os.open, mode=0o600)) as file:
                     file.writelines(_document_pieces(bundle))
                     file.flush()
-                    os.fsync(descriptor)
+                    os.fsync(file.fileno())
                 os.replace(draft, self._file(bundle.bundle_id))
             except BaseException:
-                os.unlink(draft)
+                draft.unlink(missing_ok=True)
                 raise
             sync_directory(str(self._directory))
 
@@ -79,7 +83,7 @@ class JsonBackend(BundleBackend):
     def delete(self, bundle_id: str) -> None:
         file = self._file(bundle_id)
         with self.locked():
-            self._sweep_drafts()
+            self._clear_draft(file.stem)
             file.unlink(missing_ok=True)
             sync_directory(str(self._directory))
 
@@ -106,14 +110,6 @@ class JsonBackend(BundleBackend):
                 self._is_locked = False
                 fcntl.flock(descriptor, fcntl.LOCK_UN)  # A forked child may share the descriptor.
                 os.close(descriptor)
-
-    def _sweep_drafts(self) -> None:
-        """Remove what a killed writer left, which would outlive its bundle's deletion."""
-        if not self._is_swept:
-            for draft in self._directory.glob(".*-*.tmp"):
-                if is_id(draft.name[1:].partition("-")[0]):
-                    draft.unlink(missing_ok=True)
-            self._is_swept = True
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
