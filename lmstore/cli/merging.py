@@ -42,12 +42,12 @@ def _open_for_trial(location: str) -> lmstore.Store:
 def merge(source: Source, location: str, policy: Policy, *, as_json: bool) -> None:
     with (
         _open_for_trial(location) as store,
-        progress("Checking", source.total, in_bytes=source.in_bytes) as advance,
+        progress("Checking", source.unit, source.total) as advance,
     ):
         trial = rehearse(source, store, policy, advance)
     with (
         open_store(location, create=True) as store,
-        progress("Writing", source.total, in_bytes=source.in_bytes) as advance,
+        progress("Writing", source.unit, source.total) as advance,
     ):
         tally = perform(source, store, trial, advance)
     tally_by_noun = {noun: counts for noun, counts in sorted(tally.items()) if counts.total()}

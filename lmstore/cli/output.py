@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from lmstore.codec.json_form import spell_bytes
 
@@ -90,7 +90,7 @@ def format_time(moment: datetime | None) -> str:
 
 @contextmanager
 def progress(
-    description: str, total: int | None = None, *, in_bytes: bool = False
+    description: str, unit: Literal["bytes", "items"] | None = None, total: int | None = None
 ) -> Iterator[Callable[[int], None]]:
     """Yield a function that advances a bar by so much. The bar is drawn only on a terminal."""
     if not sys.stderr.isatty():
@@ -98,11 +98,13 @@ def progress(
         return
     from rich import progress as bars
 
-    amount = bars.DownloadColumn(binary_units=True) if in_bytes else bars.MofNCompleteColumn()
+    amount = (
+        bars.DownloadColumn(binary_units=True) if unit == "bytes" else bars.MofNCompleteColumn()
+    )
     with bars.Progress(
         description,
         bars.BarColumn(),
-        *([amount] if in_bytes or total else []),
+        *([amount] if unit else []),
         bars.TimeElapsedColumn(),
         console=new_console(stderr=True),
         transient=True,

@@ -108,7 +108,8 @@ def _fit(widths: dict[str, int], room: int, spare: Sequence[str], may_cut: bool)
 
 def _stacked(headings: Sequence[str], rows: list[list[str]]) -> Iterable[Line]:
     """A table too wide for the terminal: a row's first cell, and under it the others."""
+    yield Line(headings[0], "bold")
     for first, *others in rows:
-        yield Line(first, "bold")
+        yield Line(first)
         named = zip(headings[1:], others, strict=True)
         yield from (Line(f"{name.lower()}: {cell}", margin="    ") for name, cell in named if cell)

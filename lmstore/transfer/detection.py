@@ -146,7 +146,7 @@ def _folder_source(folder: Path, options: Options) -> Source:
     size = sum(path.stat().st_size for path in files)
     run = partial(_import_files, folder, files, options)
     left = sorted(set(found).difference(files))
-    return Source(run, size, in_bytes=True, passed_over=_passed_over(left))
+    return Source(run, size, "bytes", passed_over=_passed_over(left))
 
 
 def _database_source(database: sqlite.Database, options: Options) -> Source:
@@ -196,4 +196,4 @@ def open_source(name: str, options: Options) -> Iterator[Source]:
             stem = Path(name).stem if is_file else None
             session_id = stem if options.session is None else options.session
             run = partial(_import_text, label, file, session_id, options)
-            yield Source(run, size, in_bytes=True)
+            yield Source(run, size, "bytes")

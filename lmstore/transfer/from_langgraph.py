@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 from lmstore.batch import Collections
 from lmstore.checkpoints.records import Header
-from lmstore.codec.json_form import split_items
 from lmstore.codec.keys import Space
+from lmstore.codec.packed_items import PackedItems
 from lmstore.codec.records import pack_fields, unpack_fields
 from lmstore.codec.values import split_maps
 from lmstore.integrations.langgraph._capture import Captured, capture_checkpoint, capture_writes
@@ -86,7 +86,7 @@ def _cut(packed: bytes) -> Any:
             return _DeltaSnapshot(_cut(extension.data))
     header_size = _ARRAY_HEADER_SIZES.get(packed[0])
     if header_size and len(packed) > header_size and packed[header_size] in _MESSAGE_MARKERS:
-        return [_Serialized("msgpack", item) for item in split_items(packed[header_size:])]
+        return [_Serialized("msgpack", item) for item in PackedItems(packed[header_size:])]
     return _Serialized("msgpack", packed)
 
 

@@ -6,7 +6,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from lmstore.codec.json_form import spell_bytes, to_form
 from lmstore.errors import AlreadyExistsError
@@ -126,7 +126,7 @@ class Source(NamedTuple):
 
     run: Callable[[Job], None]
     total: int | None = None
-    in_bytes: bool = False
+    unit: Literal["bytes", "items"] = "items"
     passed_over: str = ""  # What the source holds that is not imported.
 
 

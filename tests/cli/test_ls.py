@@ -79,4 +79,4 @@ def test_a_terminal_cuts_the_contents_and_never_an_id(directory):
     narrower = run_in_terminal("ls", directory, columns=50, env={"NO_COLOR": "1"})
     assert narrower.splitlines()[1] == f"{id}  ['a', 'b', 'c', '…"
     narrow = run_in_terminal("ls", directory, columns=25, env={"NO_COLOR": "1"})
-    assert narrow.splitlines()[0] == id
+    assert narrow.splitlines()[:2] == ["ENTRIES", id]

@@ -65,7 +65,7 @@ def command(directory: Path, transcripts: str | None, seconds: int, as_json: boo
     for name in {"SIGHUP", "SIGTERM"} & signal.Signals.__members__.keys():
         if signal.getsignal(signal.Signals[name]) == signal.SIG_DFL:
             signal.signal(signal.Signals[name], signal.default_int_handler)
-    with scratch_folder(directory) as scratch, progress("Measuring", seconds) as advance:
+    with scratch_folder(directory) as scratch, progress("Measuring", total=seconds) as advance:
         start, shown = time.monotonic(), 0
 
         def on_lap() -> None:

@@ -41,9 +41,7 @@ def command(location: str, file: str, prefix: str, as_json: bool) -> None:
         open_store(location) as store,
         nullcontext(sys.stdout.buffer) if is_piped else replacing(file) as output,
         # A bar would be drawn over the lines.
-        nullcontext(lambda _: None)
-        if is_piped
-        else progress("Exporting", in_bytes=True) as advance,
+        nullcontext(lambda _: None) if is_piped else progress("Exporting", "bytes") as advance,
     ):
         for kind in kinds.load(store, None, _WHOLE_OR_NOT_AT_ALL if prefix else ()):
             if (id := kind.first_under(prefix)) is not None:
