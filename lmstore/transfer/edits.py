@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any, TypeAlias
 
 from lmstore.codec import native
@@ -89,19 +89,32 @@ def _list_steps(
 
 
 def _object_steps(old: dict[str, Form], new: dict[str, Form]) -> list[Step]:
-    steps: list[Step] = []
-    members = list(new.items())
-    for at, start, length in _runs([*map(fingerprint, old.items())], [*map(fingerprint, members)]):
-        key, value = members[at]
-        if length:
-            steps.append({"copy": [start, start + length]})
-        elif key in old and (inner := steps_between(old[key], value)):
-            steps.append({"key": key, "edit": inner})
-        elif steps and "add" in steps[-1]:
-            steps[-1]["add"].append([key, value])
-        else:
-            steps.append({"add": [[key, value]]})
+    """Members are named, not counted, since many tools that rewrite JSON sort its keys."""
+    steps: list[Step] = [{"key": key, "remove": True} for key in old if key not in new]
+    staying = _in_order(old, new)
+    last_staying = max((at for at, key in enumerate(new) if key in staying), default=-1)
+    for at, (key, value) in enumerate(new.items()):
+        step: Step = {}
+        if key not in old or fingerprint(old[key]) != fingerprint(value):
+            inner = key in old and steps_between(old[key], value)
+            step = {"edit": inner} if inner else {"set": value}
+        if key not in staying and (key in old or at < last_staying):
+            step["at"] = at
+        if step:
+            steps.append({"key": key, **step})
     return steps
+
+
+def _in_order(old: dict[str, Form], new: dict[str, Form]) -> set[str]:
+    """Return keys that both have in the same order: nearly all, if only a few were moved."""
+    places = {key: place for place, key in enumerate(old)}
+    shared = [(key, places[key]) for key in new if key in places]
+    found, last = set(), -1
+    for (key, place), (_, following) in pairwise([*shared, ("", len(old))]):
+        if last < place < following:
+            found.add(key)
+            last = place
+    return found
 
 
 def _text_steps(old: Any, new: Any) -> list[Step]:
@@ -130,28 +143,45 @@ def apply_steps(old: Form, steps: Any) -> Form:
     """Return the new form, which shares parts with `old`. A misfit is a ValueError."""
     if not isinstance(old, dict | list | str | bytes) or not isinstance(steps, list):
         raise _misfit()
-    parts = list(old.items()) if isinstance(old, dict) else old
+    if isinstance(old, dict):
+        return _apply_object_steps(old, steps)
     pieces: list[Any] = []
     for step in steps:
         match step:
             case {"copy": [int(start), int(stop)]} if 0 <= start <= stop <= len(old):
-                pieces.append(parts[start:stop])
-            case {"add": added} if type(added) is type(parts):
+                pieces.append(old[start:stop])
+            case {"add": added} if type(added) is type(old):
                 pieces.append(added)
             case {"index": int(at), "edit": inner} if type(old) is list and 0 <= at < len(old):
                 pieces.append([apply_steps(old[at], inner)])
-            case {"key": str(key), "edit": inner} if type(old) is dict and key in old:
-                pieces.append([(key, apply_steps(old[key], inner))])
             case _:
                 raise _misfit()
-    if isinstance(old, str | bytes):
-        return old[:0].join(pieces)
-    joined = list(chain.from_iterable(pieces))
-    if isinstance(old, list):
-        return joined
-    if not all(type(p) in (list, tuple) and len(p) == 2 and type(p[0]) is str for p in joined):
-        raise _misfit()
-    return dict(joined)
+    return list(chain.from_iterable(pieces)) if isinstance(old, list) else old[:0].join(pieces)
+
+
+def _apply_object_steps(old: dict[str, Form], steps: list[Any]) -> Form:
+    members, placed = dict(old), []
+    for step in steps:
+        match step:
+            case {"key": str(key), "set": value}:
+                members[key] = value
+            case {"key": str(key), "edit": inner} if key in members:
+                members[key] = apply_steps(members[key], inner)
+            case {"key": str(key), "remove": True} if key in members:
+                del members[key]
+                continue
+            case {"key": str(key), "at": _} if key in members:
+                pass
+            case _:
+                raise _misfit()
+        if "at" in step:
+            placed.append((step["at"], (key, members.pop(key))))
+    in_order = list(members.items())
+    for at, member in placed:
+        if type(at) is not int or not 0 <= at <= len(in_order):
+            raise _misfit()
+        in_order.insert(at, member)
+    return dict(in_order)
 
 
 def apply_message_steps(old: list[bytes], steps: Any) -> list[bytes]:

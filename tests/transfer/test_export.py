@@ -145,12 +145,17 @@ def test_a_base_that_has_left_memory_is_read_again(memory, store, exported, brin
     assert histories(store) == histories(memory)
 
 
-def test_the_reader_in_the_docs_gives_every_checkpoint(memory, exported, pytestconfig):
+@pytest.fixture
+def reader_in_the_docs(pytestconfig):
     page = (pytestconfig.rootpath / "docs" / "export.md").read_text("utf-8")
     exec(page.split("```python\n")[1].split("```")[0], program := {})
+    return program["checkpoints"]
+
+
+def test_the_reader_in_the_docs_gives_every_checkpoint(memory, exported, reader_in_the_docs):
     grow(memory, random.Random(0))
     with exported(memory).open(encoding="utf-8") as file:
-        read = {line["id"]: line for line in program["checkpoints"](file)}
+        read = {line["id"]: line for line in reader_in_the_docs(file)}
     stored = [checkpoint for history in histories(memory).values() for checkpoint in history]
     assert len(read) == len(stored)
     for checkpoint in stored:
@@ -160,6 +165,39 @@ def test_the_reader_in_the_docs_gives_every_checkpoint(memory, exported, pytestc
             checkpoint.summary,
             checkpoint.metadata,
         ]
+
+
+def shuffle_notes(store):
+    """Write a large dict whose keys come, go, change and move, and return each version."""
+    rng, versions = random.Random(0), []
+    notes = [(noise(rng, 8), noise(rng, 200)) for _ in range(100)]
+    for _ in range(50):
+        notes.insert(rng.randrange(100), (noise(rng, 8), noise(rng, 200)))
+        del notes[rng.randrange(100)]
+        key, text = notes.pop(rng.randrange(100))
+        notes.insert(rng.choice([0, 50, 99]), (key, rng.choice([text, text + "!", "short"])))
+        versions.append(dict(notes))
+        store.checkpoints.put("run", [], data=versions[-1])
+    return versions
+
+
+def test_a_dict_keeps_its_order_at_the_cost_of_what_changed(
+    memory, store, exported, bring_in, reader_in_the_docs
+):
+    versions, path = shuffle_notes(memory), exported(memory)
+    assert path.stat().st_size < 4 * len(json.dumps(versions[0]))
+    bring_in(store, path)
+    assert_same([it.data for it in store.checkpoints.history("run")], versions[::-1])
+    with path.open(encoding="utf-8") as file:
+        assert_same([line["data"] for line in reader_in_the_docs(file)], versions)
+
+
+def test_sorting_the_files_keys_changes_no_value(memory, store, exported, bring_in):
+    shuffle_notes(memory)
+    records = records_in(path := exported(memory))
+    path.write_text("".join(json.dumps(record, sort_keys=True) + "\n" for record in records))
+    bring_in(store, path)
+    assert histories(store) == histories(memory)
 
 
 def test_a_prefix_takes_only_its_ids(memory, exported):
