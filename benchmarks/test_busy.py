@@ -34,6 +34,12 @@ OUR_STEPS, PEER_STEPS = 60, 12
 OUR_SWARM_STEPS, PEER_SWARM_STEPS = 4, 1
 
 
+@pytest.fixture(autouse=True)
+def has_no_target(bench: Bench) -> None:
+    if bench.required_only:
+        pytest.skip("no target names a peer of these rows")
+
+
 class BusyLap(Lap):
     """The busy thread runs only during the timed blocks, and is running when they begin."""
 
