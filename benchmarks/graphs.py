@@ -15,6 +15,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMe
 from langgraph.channels.delta import DeltaChannel
 from langgraph.graph import END, START, StateGraph, add_messages
 
+from lmstore.measuring.rounds import Lap
 from lmstore.workloads import Conversation, Message
 
 STEPS = 500
@@ -47,8 +48,14 @@ def script(messages: Conversation, steps: int = STEPS) -> list[BaseMessage]:
     return [as_langchain(message, number) for number, message in enumerate(messages[:steps])]
 
 
-def looping_graph(replies: list[BaseMessage], saver: Any, state: type = Chat) -> Any:
+def looping_graph(
+    replies: list[BaseMessage], saver: Any, state: type = Chat, lap: Lap | None = None
+) -> Any:
+    """A `lap` is told the time from each step's node to the next one's."""
+    clock = lap.each(replies) if lap else iter(())
+
     def reply(state: Any) -> dict[str, Any]:
+        next(clock, None)
         return {"messages": [replies[len(state["messages"])]]}
 
     def route(state: Any) -> str:

@@ -105,7 +105,7 @@ def make_tables(results: Results) -> dict[str, str]:
         "every peer": every_peer(of(*_WRITES)),
         "busy": ratios(of("busy")),
         "latency": latencies(
-            of(*_WRITES, "busy", "session_backends", "sessions", "bundles", "postgres")
+            of(*_WRITES, "busy", "graph", "session_backends", "sessions", "bundles", "postgres")
         ),
         "stalls": stalls(of("swarm", "busy")),
         "frameworks": ratios(of("graph", "session_backends")),

@@ -43,7 +43,7 @@ def test_graph(bench: Bench, messages: Conversation, state: type) -> None:
     def trial(open_saver: Opener, resumes_as: str | None = None) -> Trial:
         def take_turn(lap: Lap) -> None:
             with open_saver(lap.folder) as saver:
-                graph = graphs.looping_graph(replies, saver, state)
+                graph = graphs.looping_graph(replies, saver, state, lap)
                 with lap.timed(operations=len(replies)):
                     assert len(graphs.run(graph)) == len(replies)
             if resumes_as:

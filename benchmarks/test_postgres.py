@@ -96,7 +96,7 @@ def run_graph(messages: Conversation, kind: type[Saver], url: Any, lap: Lap) -> 
     replies = graphs.script(messages)
     with closing(kind(url)) as keeper:
         saver = LMStoreSaver(keeper.store) if kind is OurPut else keeper.saver
-        graph = graphs.looping_graph(replies, saver)
+        graph = graphs.looping_graph(replies, saver, lap=lap)
         with lap.timed(len(replies)):
             graphs.run(graph)
         assert graphs.resume(graph) == replies
