@@ -182,10 +182,6 @@ class ThreadReading(ThreadWriting):
 
         return self.inspect(thread_id, read)
 
-    def latest(self, thread_id: str, namespace: str) -> str | None:
-        prefix = records.id_prefix(namespace)
-        return self.fetch(thread_id, prefix, None, lambda _, found: records.split_id(found.id)[1])
-
     def history(self, place: Place, channels: Sequence[str]) -> dict[str, History]:
         prefix = records.id_prefix(place.namespace)
         walk = partial(Thread.history, channels=channels)

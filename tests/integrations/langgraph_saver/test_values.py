@@ -2,6 +2,7 @@
 
 import datetime
 import pickle
+import random
 import sqlite3
 import uuid
 from contextlib import closing
@@ -120,6 +121,28 @@ def test_every_edit_in_place_is_saved(store, make_serde):
         parent = f"{number:02}"
     for config, expected in saved:
         assert_same(values_of(saver, config)["messages"], expected)
+
+
+def test_a_list_is_packed_as_if_anew_after_any_changes():
+    rng, reuse, items, earlier = random.Random(0), _reuse.Reuse(None), [], []
+
+    def serialize(item):
+        return repr(item).encode()
+
+    for _ in range(2000):
+        at, end = sorted(rng.choices(range(len(items) + 1), k=2))
+        new = [[rng.choice([1, 1.0, True, "a", {1}])] for _ in range(rng.randrange(6))]
+        match rng.randrange(4):
+            case 0:
+                items[at:end] = new
+            case 1:
+                items = items[end:] + items[:at]
+            case 2 if at < len(items):
+                items[at].append(0)
+            case _:
+                items += new
+        earlier.append((reuse.pack(items[:], "here", serialize), b"".join(map(serialize, items))))
+    assert all(packed == expected for packed, expected in earlier)
 
 
 @pytest.mark.parametrize("make_serde", [JsonPlusSerializer, encrypting])
