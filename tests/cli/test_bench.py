@@ -56,4 +56,5 @@ def test_a_broken_transcript_is_named_with_its_line(tmp_path):
 
 def test_a_mistyped_directory_is_not_made(tmp_path):
     run_command("bench", tmp_path / "typo", code=3)
+    run_command("bench", tmp_path, "--transcripts", tmp_path / "typo", code=3)
     assert list(tmp_path.iterdir()) == []

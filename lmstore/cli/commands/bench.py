@@ -56,6 +56,8 @@ def command(directory: Path, transcripts: str | None, seconds: int, as_json: boo
         raise Failure(f"there is no directory {str(directory)!r}", Exit.NOT_FOUND)
     if not directory.is_dir():
         raise Failure(f"{str(directory)!r} is a file, not a directory", Exit.BAD_INPUT)
+    if transcripts is not None and not Path(transcripts).exists():
+        raise Failure(f"--transcripts: there is no folder {transcripts!r}", Exit.NOT_FOUND)
     try:
         conversations = load_conversations(transcripts)
     except TranscriptError as error:
