@@ -32,10 +32,6 @@ void lms_write_row(Writer *out, Span key, Span lead, Span rest) {
     write_big_endian(out, lms_crc32c(crc, rest.data, rest.size), CRC_SIZE);
 }
 
-static int64_t outcome(const Reader *in, const Writer *out) {
-    return in->failed || in->left ? LMS_MALFORMED : out->failed ? LMS_NO_ROOM : (int64_t)out->used;
-}
-
 int lms_check_record(const uint8_t *key, size_t key_size, const uint8_t *record, size_t size) {
     Span body;
     return lms_unframe((Span){key, key_size}, (Span){record, size}, &body);
@@ -50,18 +46,14 @@ int64_t lms_frame_rows(const uint8_t *rows, size_t size, uint8_t *out, size_t ro
         Span key = read_bin(&in);
         lms_write_row(&framed, key, read_bin(&in), (Span){NULL, 0});
     }
-    return outcome(&in, &framed);
+    if (in.failed || in.left)
+        return LMS_MALFORMED;
+    return framed.failed ? LMS_NO_ROOM : (int64_t)framed.used;
 }
 
-int64_t lms_unframe_rows(const uint8_t *rows, size_t size, uint8_t *out, size_t room) {
+int lms_check_rows(const uint8_t *rows, size_t size) {
     Reader in = {rows, size, false};
-    Writer bodies = {out, 0, room, false};
-    uint64_t count = read_array(&in);
-    if (count)
-        write_array32(&bodies, count);
-    else
-        write_byte(&bodies, FIXARRAY);
-    for (; count; count--) {
+    for (uint64_t count = read_array(&in); count; count--) {
         if (read_array(&in) != 2)
             return LMS_MALFORMED;
         Span key = read_bin(&in);
@@ -69,7 +61,6 @@ int64_t lms_unframe_rows(const uint8_t *rows, size_t size, uint8_t *out, size_t 
         int problem = lms_unframe(key, record, &body);
         if (problem)
             return problem;
-        write_bin(&bodies, body);
     }
-    return outcome(&in, &bodies);
+    return in.failed || in.left ? LMS_MALFORMED : 0;
 }

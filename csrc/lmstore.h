@@ -45,14 +45,12 @@ uint32_t lms_crc32c_portable(uint32_t crc, const uint8_t *data, size_t size);
 int lms_crc32c_is_hardware(void);
 
 /* Rows cross as msgpack, so that any number of them costs one call.
- * Frame: a map of key to body becomes an array of [key, record].
- * Unframe: an array of [key, record] becomes an array of bodies, no longer than the input.
- * Both return the bytes written. */
+ * A map of key to body becomes an array of [key, record]. Returns the bytes written. */
 int64_t lms_frame_rows(const uint8_t *rows, size_t size, uint8_t *out, size_t room);
-int64_t lms_unframe_rows(const uint8_t *rows, size_t size, uint8_t *out, size_t room);
 
-/* Returns 0 if the record is sound and belongs to this key. */
+/* Return 0 if a record, or each in an array of [key, record], is sound and belongs to its key. */
 int lms_check_record(const uint8_t *key, size_t key_size, const uint8_t *record, size_t size);
+int lms_check_rows(const uint8_t *rows, size_t size);
 
 /* Writes a revision that makes target from base, whose own revision starts `distance`
  * bytes earlier in the chain. No byte of base is copied twice. Returns the bytes written. */
@@ -67,8 +65,8 @@ int lms_patch(const uint8_t *chain, size_t chain_size, size_t start, uint8_t *ou
 /* Encodes the commonest write whole: a checkpoint whose id follows the newest one's, and which
  * adds `count` packed messages. An empty data, summary or metadata carries over.
  * Takes the session's head row, which must have `rank`. Writes the msgpack array [payload rows,
- * header rows], each row a [key, record], and returns its size. Any step that needs more than
- * that, such as a seal, is declined with a result below 1. */
+ * header rows, index keys to delete, index rows], each row a [key, record], and returns its size.
+ * Any step that needs more than that, such as a seal, is declined with a result below 1. */
 int64_t lms_step(const uint8_t *key, size_t key_size, const uint8_t *record, size_t record_size,
                  const uint8_t *id, size_t id_size, uint64_t count,
                  const uint8_t *added, size_t added_size, const uint8_t *data, size_t data_size,

@@ -1,4 +1,4 @@
-/* One checkpoint that only adds messages, from the session's head to its three framed rows.
+/* One checkpoint that only adds messages, from the session's head to its framed rows.
  *
  * lmstore/checkpoints/session.py is the general path. Whatever this accepts, that would store
  * byte for byte the same, and a test holds the two to it.
@@ -9,7 +9,7 @@
 enum { MESSAGES, DATA, SUMMARY, METADATA, STREAMS };
 enum { CHAIN, START, END, SIZE };     /* Of a ref. */
 enum { LENGTH, SEALED, LOOSE, USERS }; /* Of a chain's state. */
-enum { RAW_BLOCK = 0, MAX_KEY = 32, MAX_BODY = 3072 };
+enum { RAW_BLOCK = 0, RECENT = 'r', MAX_KEY = 32, MAX_BODY = 3072 };
 
 typedef struct {
     bool is_inline;
@@ -207,6 +207,27 @@ static bool hold_chains(Head *head) {
     return true;
 }
 
+static Span recent_key(Writer *key, Span owner, uint64_t rank) {
+    key->used = 0;
+    write_byte(key, owner.data[0]);
+    write_byte(key, RECENT);
+    write_key_number(key, rank);
+    return written(key);
+}
+
+/* Writes the lists of keys to delete and rows to put that move a session among the recent. */
+static void move_rank(Writer *out, Span owner, Span name, uint64_t rank, uint64_t new_rank) {
+    uint8_t key_bytes[MAX_KEY];
+    Writer key = {key_bytes, 0, MAX_KEY, false};
+    bool moves = rank != new_rank;
+    write_byte(out, FIXARRAY | moves);
+    if (moves)
+        write_bin(out, recent_key(&key, owner, rank));
+    write_byte(out, FIXARRAY | moves);
+    if (moves)
+        lms_write_row(out, recent_key(&key, owner, new_rank), owner, name);
+}
+
 int64_t lms_step(const uint8_t *key, size_t key_size, const uint8_t *record, size_t record_size,
                  const uint8_t *id, size_t id_size, uint64_t count,
                  const uint8_t *added, size_t added_size, const uint8_t *data, size_t data_size,
@@ -215,14 +236,14 @@ int64_t lms_step(const uint8_t *key, size_t key_size, const uint8_t *record, siz
                  uint64_t now, uint64_t rank, uint64_t new_rank, uint8_t *out, size_t room) {
     Span head_key = {key, key_size}, new_id = {id, id_size}, body, nothing = {NULL, 0};
     Head head = {0};
-    if (!key_size || lms_unframe(head_key, (Span){record, record_size}, &body) ||
+    if (key_size < 2 || lms_unframe(head_key, (Span){record, record_size}, &body) ||
         !read_head(body, &head) || head.rank != rank || !follows(head.id, new_id) ||
         head.newest_position + 1 != head.next_position)
         return 0;
 
     Span owner = {key, key_size - 1};
     Writer rows = {out, 0, room, false};
-    write_byte(&rows, FIXARRAY | 2);
+    write_byte(&rows, FIXARRAY | 4);
     if (!replace(&head.refs[DATA], (Span){data, data_size}, LMS_INLINE_SIZE) ||
         !replace(&head.refs[SUMMARY], (Span){summary, summary_size}, LMS_INLINE_SIZE) ||
         !replace(&head.refs[METADATA], (Span){metadata, metadata_size}, LMS_INLINE_METADATA_SIZE) ||
@@ -244,6 +265,7 @@ int64_t lms_step(const uint8_t *key, size_t key_size, const uint8_t *record, siz
     write_byte(&rows, FIXARRAY | 2);
     lms_write_row(&rows, written(&header_key), written(&header), nothing);
     lms_write_row(&rows, head_key, written(&new_head), nothing);
+    move_rank(&rows, owner, head.name, rank, new_rank);
     bool failed = rows.failed || header_key.failed || header.failed || new_head.failed;
     return failed ? LMS_NO_ROOM : (int64_t)rows.used;
 }

@@ -41,10 +41,16 @@ static inline Span read_span(Reader *in, uint64_t size) {
 }
 
 static inline uint64_t read_big_endian(Reader *in, unsigned width) {
+    bool has_word = width && in->left >= 8;
     Span span = read_span(in, width);
+    const uint8_t *at = span.data;
+    if (has_word) /* Compilers make one load of this. */
+        return ((uint64_t)at[0] << 56 | (uint64_t)at[1] << 48 | (uint64_t)at[2] << 40 |
+                (uint64_t)at[3] << 32 | (uint64_t)at[4] << 24 | (uint64_t)at[5] << 16 |
+                (uint64_t)at[6] << 8 | at[7]) >> (64 - 8 * width);
     uint64_t value = 0;
     for (size_t i = 0; i < span.size; i++)
-        value = value << 8 | span.data[i];
+        value = value << 8 | at[i];
     return value;
 }
 
@@ -97,10 +103,11 @@ static inline void write_span(Writer *out, Span span) {
 }
 
 static inline void write_big_endian(Writer *out, uint64_t value, unsigned width) {
-    uint8_t bytes[8];
-    for (unsigned i = 0; i < width; i++)
-        bytes[i] = (uint8_t)(value >> 8 * (width - 1 - i));
-    write_span(out, (Span){bytes, width});
+    if (width > out->room - out->used)
+        out->failed = true;
+    else
+        while (width--)
+            out->start[out->used++] = (uint8_t)(value >> 8 * width);
 }
 
 static inline void write_byte(Writer *out, unsigned byte) { write_big_endian(out, byte, 1); }

@@ -24,7 +24,7 @@ def _refusable():
 
 
 def records(data):
-    for decode in (native.unframe_rows, native.survey, lambda rows: native.frame_rows(rows, 99999)):
+    for decode in (native.check_rows, native.survey, lambda rows: native.frame_rows(rows, 99999)):
         with _refusable():
             decode(data)
     with _refusable():
@@ -34,7 +34,7 @@ def records(data):
     # A head that passes its checksum, so that its fields get read.
     ((_, head),) = frame_all({_HEAD_KEY: data})
     if rows := step_rows(_HEAD_KEY, head, b"\1\0", 1, b"\xc0", (b"\1", b"", b"\x80"), 9, 7, 8):
-        assert len(unframe_all([*rows[0], *rows[1]])) == 3
+        assert len(unframe_all([*rows[0], *rows[1], *rows[3]])) == 4
 
 
 def record_seeds():
@@ -72,7 +72,10 @@ def revision_seeds():
 def values(data):
     with _refusable():
         value = _CODEC.unpack(data)
-        assert native.match_items([value], data, len(data))[1] in (0, len(data))
+        assert native.match_items([value], data, len(data), native.new_record())[1] in (
+            0,
+            len(data),
+        )
 
 
 def value_seeds():

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar
 
-from lmstore.codec.keys import check_limit, decode_ids, id_range
+from lmstore.codec.keys import check_limit, id_range, into_ids
 from lmstore.codec.native import Buffer
 from lmstore.codec.values import Codec
 from lmstore.engines.base import Engine
@@ -77,7 +77,7 @@ class Backend:
         self.check_open()
         self.writer.catch_up()
         keys = self.engine.read(lambda rows: rows.keys(table, start, stop, limit, reverse))
-        return decode_ids(space, keys)
+        return into_ids(keys)
 
     def write(self, write: Write[T]) -> T:
         if self.is_readonly:

@@ -17,6 +17,7 @@ _LOCKING_MODULES = (
     "lmstore.engines.",
     "lmstore.revisions.memo",
     "lmstore.sessions.state",
+    "lmstore.sessions.tracker",
     "lmstore.writer.group",
 )
 

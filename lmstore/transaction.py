@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from operator import itemgetter
 from typing import Any, Protocol
 
 from lmstore.codec.keys import END, decode_id
@@ -13,7 +12,6 @@ from lmstore.engines.base import RowReader, RowWriter, Table
 from lmstore.errors import CorruptError
 
 _KEYED_BY_ID = {Table.CHECKPOINT_SESSIONS, Table.SESSIONS, Table.ENTRIES}
-_KEY = itemgetter(0)
 _DISCARDED_AT_ONCE = 64
 
 
@@ -45,8 +43,10 @@ class Snapshot:
     ) -> list[Row]:
         """Return keys with their bodies."""
         rows = self._table(table).rows(table, start, stop, limit, reverse)
+        if not rows:
+            return rows
         try:
-            return list(zip(map(_KEY, rows), unframe_all(rows), strict=True))
+            return unframe_all(rows)
         except CorruptError:
             return [(key, _checked(table, key, record)) for key, record in rows]
 
@@ -96,8 +96,11 @@ class Transaction(Snapshot):
             self._writer.put(table, frame_all(bodies))
         return self._writer
 
-    # The engine's own rows, for records that are framed already.
-    framed = _table
+    def framed(self) -> RowWriter:
+        """Return the engine's own rows, for records that are framed already."""
+        while self._puts:
+            self._table(next(iter(self._puts)))
+        return self._writer
 
     def get(self, table: str, key: bytes) -> bytes | None:
         if table in self._puts and key in self._puts[table]:

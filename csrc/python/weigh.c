@@ -35,6 +35,12 @@ static bool spend(PyObject *value, Scale *scale, int depth) {
             fits = spend(PyTuple_GetItem(value, i), scale, depth + 1);
     } else if (PyBytes_CheckExact(value) || PyByteArray_CheckExact(value)) {
         scale->room -= Py_SIZE(value);
+    } else if (PyMemoryView_Check(value)) {
+        PyObject *size = PyObject_GetAttrString(value, "nbytes");
+        scale->room -= size ? PyLong_AsLongLong(size) : 0;
+        scale->is_plain = false;
+        Py_XDECREF(size);
+        PyErr_Clear(); /* It has been released, which msgpack will report. */
     } else {
         scale->is_plain &= value == Py_None || PyBool_Check(value) || PyLong_CheckExact(value) ||
                            PyFloat_CheckExact(value);

@@ -8,6 +8,7 @@ integration chose is a str.
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from itertools import count
 from typing import TypeAlias
 
@@ -18,7 +19,7 @@ from lmstore.errors import InvalidIdError
 StoredId: TypeAlias = "bytes | str"
 
 HINT_SIZE = 4
-_ID_SIZE = 14
+ID_SIZE = 14
 
 
 def session_hint(name: bytes) -> bytes:
@@ -26,16 +27,11 @@ def session_hint(name: bytes) -> bytes:
     return crc32c(name).to_bytes(HINT_SIZE, "big")
 
 
-class IdRun:
-    __slots__ = ("_numbers",)
-
-    def __init__(self, name: bytes) -> None:
-        start = bytearray(session_hint(name) + os.urandom(_ID_SIZE - HINT_SIZE))
-        start[HINT_SIZE] &= 0x7F  # Counting never carries into the hint.
-        self._numbers = count(int.from_bytes(start, "big"))
-
-    def take(self) -> bytes:
-        return next(self._numbers).to_bytes(_ID_SIZE, "big")
+def new_run(name: bytes) -> Iterator[int]:
+    """Return a session's next ids, as numbers. Threads may share it."""
+    start = bytearray(session_hint(name) + os.urandom(ID_SIZE - HINT_SIZE))
+    start[HINT_SIZE] &= 0x7F  # Counting never carries into the hint.
+    return count(int.from_bytes(start, "big"))
 
 
 def distance(earlier: StoredId | None, later: StoredId) -> int:
@@ -46,7 +42,7 @@ def distance(earlier: StoredId | None, later: StoredId) -> int:
 
 
 def preceding(stored: bytes) -> bytes:
-    return (int.from_bytes(stored, "big") - 1).to_bytes(_ID_SIZE, "big")
+    return (int.from_bytes(stored, "big") - 1).to_bytes(ID_SIZE, "big")
 
 
 def show(stored: StoredId) -> str:
@@ -59,5 +55,5 @@ def parse(space: bytes, shown: str, what: str) -> StoredId:
         raise InvalidIdError(f"{what} must be a str, not {type(shown).__name__}")
     if space != Space.USER:
         return shown
-    is_id = len(shown) == 2 * _ID_SIZE and not shown.strip("0123456789abcdef")
+    is_id = len(shown) == 2 * ID_SIZE and not shown.strip("0123456789abcdef")
     return bytes.fromhex(shown) if is_id else ""

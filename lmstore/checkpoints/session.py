@@ -23,7 +23,7 @@ def open_session(txn: Transaction, memos: Memos, name: bytes) -> Session | None:
     claim = records.claim(name)
     session: Session | None = txn.held.get(claim)
     if session is None and (found := lookup.find_session(txn, name)):
-        session = txn.held[claim] = Session(txn, memos, *found)
+        session = txn.held[claim] = Session(txn, memos, *found, is_stored=True)
     return session
 
 
@@ -66,19 +66,13 @@ def delete_session(txn: Transaction, memos: Memos, name: bytes) -> bool:
     return True
 
 
-def move_to_front(txn: Transaction, name: bytes, owner: bytes, rank: int, new_rank: int) -> None:
-    """Move a session's row in the order of recent writes."""
-    prefix = records.recent_prefix(name[:1])
-    txn.delete(Table.CHECKPOINT_INDEX, prefix + encode_number(rank))
-    txn.put(Table.CHECKPOINT_INDEX, prefix + encode_number(new_rank), owner + name)
-
-
 class Session:
     __slots__ = (
         "_known",
         "_memos",
         "_newest_position",
         "_next_position",
+        "_stored",
         "_txn",
         "name",
         "newest",
@@ -88,7 +82,9 @@ class Session:
         "total",
     )
 
-    def __init__(self, txn: Transaction, memos: Memos, owner: bytes, head: Head) -> None:
+    def __init__(
+        self, txn: Transaction, memos: Memos, owner: bytes, head: Head, is_stored: bool = False
+    ) -> None:
         self._txn = txn
         self._memos = memos
         self.owner = owner
@@ -96,6 +92,7 @@ class Session:
         self._newest_position, self.newest = head.newest_position, head.newest
         self.revisions = Revisions(txn, owner, head.revisions)
         self._known: dict[Ref, Buffer] | None = None
+        self._stored = head if is_stored else None
 
     def locate(self, stored: StoredId) -> Located | None:
         if self.newest and self.newest.id == stored:
@@ -212,8 +209,11 @@ class Session:
             self._put_header(position, header._replace(needed_by=header.needed_by + change))
 
     def _become_most_recent(self) -> None:
-        rank, self.rank = self.rank, self._txn.take_number()
-        move_to_front(self._txn, self.name, self.owner, rank, self.rank)
+        txn, space = self._txn, self.name[:1]
+        txn.delete(Table.CHECKPOINT_INDEX, records.recent_key(space, self.rank))
+        self.rank = txn.take_number()
+        key = records.recent_key(space, self.rank)
+        txn.put(Table.CHECKPOINT_INDEX, key, self.owner + self.name)
 
     def save(self) -> None:
         refs = self.newest.refs if self.newest else ()
@@ -226,7 +226,8 @@ class Session:
             self.newest,
             self.revisions.save(refs),
         )
-        self._txn.put(Table.CHECKPOINT_HEADERS, records.head_key(self.owner), pack_fields(head))
+        if head != self._stored:
+            self._txn.put(Table.CHECKPOINT_HEADERS, records.head_key(self.owner), pack_fields(head))
         if self._known is not None:
             self._txn.on_commit.append(self._remember)
 

@@ -2,40 +2,48 @@
 
 from __future__ import annotations
 
-from lmstore.checkpoints.session import move_to_front
+from collections.abc import Callable
+
 from lmstore.checkpoints.trail import Others, Trail
 from lmstore.codec.records import step_rows
 from lmstore.engines.base import Table
 from lmstore.transaction import Transaction
 
+_HEADERS, _INDEX, _PAYLOADS = Table.CHECKPOINT_HEADERS, Table.CHECKPOINT_INDEX, Table.PAYLOADS
+
 
 def take_step(
-    txn: Transaction,
     trail: Trail,
     stored: bytes,
     count: int,
     added: bytes,
     others: Others,
-) -> bool:
-    """Store a checkpoint whose id follows the newest one's, or change nothing and return False.
+    otherwise: Callable[[Transaction], str],
+    txn: Transaction,
+) -> str:
+    """Store a checkpoint whose id follows the newest one's, or else leave it to `otherwise`.
 
     `others` are the data, summary and metadata, each empty to carry over.
     """
-    place = trail.place
-    if place is None or trail.claims[0] in txn.held:
-        return False
-    key, rank = place
-    rows = txn.framed(Table.CHECKPOINT_HEADERS)
-    head = rows.get(Table.CHECKPOINT_HEADERS, key)
+    if trail.place is None or trail.claims[0] in txn.held:
+        return otherwise(txn)
+    key, rank = trail.place
+    rows = txn.framed()
+    head = rows.get(_HEADERS, key)
     if head is None:
-        return False
+        return otherwise(txn)
     new_rank = rank if rank == rows.last_number() else rows.take_number()
     step = step_rows(key, head, stored, count, added, others, txn.now, rank, new_rank)
     if step is None:
-        return False
-    rows.put(Table.PAYLOADS, step[0])
-    rows.put(Table.CHECKPOINT_HEADERS, step[1])
-    if new_rank != rank:
-        move_to_front(txn, trail.name, key[:-1], rank, new_rank)
+        return otherwise(txn)
+    payloads, headers, old_ranks, new_ranks = step
+    if new_ranks:
+        rows.delete(_INDEX, old_ranks)
+        rows.put(_INDEX, new_ranks)
         trail.place = key, new_rank
-    return True
+    else:
+        # LMDB leaves a page full only if the row that splits it is the page's last.
+        rows.delete(_HEADERS, (key,))
+    rows.put(_HEADERS, headers)
+    rows.put(_PAYLOADS, payloads)
+    return stored.hex()

@@ -5,9 +5,12 @@ All of it is a hint that the transaction checks, so a stale trail only costs tim
 
 from __future__ import annotations
 
+import sys
 from typing import Any, TypeAlias
 
 from lmstore.checkpoints import ids, records
+from lmstore.codec.diagnosis import MAX_VALUE_BYTES, too_large
+from lmstore.codec.native import match_items, new_record
 from lmstore.codec.values import Codec
 from lmstore.engines.base import Table
 from lmstore.revisions.growth import grow
@@ -18,38 +21,50 @@ Others: TypeAlias = tuple[bytes, bytes, bytes]
 # A `put` as it was captured: its id, its packed messages, their count, and the rest.
 Capture: TypeAlias = tuple[bytes, memoryview, int, Others]
 
-NO_CAPTURE: Capture = (b"", memoryview(b""), 0, (b"", b"", b""))
+_NO_CAPTURE: Capture = (b"", memoryview(b""), 0, (b"", b"", b""))
 
 
 class Trail:
     """`place` is the key of the session's head, and the rank that was written there."""
 
-    __slots__ = ("captures", "claims", "name", "place", "reads", "take_id")
+    __slots__ = ("_latest", "_weight", "claims", "name", "numbers", "place", "reads")
 
     def __init__(self, name: bytes) -> None:
         self.name = name
         self.claims = (records.claim(name),)
         self.reads = ((Table.CHECKPOINT_SESSIONS, name),)
-        self.take_id = ids.IdRun(name).take
+        self.numbers = ids.new_run(name)
         self.place: tuple[bytes, int] | None = None
-        self.captures: list[Capture] = []  # The latest alone. A thread pops it to grow its buffer.
+        # One at most, with the number of its id and its record. Whoever pops it has it alone.
+        self._latest: list[tuple[Capture, int, object]] = []
+        self._weight = 0
 
+    def capture(
+        self, codec: Codec, memos: Memos, messages: list[Any], others: Others
+    ) -> tuple[Capture, Capture, bytes | None]:
+        """Return this `put`, the last one, and what it adds to that if it follows on."""
+        try:
+            last, last_number, record = self._latest.pop()
+        except IndexError:
+            last, last_number, record = _NO_CAPTURE, -1, new_record()
+        previous = last[1]
+        size = len(previous)
+        count, unchanged, weight = match_items(messages, previous.obj, size, record)
+        rest, count = codec.pack_rest(messages, count, "messages")
+        if unchanged + len(rest) > MAX_VALUE_BYTES:
+            raise too_large("messages")
+        added = None
+        if size and (unchanged == size or rest.startswith(previous[unchanged:])):
+            added = rest[size - unchanged :]
+            history = grow(previous, added)
+        else:
+            history = memoryview(b"".join((previous[:unchanged], rest)) if unchanged else rest)
+        number = next(self.numbers)
+        capture = number.to_bytes(ids.ID_SIZE, "big"), history, count, others
+        self._latest = [(capture, number, record)]
 
-def trail_of(memos: Memos, name: bytes) -> Trail:
-    memo = memos.get(name)
-    trail: Trail | None = memo.trail
-    if trail is None:
-        trail = memo.trail = Trail(name)
-    return trail
-
-
-def pack_history(
-    codec: Codec, messages: list[Any], previous: memoryview
-) -> tuple[memoryview, int, bytes | None]:
-    """Return the packed messages, their count, and what they add to `previous` if that is all."""
-    count, unchanged, rest = codec.pack_changes(messages, "messages", previous)
-    repacked = len(previous) - unchanged
-    if previous and (not repacked or rest.startswith(previous[unchanged:])):
-        added = rest[repacked:]
-        return grow(previous, added), count, added
-    return memoryview(b"".join((previous[:unchanged], rest)) if unchanged else rest), count, None
+        weight += sys.getsizeof(history.obj) + len(others[0]) + len(others[1]) + len(others[2])
+        if not self._weight // 2 < weight <= self._weight:
+            self._weight = weight + weight // 8  # So that most steps need not take the lock.
+            memos.weigh_trail(self.name, self._weight)
+        return capture, last, added if number == last_number + 1 else None

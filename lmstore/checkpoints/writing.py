@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from functools import partial
+from typing import Any
 
 from lmstore.checkpoints import ids, lookup, records
+from lmstore.checkpoints.ids import ID_SIZE, StoredId
 from lmstore.checkpoints.model import ThreadState
 from lmstore.checkpoints.records import DATA, MESSAGES, METADATA, SUMMARY, Header
 from lmstore.checkpoints.session import Session, create_session, delete_session, open_session
 from lmstore.checkpoints.step import take_step
-from lmstore.checkpoints.trail import NO_CAPTURE, Others, pack_history, trail_of
-from lmstore.codec.keys import check_expect
+from lmstore.checkpoints.trail import Capture, Others, Trail
+from lmstore.codec.keys import check_expect, decode_id, encode_id
 from lmstore.codec.values import EMPTY_MAP, NIL, as_dict, as_list
 from lmstore.engines.base import Table
 from lmstore.errors import AlreadyExistsError, InvalidArgumentError
@@ -22,28 +23,31 @@ from lmstore.writer.write import UNSET, Expect, Unset, Write, check_expected
 
 _NO_REFS = (b"", NIL, NIL, EMPTY_MAP)
 _CARRIED_OVER = (b"", b"", b"")
-_UNWEIGHED = 256  # A memo's fixed weight allows for values this small.
 
 
 def _changed(old: Others, new: Others) -> Others:
-    if old == new:
-        return _CARRIED_OVER
     data, summary, metadata = (
         b"" if was == now else now for was, now in zip(old, new, strict=True)
     )
     return data, summary, metadata
 
 
-def _is_just_before(stored: bytes, wanted: str | None) -> bool:
-    return wanted == ids.preceding(stored).hex()
-
-
-def _check_newest(session_id: str, session: Session | None, expect: str | None) -> None:
-    found = ids.show(session.newest.id) if session and session.newest else None
-    check_expected("newest checkpoint", session_id, expect, found)
-
-
 class CheckpointWriting(Rules):
+    def _trail(self, session_id: str, what: str = "session_id") -> Trail:
+        name = self.space + encode_id(session_id, what)
+        memo = self.backend.memos.get(name)
+        trail: Trail | None = memo.trail
+        if trail is None:
+            trail = memo.trail = Trail(name)
+        return trail
+
+    def _open(self, txn: Transaction, name: bytes, expect: Expect) -> Session | None:
+        session = open_session(txn, self.backend.memos, name)
+        if expect is not UNSET:
+            found = ids.show(session.newest.id) if session and session.newest else None
+            check_expected("newest checkpoint", decode_id(name), expect, found)
+        return session
+
     def _pack_metadata(self, metadata: Mapping[Any, Any]) -> bytes:
         return self.backend.codec.pack(as_dict(metadata, "metadata"), "metadata")
 
@@ -65,69 +69,64 @@ class CheckpointWriting(Rules):
 
             checkpoint_id = store.checkpoints.put("run-7", messages, data={"step": 1})
         """
-        name, codec, memos = self.name_of(session_id), self.backend.codec, self.backend.memos
+        trail, codec = self._trail(session_id), self.backend.codec
         if expect is not UNSET:
             check_expect(expect)
-        is_named = parent is not UNSET and parent is not None
-        named_parent = ids.parse(self.space, cast(str, parent), "parent") if is_named else None
-        messages = as_list(messages, "messages")
+        named = None
+        if parent is not UNSET and parent is not None:
+            named = ids.parse(self.space, parent, "parent")
+        if type(messages) is not list:
+            messages = as_list(messages, "messages")
         others = (
             NIL if data is None else codec.pack(data, "data"),
             NIL if summary is None else codec.pack(summary, "summary"),
             EMPTY_MAP if metadata is None else self._pack_metadata(metadata),
         )
-        trail = trail_of(memos, name)
-        try:
-            last_id, last_history, last_count, last_others = trail.captures.pop()
-        except IndexError:
-            last_id, last_history, last_count, last_others = NO_CAPTURE
-        history, count, added = pack_history(codec, messages, last_history)
-        stored = trail.take_id()
-        checkpoint_id = stored.hex()
-        trail.captures = [(stored, history, count, others)]
-        others_size = len(others[0]) + len(others[1]) + len(others[2])
-        if history.obj is not last_history.obj or others_size > _UNWEIGHED:
-            memos.weigh_trail(name, sys.getsizeof(history.obj) + others_size)
+        capture, last, added = trail.capture(codec, self.backend.memos, messages, others)
+        stored, history, count, _ = capture
+        last_id, _, last_count, last_others = last
+        apply = partial(self._put, trail, capture, last, parent, named, expect)
+        if (
+            added is not None
+            and (parent is UNSET or named == last_id)
+            and (expect is UNSET or expect == last_id.hex())
+        ):
+            changed = _CARRIED_OVER if others == last_others else _changed(last_others, others)
+            apply = partial(take_step, trail, stored, count - last_count, added, changed, apply)
+        promised = stored.hex() if named is None and expect is UNSET else UNSET
+        size = len(history if added is None else added)
+        size += len(others[0]) + len(others[1]) + len(others[2])
+        return Write(apply, trail.claims, session_id, promised, size, trail.reads)
 
-        def apply(txn: Transaction) -> str:
-            if (
-                added is not None
-                and ids.distance(last_id, stored) == 1
-                and (parent is UNSET or _is_just_before(stored, parent))
-                and (expect is UNSET or _is_just_before(stored, expect))
-                and take_step(
-                    txn, trail, stored, count - last_count, added, _changed(last_others, others)
-                )
-            ):
-                return checkpoint_id
-            session = open_session(txn, memos, name)
-            if expect is not UNSET:
-                _check_newest(session_id, session, expect)
-            base: Header | None = session.newest if session and parent is UNSET else None
-            if named_parent is not None:
-                if not (found := session and session.locate(named_parent)):
-                    raise lookup.not_found("parent", str(parent), session_id)
-                base = found.header
-            session = session or create_session(txn, memos, name)
-            known = {base.refs[MESSAGES]: last_history} if base and base.id == last_id else None
-            refs = (
-                session.revisions.put(history, session.bases(MESSAGES, base), known),
-                session.store(DATA, others[0], base),
-                session.store(SUMMARY, others[1], base),
-                session.store(METADATA, others[2], base),
-            )
-            session.add(stored, base.id if base else None, count, refs)
-            trail.place = records.head_key(session.owner), session.rank
-            return checkpoint_id
-
-        return Write(
-            apply,
-            trail.claims,
-            session_id,
-            UNSET if is_named or expect is not UNSET else checkpoint_id,
-            others_size + len(history if added is None else added),
-            trail.reads,
+    def _put(
+        self,
+        trail: Trail,
+        capture: Capture,
+        last: Capture,
+        parent: str | Unset | None,
+        named: StoredId | None,
+        expect: Expect,
+        txn: Transaction,
+    ) -> str:
+        stored, history, count, (data, summary, metadata) = capture
+        last_id, last_history, _, _ = last
+        session = self._open(txn, trail.name, expect)
+        base: Header | None = session.newest if session and parent is UNSET else None
+        if named is not None:
+            if not (found := session and session.locate(named)):
+                raise lookup.not_found("parent", str(parent), decode_id(trail.name))
+            base = found.header
+        session = session or create_session(txn, self.backend.memos, trail.name)
+        known = {base.refs[MESSAGES]: last_history} if base and base.id == last_id else None
+        refs = (
+            session.revisions.put(history, session.bases(MESSAGES, base), known),
+            session.store(DATA, data, base),
+            session.store(SUMMARY, summary, base),
+            session.store(METADATA, metadata, base),
         )
+        session.add(stored, base.id if base else None, count, refs)
+        trail.place = records.head_key(session.owner), session.rank
+        return stored.hex()
 
     def append(
         self,
@@ -146,52 +145,52 @@ class CheckpointWriting(Rules):
 
             store.checkpoints.append("run-7", [reply])
         """
-        name, codec, memos = self.name_of(session_id), self.backend.codec, self.backend.memos
+        trail, codec = self._trail(session_id), self.backend.codec
         if expect is not UNSET:
             check_expect(expect)
         messages = messages[:] if type(messages) is list else as_list(messages, "messages")
         count = len(messages)
         added = codec.pack_items(messages, "messages")
-        others = new_data, new_summary, new_metadata = (
+        others = (
             b"" if data is UNSET else codec.pack(data, "data"),
             b"" if summary is UNSET else codec.pack(summary, "summary"),
             EMPTY_MAP if metadata is None else self._pack_metadata(metadata),
         )
-        trail = trail_of(memos, name)
-        stored = trail.take_id()
-        checkpoint_id = stored.hex()
+        stored = next(trail.numbers).to_bytes(ID_SIZE, "big")
+        apply = partial(self._append, trail, stored, count, added, others, expect)
+        if expect is UNSET or expect == ids.preceding(stored).hex():
+            apply = partial(take_step, trail, stored, count, added, others, apply)
+        promised = stored.hex() if expect is UNSET else UNSET
+        size = len(added) + len(others[0]) + len(others[1]) + len(others[2])
+        return Write(apply, trail.claims, session_id, promised, size, trail.reads)
 
-        def apply(txn: Transaction) -> str:
-            may_step = expect is UNSET or _is_just_before(stored, expect)
-            if may_step and take_step(txn, trail, stored, count, added, others):
-                return checkpoint_id
-            session = open_session(txn, memos, name)
-            if expect is not UNSET:
-                _check_newest(session_id, session, expect)
-            session = session or create_session(txn, memos, name)
-            base = session.newest
-            old = base.refs if base else _NO_REFS
-            refs = (
-                session.revisions.extend(old[MESSAGES], added),
-                session.store(DATA, new_data, base) if new_data else old[DATA],
-                session.store(SUMMARY, new_summary, base) if new_summary else old[SUMMARY],
-                session.store(METADATA, new_metadata, base),
-            )
-            if base:
-                session.add(stored, base.id, base.message_count + count, refs)
-            else:
-                session.add(stored, None, count, refs)
-            trail.place = records.head_key(session.owner), session.rank
-            return checkpoint_id
-
-        return Write(
-            apply,
-            trail.claims,
-            session_id,
-            checkpoint_id if expect is UNSET else UNSET,
-            len(added) + len(new_data) + len(new_summary) + len(new_metadata),
-            trail.reads,
+    def _append(
+        self,
+        trail: Trail,
+        stored: bytes,
+        count: int,
+        added: bytes,
+        others: Others,
+        expect: Expect,
+        txn: Transaction,
+    ) -> str:
+        data, summary, metadata = others
+        session = self._open(txn, trail.name, expect)
+        session = session or create_session(txn, self.backend.memos, trail.name)
+        base = session.newest
+        old = base.refs if base else _NO_REFS
+        refs = (
+            session.revisions.extend(old[MESSAGES], added),
+            session.store(DATA, data, base) if data else old[DATA],
+            session.store(SUMMARY, summary, base) if summary else old[SUMMARY],
+            session.store(METADATA, metadata, base),
         )
+        if base:
+            session.add(stored, base.id, base.message_count + count, refs)
+        else:
+            session.add(stored, None, count, refs)
+        trail.place = records.head_key(session.owner), session.rank
+        return stored.hex()
 
     def put_state(
         self, session_id: str, state: ThreadState, *, expect: Expect = UNSET
@@ -210,9 +209,9 @@ class CheckpointWriting(Rules):
 
     def fork(self, session_id: str, checkpoint_id: str, new_session_id: str) -> Write[str]:
         """Start a new session with a copy of one checkpoint, and return the copy's id."""
-        name, new_name = self.name_of(session_id), self.name_of(new_session_id, "new_session_id")
+        name, trail = self.name_of(session_id), self._trail(new_session_id, "new_session_id")
         wanted, memos = ids.parse(self.space, checkpoint_id, "checkpoint_id"), self.backend.memos
-        stored = trail_of(memos, new_name).take_id()
+        new_name, stored = trail.name, next(trail.numbers).to_bytes(ID_SIZE, "big")
 
         def apply(txn: Transaction) -> str:
             source = open_session(txn, memos, name)

@@ -21,7 +21,11 @@ _ENCODING, _CONTENT = itemgetter(slice(1)), itemgetter(slice(1, None))
 
 class _Contexts(threading.local):
     def __init__(self) -> None:
-        self.compressor = zstandard.ZstdCompressor(level=1)
+        # Long matches, no entropy coding: a fifth larger than level 1, but quicker to read.
+        parameters = zstandard.ZstdCompressionParameters.from_level(
+            -1, source_size=MAX_BLOCK_SIZE, min_match=7, hash_log=15
+        )
+        self.compressor = zstandard.ZstdCompressor(compression_params=parameters)
         self.decompressor = zstandard.ZstdDecompressor()
 
 

@@ -40,10 +40,6 @@ def decode_id(key: bytes) -> str:
     return key[1:].decode(errors="replace")
 
 
-def decode_ids(space: bytes, keys: list[bytes]) -> list[str]:
-    return into_ids(keys)
-
-
 def id_range(
     space: bytes, prefix: str, after: str | None = None, reverse: bool = False
 ) -> tuple[bytes, bytes]:

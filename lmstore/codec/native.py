@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TypeAlias
 
 from lmstore._match import match_items as match_items
+from lmstore._match import new_record as new_record
 from lmstore._native import ffi, lib
 from lmstore.errors import CorruptError, IncompatibleFormatError
 
@@ -50,10 +51,9 @@ def frame_rows(rows: bytes, count: int) -> memoryview:
     return _written(out, lib.lms_frame_rows(rows, len(rows), out, room))
 
 
-def unframe_rows(rows: Buffer) -> memoryview:
-    room = len(rows)
-    out = _allocate(_BYTES, room)
-    return _written(out, lib.lms_unframe_rows(_view(rows), room, out, room))
+def check_rows(rows: bytes) -> None:
+    if status := lib.lms_check_rows(rows, len(rows)):
+        raise _failure(status)
 
 
 def unframe(key: bytes, record: bytes) -> bytes:

@@ -10,7 +10,7 @@ from msgpack import ExtType, Packer, Timestamp, Unpacker, unpackb
 
 from lmstore.codec import native, numpy_types, standard_types
 from lmstore.codec.classes import Classes, Types
-from lmstore.codec.diagnosis import MAX_DEPTH, MAX_VALUE_BYTES, too_large
+from lmstore.codec.diagnosis import MAX_DEPTH
 from lmstore.codec.native import Buffer
 from lmstore.codec.packing import Packing, pack_each_plain
 from lmstore.codec.tags import (
@@ -123,20 +123,6 @@ class Codec:
         """Like `pack_items`, from `start` on. Also return how many items there were in all."""
         rest = items[start:]
         return self._pack(rest, items, path, MAX_DEPTH, MAX_DEPTH + 1), start + len(rest)
-
-    def pack_changes(
-        self, items: list[Any], path: str, previous: memoryview
-    ) -> tuple[int, int, bytes]:
-        """Like `pack_items`, but pass over the leading items that `previous` already holds.
-
-        Return the number of items, the size that is unchanged, and the rest packed.
-        """
-        count, unchanged = native.match_items(items, previous.obj, len(previous))
-        changed = items[count:]
-        rest = self._pack(changed, items, path, MAX_DEPTH, MAX_DEPTH + 1)
-        if unchanged + len(rest) > MAX_VALUE_BYTES:
-            raise too_large(path)
-        return count + len(changed), unchanged, rest
 
     def pack_each(self, values: list[Any], path: str) -> list[bytes]:
         """Pack each value by itself."""

@@ -10,7 +10,7 @@ from lmstore.codec.native import Buffer
 from lmstore.forking import ForkAware
 from lmstore.revisions.revisions import Ref
 
-_MAX_BYTES = 48 * 2**20
+_MAX_BYTES = 64 * 2**20
 _MEMO_SIZE = 2048
 
 

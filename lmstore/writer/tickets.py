@@ -18,28 +18,25 @@ _STUCK_SECONDS = 1.0
 
 
 class Ticket:
-    """`write` is None for a flush. Nobody waits for a write that was promised."""
+    """`write` is None for a flush. A thread waits on `latch`, and a task on `future`.
 
-    __slots__ = ("future", "latch", "outcome", "weight", "write")
+    Nobody waits for a write that was promised.
+    """
 
-    def __init__(self, write: Write[Any] | None) -> None:
+    __slots__ = ("future", "is_promised", "latch", "outcome", "weight", "write")
+
+    def __init__(
+        self,
+        write: Write[Any] | None,
+        latch: threading.Lock | None = None,
+        future: Future[None] | None = None,
+    ) -> None:
         self.write = write
+        self.latch = latch
+        self.future = future
+        self.is_promised = latch is None and future is None
         self.weight = QUEUED_WRITE_SIZE + write.size if write else 0
         self.outcome: Any = None
-        self.latch: threading.Lock | None = None
-        self.future: Future[None] | None = None
-
-    @classmethod
-    def latched(cls, write: Write[Any] | None) -> Ticket:
-        """Return a ticket that a thread can wait for."""
-        ticket = cls(write)
-        ticket.latch = threading.Lock()
-        ticket.latch.acquire()
-        return ticket
-
-    @property
-    def is_promised(self) -> bool:
-        return self.latch is None and self.future is None
 
     def wait(self, patience: float | None = None) -> Any:
         """Return the outcome, or None once `patience` seconds have passed."""

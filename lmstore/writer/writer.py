@@ -70,7 +70,7 @@ class Writer(ForkAware):
         if self.is_buffered and self._promise(write):
             return write.promised  # type: ignore[return-value]
         if self.queue or self._is_committing or self._company:
-            return cast(T, unwrap(self._submit(write).wait()))
+            return unwrap(self._submit(write).wait())  # type: ignore[no-any-return]
         with self._turn:
             if self._is_closing or self.is_closed:
                 raise _closed()
@@ -84,14 +84,14 @@ class Writer(ForkAware):
 
     async def write_async(self, write: Write[T]) -> T:
         if self.is_buffered and self._promise(write):
-            return cast(T, write.promised)
-        from asyncio import get_running_loop
+            return write.promised  # type: ignore[return-value]
+        import asyncio  # Slow to import, and loaded by now.
 
-        ticket = Ticket(write)
-        ticket.future = get_running_loop().create_future()
+        future = asyncio.get_running_loop().create_future()
+        ticket = Ticket(write, None, future)
         self._enqueue(ticket, True)
-        await ticket.future
-        return cast(T, unwrap(ticket.outcome))
+        await future
+        return unwrap(ticket.outcome)  # type: ignore[no-any-return]
 
     def flush(self) -> None:
         if self.is_closed:
@@ -146,7 +146,9 @@ class Writer(ForkAware):
 
     def _submit(self, write: Write[Any] | None) -> Ticket:
         self._refuse_reentry()
-        ticket = Ticket.latched(write)
+        latch = threading.Lock()
+        latch.acquire()
+        ticket = Ticket(write, latch)
         self._enqueue(ticket, True)
         return ticket
 

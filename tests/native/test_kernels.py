@@ -36,7 +36,7 @@ def test_rows_are_framed_as_the_reference_frames_them(bodies):
     rows = frame_all(bodies)
 
     assert list(rows) == [(key, reference.frame(key, body)) for key, body in bodies.items()]
-    assert unframe_all(rows) == list(bodies.values())
+    assert unframe_all(rows) == list(bodies.items())
 
 
 def test_any_flipped_bit_cut_or_other_key_fails_the_check():

@@ -14,7 +14,11 @@ from lmstore.engines.base import TABLES, Table
 def rows_after(monkeypatch, seed, take_step):
     """Run seeded appends with a fixed clock and ids, and return every row."""
     rng, id_bytes = random.Random(seed), random.Random(seed)
-    monkeypatch.setattr(writing, "take_step", take_step)
+    monkeypatch.setattr(
+        writing,
+        "take_step",
+        lambda *given: take_step(*given[:-2], otherwise=given[-2], txn=given[-1]),
+    )
     monkeypatch.setattr(time, "time_ns", lambda: 1_800_000_000 * 10**9)
     # Ids start just below a carry into the next byte.
     monkeypatch.setattr(ids.os, "urandom", lambda size: id_bytes.randbytes(size - 2) + b"\xff\xf0")
@@ -22,6 +26,7 @@ def rows_after(monkeypatch, seed, take_step):
     def text(*sizes):
         return rng.randbytes(rng.choice(sizes) // 2).hex()
 
+    sessions = ["run"] * 9 + ["other"]
     with lmstore.open(":memory:") as store:
         for _ in range(700):
             options = {
@@ -33,7 +38,7 @@ def rows_after(monkeypatch, seed, take_step):
                 options["metadata"] = {"note": text(4, 300, 502, 504)}
             sizes = (2, 20) if seed % 2 else (20, 300, 300, 3000, 8160, 8170)
             messages = [text(*sizes) for _ in range(rng.choice([0, 1, 1, 1, 3]))]
-            store.checkpoints.append("run", messages, **options)
+            store.checkpoints.append(rng.choice(sessions), messages, **options)
             if rng.random() < 0.01:
                 store.checkpoints.prune("run", keep_last=30)
         return store._backend.read(
@@ -43,16 +48,21 @@ def rows_after(monkeypatch, seed, take_step):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_a_step_stores_the_same_bytes_as_the_general_path(monkeypatch, seed):
-    take_step, taken = writing.take_step, []
+    take_step, declined = writing.take_step, []
 
-    def counted(*arguments):
-        taken.append(take_step(*arguments))
-        return taken[-1]
+    def counted(*step, otherwise, txn):
+        def decline(txn):
+            declined.append(step)
+            txn.framed()._number = number  # It may have taken a rank in vain.
+            return otherwise(txn)
+
+        number = txn.last_number()
+        return take_step(*step, decline, txn)
 
     fast = rows_after(monkeypatch, seed, counted)
-    general = rows_after(monkeypatch, seed, lambda *arguments: False)
+    general = rows_after(monkeypatch, seed, lambda *step, otherwise, txn: otherwise(txn))
 
-    assert 300 < sum(taken) < len(taken)
+    assert 0 < len(declined) < 400
     assert fast[Table.PAYLOADS]
     assert fast == general
 

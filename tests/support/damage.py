@@ -28,7 +28,7 @@ def change(store, apply):
 
 def flip_row(store, table, key):
     def apply(txn):
-        rows = txn.framed(table)
+        rows = txn.framed()
         record = bytearray(rows.get(table, key))
         record[len(record) // 2] ^= 0x10
         rows.put(table, [(key, bytes(record))])
