@@ -7,23 +7,19 @@ been serialized, and is remembered only if it did not change in between.
 
 from __future__ import annotations
 
-import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, TypeAlias
 
 from lmstore.codec.native import Buffer
 from lmstore.codec.traces import Trace, count_unchanged, take_trace
-from lmstore.forking import ForkAware
 from lmstore.integrations.langgraph._records import Typed
 from lmstore.revisions.growth import grow
 
-MAX_BYTES = 32 * 2**20
 _ENTRY_SIZE = 700
 _WORTH_REMEMBERING = 4
 # Past so many times the size of a write, most of what a thread remembers is dead.
 _MAX_ENCRYPTED_RATIO, _MAX_LISTS_RATIO = 6, 16
-_SLACK = 256 * 1024
+_ENCRYPTED_SLACK, _LISTS_SLACK = 256 * 1024, 32 * 2**20
 _NO_BYTES = memoryview(b"")
 
 Serialize: TypeAlias = Callable[[Any], bytes]
@@ -41,7 +37,10 @@ class _Traced:
 
 
 class Reuse:
-    """The serialized values of one thread. An entry is true whoever made it, so none is locked."""
+    """One thread's serialized values, kept in the store's memo of its session.
+
+    An entry is true whoever made it, so none is locked.
+    """
 
     def __init__(self, serde: object) -> None:
         self.serde = serde
@@ -114,48 +113,12 @@ class Reuse:
     def trim(self, size: int, pieces: int) -> int:
         """Note what a write used, let go of what is mostly dead, and return the weight left."""
         self._peak = max(self._peak, size + pieces * _ENTRY_SIZE)
-        if self._encrypted_weight > _MAX_ENCRYPTED_RATIO * self._peak + _SLACK:
+        if self._encrypted_weight > _MAX_ENCRYPTED_RATIO * self._peak + _ENCRYPTED_SLACK:
             self._encrypted, self._encrypted_weight, self._peak = {}, 0, 0
         weight = 0
         for traced in self._lists.copy().values():
             # The buffer, the pieces, and the text that the traces keep alive.
             weight += len(traced.packed) * 7 // 2 + len(traced.pieces) * _ENTRY_SIZE
-        if weight > MAX_BYTES and weight > _MAX_LISTS_RATIO * self._peak:
+        if weight > _LISTS_SLACK and weight > _MAX_LISTS_RATIO * self._peak:
             self._lists, weight = {}, 0
         return weight + self._encrypted_weight + 2 * sum(map(len, self._short.pieces))
-
-
-class Reuses(ForkAware):
-    """By thread. Bounded in bytes, except that the latest thread stays whatever its size."""
-
-    def __init__(self) -> None:
-        self.clear()
-        self.watch_forks()
-
-    def clear(self) -> None:
-        self._held: OrderedDict[str, tuple[Reuse, int]] = OrderedDict()
-        self._lock = threading.Lock()
-        self.weight = 0
-
-    def after_fork_in_child(self) -> None:
-        self.clear()
-
-    def get(self, thread_id: str, serde: object) -> Reuse:
-        with self._lock:
-            reuse, weight = self._held.get(thread_id, (None, 0))
-            if reuse is None or reuse.serde is not serde:
-                reuse = Reuse(serde)
-                self._held[thread_id] = reuse, weight
-            return reuse
-
-    def keep(self, thread_id: str, reuse: Reuse, weight: int) -> None:
-        weight += 2 * _ENTRY_SIZE + len(thread_id)
-        with self._lock:
-            self.weight += weight - self._held.pop(thread_id, (None, 0))[1]
-            self._held[thread_id] = reuse, weight
-            while self.weight > MAX_BYTES and len(self._held) > 1:
-                self.weight -= self._held.popitem(last=False)[1][1]
-
-    def forget(self, thread_id: str) -> None:
-        with self._lock:
-            self.weight -= self._held.pop(thread_id, (None, 0))[1]

@@ -27,7 +27,6 @@ from lmstore.integrations.langgraph._carpool import Carpool
 from lmstore.integrations.langgraph._done import Done
 from lmstore.integrations.langgraph._reading import Thread
 from lmstore.integrations.langgraph._records import Place, Typed, id_prefix
-from lmstore.integrations.langgraph._reuse import Reuses
 from lmstore.integrations.langgraph._threads import Threads
 from lmstore.integrations.langgraph._translation import (
     Translator,
@@ -66,7 +65,6 @@ class LMStoreSaver(BaseCheckpointSaver[str]):
         super().__init__(serde=serde)
         self._lease = Lease(store, Space.LANGGRAPH_CHECKPOINTS)
         self._backend = self._lease.store._backend
-        self._reuses = Reuses()
         self._carpool = Carpool()
 
     @property
@@ -76,7 +74,7 @@ class LMStoreSaver(BaseCheckpointSaver[str]):
     @property
     def _translator(self) -> Translator:
         # Made for each call, since `with_allowlist` swaps the serializer of a shallow copy.
-        return Translator(self.serde, self._reuses)
+        return Translator(self.serde, self._threads)
 
     def setup(self) -> Done:
         """Do nothing, awaited or not. Programs that were written for other savers call it."""
@@ -85,7 +83,6 @@ class LMStoreSaver(BaseCheckpointSaver[str]):
     def close(self) -> None:
         """Let go of the store, and close it if it was given as a location. Idempotent."""
         self._lease.close()
-        self._reuses.clear()
 
     async def aclose(self) -> None:
         """Like `close`, without blocking the event loop."""
@@ -119,8 +116,9 @@ class LMStoreSaver(BaseCheckpointSaver[str]):
         new_versions: ChannelVersions,
     ) -> Write[Exception | None]:
         thread_id, namespace, parent_id = place
-        captured = self._translator.capture(thread_id, config, checkpoint, metadata, new_versions)
-        return self._threads.put(Place(thread_id, namespace, checkpoint["id"]), parent_id, captured)
+        translator, own_place = self._translator, Place(thread_id, namespace, checkpoint["id"])
+        captured = translator.capture(thread_id, config, checkpoint, metadata, new_versions)
+        return translator.threads.put(own_place, parent_id, captured)
 
     def put(
         self,
@@ -151,8 +149,9 @@ class LMStoreSaver(BaseCheckpointSaver[str]):
     def _put_writes(
         self, place: Place, writes: Sequence[tuple[str, Any]], task_id: str, path: str
     ) -> Write[None]:
-        captured = self._translator.capture_writes(place.thread_id, writes, path)
-        return self._threads.put_writes(place, task_id, captured)
+        translator = self._translator
+        captured = translator.capture_writes(place.thread_id, writes, path)
+        return translator.threads.put_writes(place, task_id, captured)
 
     def put_writes(
         self,
@@ -253,7 +252,6 @@ class LMStoreSaver(BaseCheckpointSaver[str]):
     def delete_thread(self, thread_id: str) -> None:
         """Delete a thread with all its namespaces, atomically. It need not exist."""
         self._backend.write(self._threads.delete(str(thread_id)))
-        self._reuses.forget(str(thread_id))
 
     async def adelete_thread(self, thread_id: str) -> None:
         await in_thread(self.delete_thread, thread_id)

@@ -30,7 +30,8 @@ from lmstore.integrations.langgraph import _transcripts as transcripts
 from lmstore.integrations.langgraph._capture import Captured, capture_checkpoint, capture_writes
 from lmstore.integrations.langgraph._reading import History, Loaded, Written
 from lmstore.integrations.langgraph._records import TRANSCRIPT, PendingWrite, Place, Value, kind_of
-from lmstore.integrations.langgraph._reuse import Reuse, Reuses
+from lmstore.integrations.langgraph._reuse import Reuse
+from lmstore.integrations.langgraph._threads import Threads
 from lmstore.integrations.langgraph._values import Encoder, decode
 
 if TYPE_CHECKING:
@@ -96,14 +97,18 @@ class _ReusingCipher(NamedTuple):
 
 
 class Translator:
-    def __init__(self, serde: SerializerProtocol, reuses: Reuses) -> None:
+    def __init__(self, serde: SerializerProtocol, threads: Threads) -> None:
         self._serde = serde
-        self._reuses = reuses
+        self.threads = threads
 
     def _encode(self, thread_id: str, capture: Callable[..., T], *arguments: object) -> T:
         """Call `capture` with an encoder that remembers the thread's earlier values."""
         serde = piece_serde = self._serde
-        reuse = self._reuses.get(thread_id, serde)
+        name, memos = self.threads.name_of(thread_id), self.threads.backend.memos
+        memo = memos.get(name)
+        reuse = memo.trail
+        if type(reuse) is not Reuse or reuse.serde is not serde:
+            reuse = memo.trail = Reuse(serde)
         if type(serde) is EncryptedSerializer:
             piece_serde = EncryptedSerializer(_ReusingCipher(serde.cipher, reuse), serde.serde)
         encoder = Encoder(
@@ -116,7 +121,7 @@ class Translator:
         try:
             return capture(encoder, *arguments)
         finally:
-            self._reuses.keep(thread_id, reuse, reuse.trim(encoder.size, encoder.pieces))
+            memos.weigh_trail(name, reuse.trim(encoder.size, encoder.pieces))
 
     def capture(
         self,

@@ -21,6 +21,7 @@ from langgraph.graph import START, StateGraph
 from pydantic import BaseModel
 
 from lmstore.integrations.langgraph import LMStoreSaver, _reuse
+from lmstore.revisions import memo
 from tests.support.graphs import CHATS, approval_graph, encrypting, noise, put, thread
 from tests.support.sameness import assert_same
 
@@ -167,6 +168,14 @@ def test_only_new_and_edited_messages_are_serialized(store, make_serde, dumped):
     assert values_of(saver, thread())["history"] == chat[10:]
 
 
+def test_a_saver_for_each_request_serializes_no_more(store, dumped):
+    chat = conversation(10)
+    for length in 9, 10:
+        with LMStoreSaver(store) as saver:
+            put(saver, f"{length:02}", {"history": chat[:length]})
+    assert dumped == [message.id for message in chat]
+
+
 @pytest.mark.parametrize("make_serde", [JsonPlusSerializer, encrypting])
 def test_a_message_edited_while_it_is_serialized_is_not_remembered(store, make_serde, monkeypatch):
     saver, chat = LMStoreSaver(store, serde=make_serde()), conversation(5)
@@ -180,13 +189,14 @@ def test_a_message_edited_while_it_is_serialized_is_not_remembered(store, make_s
 
 @pytest.mark.parametrize("make_serde", [JsonPlusSerializer, encrypting])
 def test_what_is_remembered_stays_within_its_bound(open_store, make_serde, monkeypatch):
-    monkeypatch.setattr(_reuse, "MAX_BYTES", 500_000)
+    monkeypatch.setattr(memo, "_MAX_BYTES", 500_000)
+    monkeypatch.setattr(_reuse, "_LISTS_SLACK", 500_000)
     saver = LMStoreSaver(open_store(":memory:"), serde=make_serde())
     for number in range(200):
         chat = [AIMessage(noise(f"{number}-{index}", 2000)) for index in range(4)]
         where = {"thread_id": f"{number}" if number < 100 else "one"}
         put(saver, f"{number:03}", {f"channel {number}": chat}, **where)
-        assert 0 < saver._reuses.weight < 1_000_000
+        assert 30_000 < saver._backend.memos._weight < 1_000_000
 
 
 @pytest.mark.parametrize("state", CHATS.values(), ids=CHATS)
