@@ -192,11 +192,13 @@ def test_what_is_remembered_stays_within_its_bound(open_store, make_serde, monke
     monkeypatch.setattr(memo, "_MAX_BYTES", 500_000)
     monkeypatch.setattr(_reuse, "_LISTS_SLACK", 500_000)
     saver = LMStoreSaver(open_store(":memory:"), serde=make_serde())
+    weights = []
     for number in range(200):
         chat = [AIMessage(noise(f"{number}-{index}", 2000)) for index in range(4)]
         where = {"thread_id": f"{number}" if number < 100 else "one"}
         put(saver, f"{number:03}", {f"channel {number}": chat}, **where)
-        assert 30_000 < saver._backend.memos._weight < 1_000_000
+        weights.append(saver._backend.memos._weight)
+    assert 400_000 < max(weights[100:]) <= max(weights) < 1_000_000
 
 
 @pytest.mark.parametrize("state", CHATS.values(), ids=CHATS)
