@@ -31,6 +31,7 @@ enum {
 enum {
     LMS_INLINE_SIZE = 128,          /* A value this short is kept in the header, */
     LMS_INLINE_METADATA_SIZE = 512, /* and longer metadata, since listings filter on it. */
+    LMS_TAIL_ROOM = 1792,           /* A head holds this much of its chains, within half a page. */
     LMS_MAX_RAW_ROW = 8192,         /* A loose row is compressed from this size. */
     LMS_SEAL_BYTES = 49152,         /* Loose rows are sealed when they reach this size, */
     LMS_SEAL_ROWS = 128,            /* or this number. */

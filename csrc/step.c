@@ -9,7 +9,7 @@
 enum { MESSAGES, DATA, SUMMARY, METADATA, STREAMS };
 enum { CHAIN, START, END, SIZE };     /* Of a ref. */
 enum { LENGTH, SEALED, LOOSE, USERS }; /* Of a chain's state. */
-enum { RAW_BLOCK = 0, RECENT = 'r', MAX_KEY = 32, MAX_BODY = 3072 };
+enum { RAW_BLOCK = 0, RECENT = 'r', MAX_KEY = 32, MAX_BODY = 4096 };
 
 typedef struct {
     bool is_inline;
@@ -19,6 +19,7 @@ typedef struct {
 
 typedef struct {
     uint64_t number, state[4];
+    Span tail;
 } Chain;
 
 typedef struct {
@@ -30,14 +31,15 @@ typedef struct {
 
 static void expect_array(Reader *in, uint64_t count) { in->failed |= read_array(in) != count; }
 
-static void read_four(Reader *in, uint64_t numbers[4]) {
-    expect_array(in, 4);
+/* These two handle an array of `count` items as far as its first four, which are numbers. */
+static void read_four(Reader *in, unsigned count, uint64_t numbers[4]) {
+    expect_array(in, count);
     for (int i = 0; i < 4; i++)
         numbers[i] = read_uint(in);
 }
 
-static void write_four(Writer *out, const uint64_t numbers[4]) {
-    write_byte(out, FIXARRAY | 4);
+static void write_four(Writer *out, unsigned count, const uint64_t numbers[4]) {
+    write_byte(out, FIXARRAY | count);
     for (int i = 0; i < 4; i++)
         write_uint(out, numbers[i]);
 }
@@ -60,7 +62,7 @@ static void read_newest(Reader *in, Head *head) {
         if (ref->is_inline)
             ref->value = read_bin(in);
         else
-            read_four(in, ref->place);
+            read_four(in, 4, ref->place);
     }
     expect_array(in, 0); /* What it needs, */
     read_uint(in);       /* and how many need it. */
@@ -83,7 +85,8 @@ static bool read_head(Span body, Head *head) {
     for (Chain *chain = head->chains; chain < head->chains + head->chain_count; chain++) {
         expect_array(&in, 2);
         chain->number = read_uint(&in);
-        read_four(&in, chain->state);
+        read_four(&in, 5, chain->state);
+        chain->tail = read_bin(&in);
     }
     return !in.failed && !in.left;
 }
@@ -100,7 +103,7 @@ static void write_header(Writer *out, const Head *head, uint64_t now) {
         if (ref->is_inline)
             write_bin(out, ref->value);
         else
-            write_four(out, ref->place);
+            write_four(out, 4, ref->place);
     }
     write_byte(out, FIXARRAY);
     write_uint(out, 0);
@@ -120,7 +123,8 @@ static void write_head(Writer *out, const Head *head, Span header) {
     for (const Chain *chain = head->chains; chain < head->chains + head->chain_count; chain++) {
         write_byte(out, FIXARRAY | 2);
         write_uint(out, chain->number);
-        write_four(out, chain->state);
+        write_four(out, 5, chain->state);
+        write_bin(out, chain->tail);
     }
 }
 
@@ -159,41 +163,50 @@ static bool replace(Ref *ref, Span value, size_t inline_size) {
     return !value.size || (ref->is_inline && value.size <= inline_size);
 }
 
-/* Writes the list of payload rows: none, or one loose row that copies its base and adds to it. */
-static bool extend_messages(Writer *out, Head *head, Span owner, Span added) {
-    write_byte(out, FIXARRAY | (added.size > 0));
-    if (!added.size)
-        return true;
+/* Adds a revision, which copies its base and adds to it, to the tail of the messages' chain.
+ * Writes the list of payload rows: none, or the tail as a loose row once it has grown too long. */
+static bool extend_messages(Writer *out, Head *head, Span owner, Span added, Writer *tail) {
     Chain *chain = chain_of(head, &head->refs[MESSAGES]);
-    if (!chain)
-        return false;
+    if (!added.size || !chain) {
+        write_byte(out, FIXARRAY);
+        return !added.size;
+    }
     uint64_t *place = head->refs[MESSAGES].place, *state = chain->state, start = state[LENGTH];
-
-    uint8_t lead_bytes[32], key_bytes[MAX_KEY];
-    Writer lead = {lead_bytes, 0, sizeof lead_bytes, false}, key = {key_bytes, 0, MAX_KEY, false};
-    write_byte(&lead, RAW_BLOCK);
-    write_byte(&lead, FIXARRAY | 4);
-    write_byte(&lead, UINT64);
-    write_big_endian(&lead, start - place[START], 8);
-    write_uint(&lead, 0);
-    write_byte(&lead, UINT64);
-    write_big_endian(&lead, place[SIZE], 8);
-    write_byte(&lead, BIN32);
-    write_big_endian(&lead, added.size, 4);
-    uint64_t size = lead.used - 1 + added.size;
-    if (size >= LMS_MAX_RAW_ROW || start + size - state[SEALED] >= LMS_SEAL_BYTES ||
+    uint64_t tail_start = start - chain->tail.size;
+    write_span(tail, chain->tail);
+    write_byte(tail, FIXARRAY | 4);
+    write_byte(tail, UINT64);
+    write_big_endian(tail, start - place[START], 8);
+    write_uint(tail, 0);
+    write_byte(tail, UINT64);
+    write_big_endian(tail, place[SIZE], 8);
+    write_byte(tail, BIN32);
+    write_big_endian(tail, added.size, 4);
+    write_span(tail, added);
+    chain->tail = written(tail);
+    place[START] = start;
+    place[END] = state[LENGTH] = tail_start + tail->used;
+    place[SIZE] += added.size;
+    if (tail->failed || state[LENGTH] - state[SEALED] >= LMS_SEAL_BYTES ||
         state[LOOSE] >= LMS_SEAL_ROWS)
         return false;
 
+    size_t all_tails = 0;
+    for (Chain *each = head->chains; each < head->chains + head->chain_count; each++)
+        all_tails += each->tail.size;
+    write_byte(out, FIXARRAY | (all_tails > LMS_TAIL_ROOM));
+    if (all_tails <= LMS_TAIL_ROOM)
+        return true;
+
+    uint8_t key_bytes[MAX_KEY], encoding = RAW_BLOCK;
+    Writer key = {key_bytes, 0, MAX_KEY, false};
     write_span(&key, owner);
     write_key_number(&key, chain->number);
-    write_key_number(&key, start);
-    lms_write_row(out, written(&key), written(&lead), added);
-    place[START] = start;
-    place[END] = state[LENGTH] = start + size;
-    place[SIZE] += added.size;
+    write_key_number(&key, tail_start);
+    lms_write_row(out, written(&key), (Span){&encoding, 1}, chain->tail);
+    chain->tail.size = 0;
     state[LOOSE]++;
-    return !key.failed;
+    return !key.failed && all_tails == tail->used; /* Other tails would need rows too. */
 }
 
 static bool hold_chains(Head *head) {
@@ -242,12 +255,14 @@ int64_t lms_step(const uint8_t *key, size_t key_size, const uint8_t *record, siz
         return 0;
 
     Span owner = {key, key_size - 1};
-    Writer rows = {out, 0, room, false};
+    uint8_t tail_bytes[LMS_MAX_RAW_ROW - 1];
+    Writer rows = {out, 0, room, false}, tail = {tail_bytes, 0, sizeof tail_bytes, false};
     write_byte(&rows, FIXARRAY | 4);
     if (!replace(&head.refs[DATA], (Span){data, data_size}, LMS_INLINE_SIZE) ||
         !replace(&head.refs[SUMMARY], (Span){summary, summary_size}, LMS_INLINE_SIZE) ||
         !replace(&head.refs[METADATA], (Span){metadata, metadata_size}, LMS_INLINE_METADATA_SIZE) ||
-        !extend_messages(&rows, &head, owner, (Span){added, added_size}) || !hold_chains(&head))
+        !extend_messages(&rows, &head, owner, (Span){added, added_size}, &tail) ||
+        !hold_chains(&head))
         return 0;
     head.id = new_id;
     head.rank = new_rank;

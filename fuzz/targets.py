@@ -34,12 +34,12 @@ def records(data):
     # A head that passes its checksum, so that its fields get read.
     ((_, head),) = frame_all({_HEAD_KEY: data})
     if rows := step_rows(_HEAD_KEY, head, b"\1\0", 1, b"\xc0", (b"\1", b"", b"\x80"), 9, 7, 8):
-        assert len(unframe_all([*rows[0], *rows[1], *rows[3]])) == 4
+        assert len(unframe_all([*rows[0], *rows[1], *rows[3]])) == 3 + len(rows[0])
 
 
 def record_seeds():
     header = [b"\0\xff", True, 5, 7, 2, [[0, 0, 300, 290], b"\xc0", [1, 0, 9, 2], b"\x80"], [], 0]
-    chains = [[0, [300, 0, 1, 1]], [1, [9, 0, 1, 1]]]
+    chains = [[0, [300, 0, 1, 1, b"tail"]], [1, [9, 0, 1, 1, b""]]]
     yield msgpack.packb([b"\0run", 1, 1, 7, 0, header, [2, chains]])
     yield msgpack.packb({b"key": b"body", b"other": b""})
     yield msgpack.packb(frame_all({b"key": b"body", b"other": b""}))

@@ -10,7 +10,7 @@ from lmstore.checkpoints.ids import StoredId
 from lmstore.checkpoints.lookup import Located
 from lmstore.checkpoints.records import METADATA, Head, Header
 from lmstore.codec.keys import encode_number
-from lmstore.codec.native import INLINE_METADATA_SIZE, Buffer
+from lmstore.codec.native import INLINE_METADATA_SIZE, TAIL_ROOM, Buffer
 from lmstore.codec.records import pack_fields
 from lmstore.engines.base import Table
 from lmstore.errors import CorruptError
@@ -224,7 +224,7 @@ class Session:
             self.rank,
             self._newest_position,
             self.newest,
-            self.revisions.save(refs),
+            self.revisions.save(refs, TAIL_ROOM),
         )
         if head != self._stored:
             self._txn.put(Table.CHECKPOINT_HEADERS, records.head_key(self.owner), pack_fields(head))

@@ -41,9 +41,7 @@ def take_step(
         rows.delete(_INDEX, old_ranks)
         rows.put(_INDEX, new_ranks)
         trail.place = key, new_rank
-    else:
-        # LMDB leaves a page full only if the row that splits it is the page's last.
-        rows.delete(_HEADERS, (key,))
     rows.put(_HEADERS, headers)
-    rows.put(_PAYLOADS, payloads)
+    if payloads:
+        rows.put(_PAYLOADS, payloads)
     return stored.hex()

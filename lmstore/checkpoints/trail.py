@@ -5,23 +5,28 @@ All of it is a hint that the transaction checks, so a stale trail only costs tim
 
 from __future__ import annotations
 
-import sys
 from typing import Any, TypeAlias
 
 from lmstore.checkpoints import ids, records
+from lmstore.checkpoints.ids import ID_SIZE
 from lmstore.codec.diagnosis import MAX_VALUE_BYTES, too_large
 from lmstore.codec.native import match_items, new_record
 from lmstore.codec.values import Codec
 from lmstore.engines.base import Table
-from lmstore.revisions.growth import grow
 from lmstore.revisions.memo import Memos
 
 # Packed data, summary and metadata.
 Others: TypeAlias = tuple[bytes, bytes, bytes]
-# A `put` as it was captured: its id, its packed messages, their count, and the rest.
-Capture: TypeAlias = tuple[bytes, memoryview, int, Others]
+# A `put` as it was captured: its id; a buffer that starts with its packed messages, and only
+# ever grows; their size and their count; and the rest.
+Capture: TypeAlias = tuple[bytes, "bytes | bytearray", int, int, Others]
 
-_NO_CAPTURE: Capture = (b"", memoryview(b""), 0, (b"", b"", b""))
+_NO_CAPTURE: Capture = (b"", b"", 0, 0, (b"", b"", b""))
+_SMALL = 32 * 1024
+
+
+def messages_of(capture: Capture) -> memoryview:
+    return memoryview(capture[1])[: capture[2]]
 
 
 class Trail:
@@ -47,24 +52,30 @@ class Trail:
             last, last_number, record = self._latest.pop()
         except IndexError:
             last, last_number, record = _NO_CAPTURE, -1, new_record()
-        previous = last[1]
-        size = len(previous)
-        count, unchanged, weight = match_items(messages, previous.obj, size, record)
+        _, buffer, last_size, _, _ = last
+        count, unchanged, weight = match_items(messages, buffer, last_size, record)
         rest, count = codec.pack_rest(messages, count, "messages")
-        if unchanged + len(rest) > MAX_VALUE_BYTES:
+        size = unchanged + len(rest)
+        if size > MAX_VALUE_BYTES:
             raise too_large("messages")
         added = None
-        if size and (unchanged == size or rest.startswith(previous[unchanged:])):
-            added = rest[size - unchanged :]
-            history = grow(previous, added)
+        if last_size and (unchanged == last_size or rest.startswith(messages_of(last)[unchanged:])):
+            added = rest[last_size - unchanged :]
+            if type(buffer) is bytes:
+                buffer = bytearray(buffer)
+            try:
+                buffer += added
+            except BufferError:  # The writer is reading it.
+                buffer = buffer + added
         else:
-            history = memoryview(b"".join((previous[:unchanged], rest)) if unchanged else rest)
+            buffer = b"".join((messages_of(last)[:unchanged], rest)) if unchanged else rest
         number = next(self.numbers)
-        capture = number.to_bytes(ids.ID_SIZE, "big"), history, count, others
+        capture = number.to_bytes(ID_SIZE, "big"), buffer, size, count, others
         self._latest = [(capture, number, record)]
 
-        weight += sys.getsizeof(history.obj) + len(others[0]) + len(others[1]) + len(others[2])
-        if not self._weight // 2 < weight <= self._weight:
-            self._weight = weight + weight // 8  # So that most steps need not take the lock.
+        weight += size + len(others[0]) + len(others[1]) + len(others[2])
+        if weight > self._weight or weight < self._weight // 4:
+            # Room to grow, so that most steps need not take the lock.
+            self._weight = weight + min(weight, _SMALL) + weight // 8
             memos.weigh_trail(self.name, self._weight)
         return capture, last, added if number == last_number + 1 else None

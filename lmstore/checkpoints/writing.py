@@ -12,7 +12,7 @@ from lmstore.checkpoints.model import ThreadState
 from lmstore.checkpoints.records import DATA, MESSAGES, METADATA, SUMMARY, Header
 from lmstore.checkpoints.session import Session, create_session, delete_session, open_session
 from lmstore.checkpoints.step import take_step
-from lmstore.checkpoints.trail import Capture, Others, Trail
+from lmstore.checkpoints.trail import Capture, Others, Trail, messages_of
 from lmstore.codec.keys import check_expect, decode_id, encode_id
 from lmstore.codec.values import EMPTY_MAP, NIL, as_dict, as_list
 from lmstore.engines.base import Table
@@ -83,8 +83,8 @@ class CheckpointWriting(Rules):
             EMPTY_MAP if metadata is None else self._pack_metadata(metadata),
         )
         capture, last, added = trail.capture(codec, self.backend.memos, messages, others)
-        stored, history, count, _ = capture
-        last_id, _, last_count, last_others = last
+        stored, _, size, count, _ = capture
+        last_id, _, _, last_count, last_others = last
         apply = partial(self._put, trail, capture, last, parent, named, expect)
         if (
             added is not None
@@ -94,7 +94,8 @@ class CheckpointWriting(Rules):
             changed = _CARRIED_OVER if others == last_others else _changed(last_others, others)
             apply = partial(take_step, trail, stored, count - last_count, added, changed, apply)
         promised = stored.hex() if named is None and expect is UNSET else UNSET
-        size = len(history if added is None else added)
+        if added is not None:
+            size = len(added)
         size += len(others[0]) + len(others[1]) + len(others[2])
         return Write(apply, trail.claims, session_id, promised, size, trail.reads)
 
@@ -108,8 +109,7 @@ class CheckpointWriting(Rules):
         expect: Expect,
         txn: Transaction,
     ) -> str:
-        stored, history, count, (data, summary, metadata) = capture
-        last_id, last_history, _, _ = last
+        stored, _, _, count, (data, summary, metadata) = capture
         session = self._open(txn, trail.name, expect)
         base: Header | None = session.newest if session and parent is UNSET else None
         if named is not None:
@@ -117,9 +117,9 @@ class CheckpointWriting(Rules):
                 raise lookup.not_found("parent", str(parent), decode_id(trail.name))
             base = found.header
         session = session or create_session(txn, self.backend.memos, trail.name)
-        known = {base.refs[MESSAGES]: last_history} if base and base.id == last_id else None
+        known = {base.refs[MESSAGES]: messages_of(last)} if base and base.id == last[0] else None
         refs = (
-            session.revisions.put(history, session.bases(MESSAGES, base), known),
+            session.revisions.put(messages_of(capture), session.bases(MESSAGES, base), known),
             session.store(DATA, data, base),
             session.store(SUMMARY, summary, base),
             session.store(METADATA, metadata, base),

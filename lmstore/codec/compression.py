@@ -21,9 +21,9 @@ _ENCODING, _CONTENT = itemgetter(slice(1)), itemgetter(slice(1, None))
 
 class _Contexts(threading.local):
     def __init__(self) -> None:
-        # Long matches, no entropy coding: a fifth larger than level 1, but quicker to read.
+        # Longer matches are fewer, and so quicker to expand.
         parameters = zstandard.ZstdCompressionParameters.from_level(
-            -1, source_size=MAX_BLOCK_SIZE, min_match=7, hash_log=15
+            1, source_size=MAX_BLOCK_SIZE, min_match=7
         )
         self.compressor = zstandard.ZstdCompressor(compression_params=parameters)
         self.decompressor = zstandard.ZstdDecompressor()

@@ -1,7 +1,8 @@
 """A chain: an append-only run of bytes, kept as rows that are keyed by their offset.
 
-Each commit adds a small loose row. Once enough have gathered they are sealed into
-compressed blocks, which take less disk and are faster to read.
+A commit adds a small loose row, or leaves a short tail in a checkpoint session's head. Once
+enough rows have gathered they are sealed into compressed blocks, which take less disk and are
+faster to read.
 """
 
 from __future__ import annotations
@@ -9,16 +10,20 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from lmstore.codec.compression import MAX_BLOCK_SIZE, compress_block, expand_block, expand_blocks
-from lmstore.codec.keys import decode_number, encode_number
+from lmstore.codec.keys import END, decode_number, encode_number, split_owner
 from lmstore.codec.native import MAX_RAW_ROW, SEAL_BYTES, SEAL_ROWS, Buffer, new_buffer
+from lmstore.codec.records import unpack_fields
 from lmstore.engines.base import Table
 from lmstore.errors import CorruptError
 from lmstore.transaction import Snapshot, Transaction
 
 _WORTH_SEALING = 4096
 _BLOCKS_HELD = 32
+_PAGE = 256
 
-ChainState = tuple[int, int, int, int]
+# Its length, where its loose rows start, how many they are, its users, and its tail.
+ChainState = tuple[int, int, int, int, bytes]
+NEW_CHAIN: ChainState = (0, 0, 0, 0, b"")
 
 
 def read_rows(
@@ -31,18 +36,30 @@ def read_rows(
     """
     offset, stop = start, prefix + encode_number(end)
     while offset < end:
-        rows = snapshot.items(Table.PAYLOADS, prefix + encode_number(offset), stop, 256)
-        if not rows:
-            raise CorruptError(f"a payload ends early, at offset {offset} of {end}")
-        page, bodies = zip(*rows, strict=True)
-        for content in expand_blocks(bodies[:-1]):
-            offset += len(content)
-            yield (), content
-        last = expand_block(bodies[-1])
-        if not last or decode_number(page[-1][len(prefix) :]) != offset:
-            raise CorruptError(f"a payload record is missing, by offset {offset} of {end}")
-        offset += len(last)
-        yield page, last
+        rows = snapshot.items(Table.PAYLOADS, prefix + encode_number(offset), stop, _PAGE)
+        if rows:
+            page, bodies = zip(*rows, strict=True)
+            for content in expand_blocks(bodies[:-1]):
+                offset += len(content)
+                yield (), content
+            last = expand_block(bodies[-1])
+            if not last or decode_number(page[-1][len(prefix) :]) != offset:
+                raise CorruptError(f"a payload record is missing, by offset {offset} of {end}")
+            offset += len(last)
+            yield page, last
+        if offset < end and len(rows) < _PAGE:
+            yield (), _read_tail(snapshot, prefix, offset, end)
+            return
+
+
+def _read_tail(snapshot: Snapshot, prefix: bytes, offset: int, end: int) -> bytes:
+    owner, number = split_owner(prefix)
+    head = snapshot.get(Table.CHECKPOINT_HEADERS, owner + END)
+    chains: dict[int, ChainState] = dict(unpack_fields(head)[-1][1]) if head else {}
+    length, *_, tail = chains.get(decode_number(number), NEW_CHAIN)
+    if offset + len(tail) != length or length < end:
+        raise CorruptError(f"a payload ends early, at offset {offset} of {end}")
+    return tail
 
 
 def read_chain(snapshot: Snapshot, prefix: bytes, end: int, lead: bytes = b"") -> memoryview:
@@ -62,12 +79,16 @@ class Chain:
 
     __slots__ = ("_loose_rows", "_sealed", "_stored", "_txn", "_unstored", "end", "prefix", "users")
 
-    def __init__(self, txn: Transaction, prefix: bytes, state: ChainState = (0, 0, 0, 0)) -> None:
+    def __init__(self, txn: Transaction, prefix: bytes, state: ChainState = NEW_CHAIN) -> None:
         self._txn = txn
         self.prefix = prefix
-        self.end, self._sealed, self._loose_rows, self.users = state
-        self._stored = self.end
-        self._unstored: list[Buffer] = []
+        self.end, self._sealed, self._loose_rows, self.users, tail = state
+        self._stored = self.end - len(tail)
+        self._unstored: list[Buffer] = [tail] if tail else []
+
+    @property
+    def tail_size(self) -> int:
+        return self.end - self._stored
 
     def append(self, *pieces: Buffer) -> None:
         size = sum(map(len, pieces))
@@ -95,20 +116,22 @@ class Chain:
     def _put_row(self, offset: int, block: bytes) -> None:
         self._txn.put(Table.PAYLOADS, self.prefix + encode_number(offset), block)
 
-    def store(self) -> ChainState:
-        """Write what was appended, and return the state that continues the chain."""
+    def store(self) -> None:
+        """Make a loose row of the tail."""
         if self._unstored:
             self._put_row(self._stored, compress_block(b"".join(self._unstored), MAX_RAW_ROW))
             self._stored = self.end
             self._loose_rows += 1
             self._unstored = []
-        return self.end, self._sealed, self._loose_rows, self.users
 
-    def retire(self) -> ChainState:
+    def retire(self) -> None:
         """Like `store`, for a chain that may never grow again."""
         if self.end - self._sealed >= _WORTH_SEALING:
             try:
                 self._seal()
             except CorruptError:
                 pass  # Reading it will say so; the write that moved on from it is sound.
-        return self.store()
+        self.store()
+
+    def state(self) -> ChainState:
+        return self.end, self._sealed, self._loose_rows, self.users, b"".join(self._unstored)

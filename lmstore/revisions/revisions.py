@@ -138,15 +138,23 @@ class Revisions:
             if not isinstance(ref, bytes):
                 self._chain(ref[0]).users -= 1
 
-    def save(self, current: Iterable[Ref]) -> RevisionsState:
-        """Write all out. `current` are the refs that the next write is likely to build on."""
+    def save(self, current: Iterable[Ref], tail_room: int = 0) -> RevisionsState:
+        """Write all out. `current` are the refs that the next write is likely to build on.
+
+        Their chains keep their tails in the result, if all of them fit in `tail_room` bytes.
+        """
         in_use = [ref[0] for ref in current if not isinstance(ref, bytes)]
-        states = []
+        kept = []
         for number, chain in self._chains.items():
             if not chain.users:
                 self._txn.discard(Table.PAYLOADS, chain.prefix)
             elif number in in_use:
-                states.append((number, chain.store()))
+                kept.append((number, chain))
+                tail_room -= chain.tail_size
             else:
-                self._txn.put(Table.PAYLOADS, chain.prefix + END, pack_fields(chain.retire()))
-        return self._next_number, tuple(states)
+                chain.retire()
+                self._txn.put(Table.PAYLOADS, chain.prefix + END, pack_fields(chain.state()))
+        if tail_room < 0:
+            for _, chain in kept:
+                chain.store()
+        return self._next_number, tuple([(number, chain.state()) for number, chain in kept])

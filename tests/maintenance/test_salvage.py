@@ -16,6 +16,8 @@ from tests.support.processes import python_process
 
 pytestmark = pytest.mark.damages_store
 
+A_ROW = 2000  # A message of this size does not fit in the head.
+
 
 @pytest.fixture
 def rescue(open_store, tmp_path, monkeypatch):
@@ -64,18 +66,29 @@ def test_a_sound_store_loses_nothing(filled, expected, rescue):
 
 def test_the_checkpoints_before_a_damaged_delta_are_saved(directory, rescue):
     with lmstore.open(directory) as store:
-        ids = [store.checkpoints.append("run", [message(step)]) for step in range(10)]
+        ids = [store.checkpoints.append("run", [message(step, A_ROW)]) for step in range(10)]
         damage.flip_row(store, Table.PAYLOADS, damage.keys_of(store, Table.PAYLOADS)[7])
     report, found = rescue(directory)
     assert [lost.checkpoint_id for lost in report.lost] == ids[7:]
     assert [checkpoint.id for checkpoint in found[b"\0", "checkpoints", "run"][0]] == ids[6::-1]
 
 
+def test_a_damaged_head_loses_only_the_checkpoints_in_its_tail(directory, rescue):
+    with lmstore.open(directory) as store:
+        ids = [store.checkpoints.append("run", [message(step, A_ROW)]) for step in range(5)]
+        ids += [store.checkpoints.append("run", [message(step)]) for step in range(2)]
+        head = records.head_key(damage.owner_of(store, "run"))
+        damage.flip_row(store, Table.CHECKPOINT_HEADERS, head)
+    report, found = rescue(directory)
+    assert [lost.checkpoint_id for lost in report.lost if lost.checkpoint_id] == ids[5:]
+    assert [checkpoint.id for checkpoint in found[b"\0", "checkpoints", "run"][0]] == ids[4::-1]
+
+
 def test_deltas_of_one_size_do_not_close_the_gap_that_a_missing_one_leaves(directory, rescue):
     with lmstore.open(directory) as store:
-        history = [message(step) for step in range(20)]
+        history = [message(step, A_ROW) for step in range(20)]
         for step in range(2, 18):
-            history[step] = message(100 + step)
+            history[step] = message(100 + step, A_ROW)
             store.checkpoints.put("run", history)
         written = {each.id: each.messages for each in store.checkpoints.history("run")}
         missing = damage.keys_of(store, Table.PAYLOADS)[4]

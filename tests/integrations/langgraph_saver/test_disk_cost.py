@@ -79,7 +79,7 @@ def test_several_channels_of_any_name_and_kind_grow_at_once(saver, store):
         }
 
     run(saver, Research, step, "dialogue", brief=noise("brief", 20 * SIZE))
-    assert stored_bytes(store) < 4 * 2.25 * ADDED
+    assert stored_bytes(store) < 4 * 2 * ADDED
 
 
 @pytest.mark.parametrize("mode", ["sync", "async"])
@@ -129,7 +129,7 @@ def test_a_sliding_window_costs_what_enters_it(saver, store, state):
     graph = looping_graph(saver, state, step, lambda now: now["messages"][-1].id == f"{STEPS}")
     graph.invoke({"messages": [message(0)]}, thread())
     assert graph.get_state(thread()).values == {"messages": [*map(message, range(41, 61))]}
-    assert stored_bytes(store) < 3 * ADDED  # A write, a delta, and now and then a snapshot.
+    assert stored_bytes(store) < 2.5 * ADDED
 
 
 def test_a_new_saver_for_every_turn_still_stores_deltas(store):
