@@ -43,12 +43,12 @@ class Snapshot:
     ) -> list[Row]:
         """Return keys with their bodies."""
         rows = self._table(table).rows(table, start, stop, limit, reverse)
-        if not rows:
-            return rows
-        try:
-            return unframe_all(rows)
-        except CorruptError:
-            return [(key, _checked(table, key, record)) for key, record in rows]
+        if len(rows) > 1 and table != Table.PAYLOADS:  # Large rows are not worth copying to check.
+            try:
+                return unframe_all(rows)
+            except CorruptError:
+                pass  # Which row it is will show.
+        return [(key, _checked(table, key, record)) for key, record in rows]
 
     def prefetch(self, table: str, keys: Iterable[bytes]) -> None:
         """Name the rows to be got next, for a server to send at once. Pass a generator."""

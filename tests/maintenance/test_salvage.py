@@ -86,7 +86,7 @@ def test_a_damaged_head_loses_only_the_checkpoints_in_its_tail(directory, rescue
 
 def test_deltas_of_one_size_do_not_close_the_gap_that_a_missing_one_leaves(directory, rescue):
     with lmstore.open(directory) as store:
-        history = [message(step, A_ROW) for step in range(20)]
+        history = [message(step, A_ROW) for step in range(30)]
         for step in range(2, 18):
             history[step] = message(100 + step, A_ROW)
             store.checkpoints.put("run", history)

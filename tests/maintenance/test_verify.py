@@ -102,7 +102,9 @@ def test_an_attachment_that_lost_a_block_is_found(full, block):
 
 def _miscounted(head):
     (number, state), *others = head.revisions[1]
-    return head._replace(revisions=(head.revisions[0], ((number, (*state[:3], 1, state[4])), *others)))
+    return head._replace(
+        revisions=(head.revisions[0], ((number, (*state[:3], 1, state[4])), *others))
+    )
 
 
 @pytest.mark.parametrize(

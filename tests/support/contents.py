@@ -58,7 +58,6 @@ def fill(store):
     checkpoints.fork("branched", root, "a/fork \0 \N{SNOWMAN}")
     checkpoints.prune("edited", keep_last=20)
     checkpoints.append("appended", [message(99, 3000)])
-    checkpoints.append("in its head", [message(98)])
 
     store.sessions.save("saved", {"plan": [message(5, 5000)], "set": {1, 2}})
     state = store.sessions.state("patched")

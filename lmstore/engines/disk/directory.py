@@ -78,7 +78,11 @@ def _create(path: str) -> None:
 def check_is_ours(env: Any, path: str) -> None:
     with env.begin() as txn:
         record = txn.get(FORMAT_KEY)
-    del txn
+    del txn  # Or a traceback would hold its reader's slot.
+    check_format_record(record, path)
+
+
+def check_format_record(record: bytes | None, path: str) -> None:
     if record is None:
         raise IncompatibleFormatError(f"{path!r} is an LMDB database, but not an lmstore")
     check_format(unframe(FORMAT_KEY, record), path)

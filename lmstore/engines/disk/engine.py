@@ -12,11 +12,12 @@ import lmdb
 
 from lmstore.engines.base import Intent, RowReader, RowWriter, local_now
 from lmstore.engines.disk.connection import roomy
+from lmstore.engines.disk.directory import check_format_record
 from lmstore.engines.disk.environment import registry
 from lmstore.engines.disk.failures import translate
 from lmstore.engines.disk.presence import Presence
 from lmstore.engines.disk.quota import Quota
-from lmstore.engines.disk.rows import DiskRows
+from lmstore.engines.disk.rows import FORMAT_KEY, DiskRows
 from lmstore.engines.disk.usage import measure
 from lmstore.engines.usage import Usage
 from lmstore.errors import ClosedError, ReadOnlyError, StoreFullError
@@ -36,6 +37,7 @@ class DiskEngine:
         self._quota = Quota(self.directory, max_size) if max_size else None
         self._commits = 0
         self._aged_at = 0
+        self._last_commit: tuple[int, int | None] = (-1, None)  # Its id, and the counter then.
         self._presence: Presence | None = None
         try:
             registry.prepare(self.directory, create=create)
@@ -111,10 +113,17 @@ class DiskEngine:
                             env, rows = connection.lmdb, DiskRows(None, connection.databases)
                             map_size = connection.map_size
                             with env.begin(write=True) as rows.txn:
+                                commit, (last, number) = rows.txn.id(), self._last_commit
+                                if commit == last + 1:
+                                    rows.number = number
+                                else:  # Another has written, and may have changed the format.
+                                    check_format_record(rows.txn.get(FORMAT_KEY), self.directory)
                                 result = writing(rows)
                                 if quota and map_size > quota.live_size:
                                     quota.check(rows)
                                 rows.commit()  # The block's end would not say if it could not.
+                            if rows.has_put:  # An empty commit leaves its id to the next.
+                                self._last_commit = commit, rows.number
                             return result
                     environment.open_gate()
                 except lmdb.MapFullError:

@@ -32,13 +32,13 @@ def _number_in(record: bytes) -> int:
 
 
 class DiskRows:
-    __slots__ = ("_number", "_number_moved", "databases", "txn")
+    __slots__ = ("_number_moved", "databases", "has_put", "number", "txn")
 
     def __init__(self, txn: Any, databases: dict[str, Any]) -> None:
         self.txn = txn
         self.databases = databases
-        self._number: int | None = None
-        self._number_moved = False
+        self.number: int | None = None  # The counter, once it is known.
+        self._number_moved = self.has_put = False
 
     def get(self, table: str, key: bytes) -> bytes | None:
         record: bytes | None = self.txn.get(key, None, self.databases[table])
@@ -91,6 +91,7 @@ class DiskRows:
 
     def put(self, table: str, rows: Sequence[Row]) -> None:
         database = self.databases[table]
+        self.has_put = self.has_put or bool(rows)
         if len(rows) > _WORTH_A_CURSOR:
             self.txn.cursor(database).putmulti(rows)
         else:
@@ -103,17 +104,17 @@ class DiskRows:
             delete(key, b"", database)
 
     def last_number(self) -> int:
-        if self._number is None:
+        if self.number is None:
             record = self.txn.get(COUNTER_KEY)
             if record is None:
                 raise CorruptError("the store's counter is missing")
-            self._number = _number_in(record)
-        return self._number
+            self.number = _number_in(record)
+        return self.number
 
     def take_number(self, above: int = 0) -> int:
-        self._number = max(self.last_number(), above) + 1
+        self.number = max(self.number or self.last_number(), above) + 1
         self._number_moved = True
-        return self._number
+        return self.number
 
     now = staticmethod(local_now)
 
