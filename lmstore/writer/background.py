@@ -49,7 +49,7 @@ class Background:
         work()
 
     def is_current(self) -> bool:
-        return self.thread is not None and self.thread.ident == threading.get_ident()
+        return threading.current_thread() is self.thread
 
     def ring(self, is_due: bool) -> None:
         """Say that there is work, and whether it is due at once."""
