@@ -62,10 +62,8 @@ def _traits(name):
         own = {key for base in value.__mro__ if walk.is_ours(base) for key in vars(base)}
         yield from (f"__{method}__" for method in _SPECIAL_METHODS if f"__{method}__" in own)
         yield from ["dataclass"] if hasattr(value, "__dataclass_fields__") else []
-        # Whoever implements a protocol would have to write any method that it gains.
-        if vars(value).get("_is_protocol"):
-            methods = value.__abstractmethods__ or [member.last for member in name.members]
-            yield from (f"needs:{method}" for method in sorted(methods))
+        # Every subclass would have to write any abstract method that it gains.
+        yield from (f"needs:{each}" for each in sorted(getattr(value, "__abstractmethods__", ())))
 
 
 def _public_bases(cls):

@@ -19,27 +19,28 @@ _PREFACE = """\
 **Only the names on this page are public**: those in `lmstore.__all__`, in the `__all__` of each
 module below, and their listed members. Import them from the module shown. Every other module and
 name is private, with or without an underscore, and may change in any release. So is the constructor
-of a class that is shown without one. [The guide](guide.md) shows how the parts fit together.
+of a class that is shown without one. Results may gain fields, calls may gain optional arguments,
+and classes may gain methods, `EntryLog` included. [The guide](guide.md) shows the parts together.
 
-In a signature, `Expect` is `str | None | Unset`, `Location` is a `str` or path, and `Types` is
-[a list or mapping of classes](guide.md#your-own-classes). A default of `...` is a new, empty value.
-Results may gain fields, and calls may gain optional arguments."""
+| In a signature | Means |
+|---|---|
+| `Expect` | `str`, None or `UNSET`: [a condition](guide.md#conditions-and-batches) |
+| `Location` | A `str` or path |
+| `Types` | [A list or mapping of classes](guide.md#your-own-classes) |
+| `Done` | A result that may be awaited or ignored |
+| A default of `...` | A new, empty value; in `pop`, no default |"""
 
 _FIRST = ["lmstore.open", "lmstore.Store", "lmstore.AsyncStore", "lmstore.Batch", "lmstore.Handle"]
 
 
 def render():
     core = {name.path: name for name in walk.exported_by("lmstore")}
-    del core["lmstore.redact"]  # It is described once, with its module.
     faces = {name.path: name for name in walk.collections()}
     sections = {"The store": _entries([core.pop(path) for path in _FIRST])}
     for path in [path for path in faces if path.count(".") == 1 and path.startswith("store")]:
         sections[f"`{path}`"] = list(_collection(path, faces))
     errors = [core.pop(path) for path in list(core) if path.endswith("Error")]
-    sections["The rest of `lmstore`"] = [
-        "`lmstore.redact` is [`lmstore.redaction.redact`](#lmstoreredactionredact).",
-        *_entries(core.values()),
-    ]
+    sections["The rest of `lmstore`"] = _entries(core.values())
     sections["Errors"] = [_table_of_errors(errors)]
     for module in walk.MODULES[1:]:
         sections[f"`{module}`"] = [_doc(import_module(module)), *_entries(walk.exported_by(module))]

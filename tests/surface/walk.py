@@ -11,7 +11,6 @@ import lmstore.integrations
 
 MODULES = [
     "lmstore",
-    "lmstore.redaction",
     "lmstore.bundles",
     "lmstore.bundles.testing",
     *(
@@ -30,7 +29,7 @@ HANDED_OUT = """
 
 @dataclasses.dataclass
 class Name:
-    """`kind` is "class", "collection", "function", "attribute", "member" or "value"."""
+    """`kind` is class, opaque class, collection, function, attribute, member or value."""
 
     path: str
     kind: str
@@ -62,6 +61,8 @@ def collections():
 
 
 def describe(path, value):
+    if value is lmstore.Unset:  # Only its name is promised, not that it is an enum.
+        return Name(path, "opaque class", value)
     if inspect.isclass(value):
         return Name(path, "class", value, _constructor(value), _members(path, value))
     if inspect.isfunction(value):
