@@ -15,15 +15,15 @@ from itertools import chain
 from typing import Any, TypeAlias
 from uuid import UUID
 
-from msgpack import Packer, Unpacker, unpackb
+from msgpack import Packer, unpackb
 
 from lmstore.codec import native
 from lmstore.codec.diagnosis import MAX_DEPTH, MAX_VALUE_BYTES, too_large
 from lmstore.codec.native import Buffer
 from lmstore.codec.standard_types import DECODERS, ENCODERS, MICROSECOND, PATH_CLASSES
-from lmstore.codec.tags import MARKERS, Tag
+from lmstore.codec.tags import MARKERS, Tag, read_tag
 from lmstore.codec.values import Codec
-from lmstore.errors import CorruptError
+from lmstore.errors import CorruptError, IncompatibleFormatError
 
 Form: TypeAlias = Any
 
@@ -71,23 +71,11 @@ def fingerprint(form: Form) -> bytes:
     return packed
 
 
-def split_items(packed: Buffer) -> list[bytes]:
-    """Return each of the packed values that are laid end to end."""
-    content = bytes(packed)
-    reader = Unpacker(max_buffer_size=len(content) + 1, read_size=len(content) + 1)
-    reader.feed(content)
-    items, start = [], 0
-    while start < len(content):
-        reader.skip()
-        items.append(content[start : (start := reader.tell())])
-    return items
-
-
 def to_form(packed: Buffer) -> Form:
     return _form(
         unpackb(
             packed,
-            ext_hook=lambda code, _: Tag(code),
+            ext_hook=read_tag,
             object_pairs_hook=_Pairs,
             strict_map_key=False,
             unicode_errors="surrogatepass",
@@ -158,7 +146,12 @@ def _tagged_form(tag: Tag, raw: list[Any]) -> Form:
             return {"$deque": {"maxlen": parts[0], "items": parts[1:]}}
         case Tag.OBJECT:
             names = _object_parts(parts[2] if len(parts) > 2 else None)
-            return {"$object": dict(zip(names[: len(parts)], parts, strict=True))}
+            if len(parts) > len(names):
+                raise IncompatibleFormatError(
+                    f"an object is of the kind {parts[2]!r}, as a newer version wrote it: "
+                    "upgrade lmstore"
+                )
+            return {"$object": dict(zip(names, parts, strict=False))}
     return {_SEQUENCES[tag]: parts}
 
 

@@ -12,6 +12,8 @@ from typing import Any
 
 from msgpack import ExtType
 
+from lmstore.errors import IncompatibleFormatError
+
 
 class Tag(IntEnum):
     BIG_INT = 0
@@ -37,9 +39,20 @@ class Tag(IntEnum):
 
 FIRST_CONTAINER_TAG = Tag.TUPLE
 MARKERS = {tag: ExtType(tag.value, b"") for tag in Tag}
+_TAGS = {tag.value: tag for tag in Tag}
 
 # Returns the tag followed by the parts, in a new list.
 Encoder = Callable[[Any], list[Any]]
+
+
+def read_tag(code: int, _data: bytes) -> Tag:
+    """The record has passed its checksum, so a tag that is unknown is no damage."""
+    try:
+        return _TAGS[code]
+    except KeyError:
+        raise IncompatibleFormatError(
+            f"a value has the tag {code}, which a newer version wrote: upgrade lmstore"
+        ) from None
 
 
 class Refused(Exception):

@@ -22,6 +22,7 @@ from lmstore.codec.tags import (
     decode_placeholder,
     encode_placeholder,
     qualified_name,
+    read_tag,
 )
 from lmstore.errors import CorruptError, LMStoreError, TooLargeError, UnsupportedValueError
 
@@ -29,7 +30,6 @@ NIL = b"\xc0"
 EMPTY_MAP = b"\x80"
 
 _WORTH_A_SURVEY = 8192  # From this size, looking for tags costs less than a hook on each list.
-_TAGS = {tag.value: tag for tag in Tag}
 
 
 def array_header(count: int) -> bytes:
@@ -190,12 +190,8 @@ def _refuse_extension(value: Any) -> list[Any]:
 def _unpack(packed: Buffer, decode: Callable[[list[Any]], Any] | None) -> Any:
     return unpackb(
         packed,
-        ext_hook=_read_tag,
+        ext_hook=read_tag,
         list_hook=decode,
         strict_map_key=False,
         unicode_errors="surrogatepass",
     )
-
-
-def _read_tag(code: int, _data: bytes) -> Tag:
-    return _TAGS[code]
