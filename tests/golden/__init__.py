@@ -1,0 +1,1 @@
+"""The frozen samples of each stored format, what they hold, and the script that makes one."""

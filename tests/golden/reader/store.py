@@ -1,0 +1,252 @@
+"""docs/format.md, from the files to the collections. It asserts each rule that the page states."""
+
+from collections import Counter, defaultdict, namedtuple
+from itertools import pairwise
+
+import lmdb
+import zstandard
+
+from .model import Checkpoint, Entry, Space, State
+from .values import unpack, unpack_all, unpack_first
+
+END = b"\xff"
+MAIN = ""  # Stands for LMDB's main database among the tables.
+
+Header = namedtuple("Header", "id parent created rank message_count refs needs needed_by")
+Head = namedtuple("Head", "name total next_position rank newest_position newest revisions")
+ChainState = namedtuple("ChainState", "length sealed loose_rows users tail")
+
+
+def records_in(directory):
+    """Return each table's records by key, still framed."""
+    with lmdb.open(str(directory), readonly=True, lock=False, max_dbs=32) as environment:
+
+        def rows(table):
+            database = environment.open_db(table, create=False)
+            with environment.begin(database) as transaction:
+                return dict(transaction.cursor())
+
+        main = rows(None)
+        own = {key: main.pop(key) for key in list(main) if key.startswith(b"lmstore:")}
+        return {MAIN: own, **{table.decode(): rows(table) for table in main}}
+
+
+def _crc_of_byte(crc):
+    for _ in range(8):
+        crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
+    return crc
+
+
+_CRCS = [_crc_of_byte(byte) for byte in range(256)]
+
+
+def crc32c(content):
+    crc = 0xFFFFFFFF
+    for byte in content:
+        crc = crc >> 8 ^ _CRCS[crc & 0xFF ^ byte]
+    return (crc ^ 0xFFFFFFFF).to_bytes(4, "big")
+
+
+def frame(key, body, first=b"\x10"):
+    return first + body + crc32c(key + first + body)
+
+
+def unframe(key, record):
+    assert record == frame(key, record[1:-4])
+    return record[1:-4]
+
+
+def number(value):
+    size = (value.bit_length() + 7) // 8
+    return bytes([size]) + value.to_bytes(size, "big")
+
+
+def read_number(content):
+    assert len(content) == 1 + content[0]
+    return int.from_bytes(content[1:], "big")
+
+
+def expand(block):
+    content = {0: bytes, 1: zstandard.ZstdDecompressor().decompress}[block[0]](block[1:])
+    assert len(content) <= 128 * 1024
+    return content
+
+
+def apply(steps, base):
+    value, copied, steps = [], [], iter(steps)
+    for step in steps:
+        if isinstance(step, bytes):
+            value.append(step)
+        else:
+            copied.append(slice(step, step + next(steps)))
+            value.append(base[copied[-1]])
+    assert all(one.stop <= other.start for one, other in pairwise(sorted(copied)))
+    return b"".join(value)
+
+
+class Chain:
+    def __init__(self, rows, state):
+        self.rows, self.state, self.users = rows, state and ChainState(*state), 0
+        self.content, self.revisions, self._values = b"", {}, {}
+        for offset, block in rows.items():
+            assert offset == len(self.content)
+            self.content += expand(block)
+        if state:
+            self.content += self.state.tail
+            assert len(self.content) == self.state.length
+            assert sum(offset >= self.state.sealed for offset in rows) == self.state.loose_rows
+
+        start = 0
+        while start < len(self.content):
+            (distance, *steps), size = unpack_first(self.content[start:])
+            value = apply(steps, self._values[start - distance][0] if distance else None)
+            self.revisions[start], self._values[start] = (distance, steps), (value, start + size)
+            start += size
+
+    def read(self, start, end, size):
+        self.users += 1
+        value, its_end = self._values[start]
+        assert (len(value), its_end) == (size, end)
+        return value
+
+
+class Store:
+    """`spaces` has the contents. The other attributes tell how they were laid out."""
+
+    def __init__(self, records):
+        self.tables = {
+            table: {key: unframe(key, record) for key, record in rows.items()}
+            for table, rows in records.items()
+        }
+        assert unpack(self.tables[MAIN][b"lmstore:format"]) == {"version": 1, "features": []}
+        self.counter = int.from_bytes(self.tables[MAIN][b"lmstore:counter"], "big")
+        self.dead = self._sweep()
+        self.spaces, self.chains, self.heads, self.headers = defaultdict(Space), {}, {}, {}
+        self.attachments, self._states_in_heads = [], {}
+
+        for key, body in self.tables["checkpoint_index"].items():
+            if key[1:2] == b"r":
+                self._read_session(body[: 2 + body[1]], read_number(key[2:]))
+        owners = {head.name: owner for owner, head in self.heads.items()}
+        assert owners == self.tables["checkpoint_sessions"]
+        for name, body in self.tables["sessions"].items():
+            self.spaces[name[0]].states[name[1:].decode()] = self._state(*unpack(body))
+        for name, body in self.tables["entries"].items():
+            value = self._large_value(*unpack(body[9:])) if body[8] == 0xC1 else body[8:]
+            entry = Entry(int.from_bytes(body[:8], "big"), unpack(value))
+            self.spaces[name[0]].entries[name[1:].decode()] = entry
+        for chain in self.chains.values():
+            assert chain.users == (chain.state.users if chain.state else 1)
+
+    def _under(self, table, prefix):
+        """Return the bodies by the rest of their keys."""
+        rows = self.tables[table].items()
+        return {key[len(prefix) :]: body for key, body in rows if key.startswith(prefix)}
+
+    def _sweep(self):
+        dead = Counter()
+        for key, body in self.tables["trash"].items():
+            table, prefix = unpack(body)
+            assert key == prefix + END + table.encode()
+            for rest in self._under(table, prefix):
+                del self.tables[table][prefix + rest]
+                dead[table] += 1
+        return dead
+
+    def _note_chains(self, owner, revisions):
+        next_chain, in_use = revisions
+        assert all(chain < next_chain for chain, _ in in_use)
+        self._states_in_heads.update({(owner, chain): state for chain, state in in_use})
+
+    def _follow(self, owner, ref):
+        if isinstance(ref, bytes):
+            return ref
+        chain, *place = ref
+        if (owner, chain) not in self.chains:
+            rows = self._under("payloads", owner + number(chain))
+            if (owner, chain) in self._states_in_heads:
+                state = self._states_in_heads[owner, chain]
+            else:
+                state = unpack(rows.pop(END))
+                assert ChainState(*state).tail == b""
+            rows = {read_number(offset): block for offset, block in rows.items()}
+            self.chains[owner, chain] = Chain(rows, state)
+        return self.chains[owner, chain].read(*place)
+
+    def _large_value(self, owner, ref):
+        self._states_in_heads[owner, 0] = None
+        return self._follow(owner, ref)
+
+    def _state(self, revision, written, owner, saved, patches, patch_count, revisions):
+        self._note_chains(owner, revisions)
+        assert not any(ChainState(*state).tail for _, state in revisions[1])
+        value, maps = unpack(self._follow(owner, saved)), unpack_all(self._follow(owner, patches))
+        assert len(maps) == 2 * patch_count
+        for changed, removed in zip(maps[::2], maps[1::2], strict=True):
+            value.update(changed)
+            for key in removed:
+                value.pop(key, None)
+        return State(revision, written, value)
+
+    def _read_session(self, owner, rank):
+        rows = self._under("checkpoint_headers", owner)
+        head = self.heads[owner] = Head(*unpack(rows.pop(END)))
+        self._note_chains(owner, head.revisions)
+        headers = {read_number(position): Header(*unpack(body)) for position, body in rows.items()}
+        self.headers[owner] = headers
+        assert (head.total, head.rank) == (len(headers), rank)
+        assert head.newest_position == max(headers, default=0)
+        assert (head.newest and Header(*head.newest)) == headers.get(head.newest_position)
+        assert all(position < head.next_position for position in headers)
+
+        needed = Counter(position for header in headers.values() for position in header.needs)
+        checkpoints, packed_messages = [], {}
+        for position, header in headers.items():
+            assert self._position_of(owner, head.name, header.id) == position
+            assert header.needed_by == needed[position]
+            assert all(older < position for older in header.needs)
+            packed, *others = (self._follow(owner, ref) for ref in header.refs)
+            packed_messages[header.id], messages = packed, unpack_all(packed)
+            assert len(messages) == header.message_count
+            parent = header.parent
+            if parent is True:
+                parent = (int.from_bytes(header.id, "big") - 1).to_bytes(14, "big")
+            needs = [_shown(headers[position].id) for position in header.needs]
+            facts = _shown(header.id), _shown(parent), header.created, needs
+            checkpoints.append(Checkpoint(*facts, messages, *map(unpack, others)))
+
+        space, session_id = self.spaces[owner[0]], head.name[1:].decode()
+        if checkpoints:
+            space.checkpoints[session_id] = checkpoints
+        if attachments := dict(self._attachments_of(owner, packed_messages)):
+            space.attachments[session_id] = attachments
+
+    def _position_of(self, owner, name, id):
+        index = self.tables["checkpoint_index"]
+        if isinstance(id, str):
+            return read_number(index[owner + b"c" + id.encode()])
+        assert id[:4] == crc32c(name) and index[owner[:1] + b"h" + id[:4] + owner] == b""
+        runs = self._under("checkpoint_index", owner + b"g")
+        first = max(first for first in runs if first <= id)
+        return read_number(runs[first]) + int.from_bytes(id, "big") - int.from_bytes(first, "big")
+
+    def _attachments_of(self, owner, packed_messages):
+        parts = defaultdict(list)
+        for key, block in self._under("checkpoint_attachments", owner).items():
+            id, rest = key.split(END, 1)
+            blocks = parts[id.decode(), rest[:12]]
+            assert read_number(rest[12:]) == len(blocks)
+            blocks.append(expand(block))
+        for (id, name), blocks in parts.items():
+            size, is_delta, value = unpack(b"".join(blocks))
+            if is_delta:
+                distance, *steps = unpack(value)
+                assert distance == 7 + len(packed_messages[id])
+                value = apply(steps, packed_messages[id])
+            assert len(value) == size
+            self.attachments.append((id, is_delta, len(blocks)))
+            yield (id, name), value
+
+
+def _shown(id):
+    return id.hex() if isinstance(id, bytes) else id
