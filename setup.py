@@ -11,7 +11,7 @@ setup(
             f"lmstore._{source.stem}",
             [source.as_posix()],
             include_dirs=["csrc"],
-            depends=["csrc/wire.h"],
+            depends=["csrc/lmstore.h", "csrc/wire.h"],
             define_macros=[("Py_LIMITED_API", "0x030A0000")],
             py_limited_api=True,
         )

@@ -50,17 +50,3 @@ int64_t lms_frame_rows(const uint8_t *rows, size_t size, uint8_t *out, size_t ro
         return LMS_MALFORMED;
     return framed.failed ? LMS_NO_ROOM : (int64_t)framed.used;
 }
-
-int lms_check_rows(const uint8_t *rows, size_t size) {
-    Reader in = {rows, size, false};
-    for (uint64_t count = read_array(&in); count; count--) {
-        if (read_array(&in) != 2)
-            return LMS_MALFORMED;
-        Span key = read_bin(&in);
-        Span record = read_bin(&in), body;
-        int problem = lms_unframe(key, record, &body);
-        if (problem)
-            return problem;
-    }
-    return in.failed || in.left ? LMS_MALFORMED : 0;
-}

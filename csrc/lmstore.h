@@ -49,9 +49,8 @@ int lms_crc32c_is_hardware(void);
  * A map of key to body becomes an array of [key, record]. Returns the bytes written. */
 int64_t lms_frame_rows(const uint8_t *rows, size_t size, uint8_t *out, size_t room);
 
-/* Return 0 if a record, or each in an array of [key, record], is sound and belongs to its key. */
+/* Returns 0 if the record is sound and belongs to this key. */
 int lms_check_record(const uint8_t *key, size_t key_size, const uint8_t *record, size_t size);
-int lms_check_rows(const uint8_t *rows, size_t size);
 
 /* Writes a revision that makes target from base, whose own revision starts `distance`
  * bytes earlier in the chain. No byte of base is copied twice. Returns the bytes written. */
@@ -78,5 +77,16 @@ int64_t lms_step(const uint8_t *key, size_t key_size, const uint8_t *record, siz
 /* Walks msgpack values laid end to end. Returns (extension count << 16) | deepest nesting. */
 int64_t lms_survey(const uint8_t *packed, size_t size);
 /* cdef end */
+
+/* For python/calls.c, which calls these by address. Declaring them again holds the two equal. */
+typedef int CheckRecord(const uint8_t *, size_t, const uint8_t *, size_t);
+typedef int64_t FrameRows(const uint8_t *, size_t, uint8_t *, size_t);
+typedef int64_t Step(const uint8_t *, size_t, const uint8_t *, size_t, const uint8_t *, size_t,
+                     uint64_t, const uint8_t *, size_t, const uint8_t *, size_t, const uint8_t *,
+                     size_t, const uint8_t *, size_t, uint64_t, uint64_t, uint64_t, uint8_t *,
+                     size_t);
+CheckRecord lms_check_record;
+FrameRows lms_frame_rows;
+Step lms_step;
 
 #endif

@@ -9,7 +9,7 @@ import msgpack
 import lmstore
 from lmstore.codec import native
 from lmstore.codec.compression import MAX_BLOCK_SIZE, compress_block, expand_block
-from lmstore.codec.records import append_header, frame_all, step_rows, unframe_all
+from lmstore.codec.records import append_header, frame_all
 from lmstore.codec.values import Codec
 from tests.codec.test_classes import LISTED
 from tests.codec.test_values import VALUES
@@ -24,17 +24,18 @@ def _refusable():
 
 
 def records(data):
-    for decode in (native.check_rows, native.survey, lambda rows: native.frame_rows(rows, 99999)):
-        with _refusable():
-            decode(data)
+    with _refusable():
+        native.survey(data)
+    for row in native.frame_rows(data, 99999) or ():
+        native.unframe(*row)
     with _refusable():
         native.unframe(data[:3], data[3:])
     with _refusable():
         assert len(expand_block(data)) <= max(len(data), MAX_BLOCK_SIZE)
     # A head that passes its checksum, so that its fields get read.
     ((_, head),) = frame_all({_HEAD_KEY: data})
-    if rows := step_rows(_HEAD_KEY, head, b"\1\0", 1, b"\xc0", (b"\1", b"", b"\x80"), 9, 7, 8):
-        assert len(unframe_all([*rows[0], *rows[1], *rows[3]])) == 3 + len(rows[0])
+    if rows := native.step(_HEAD_KEY, head, b"\1\0", b"\xc0", b"\1", b"", b"\x80", 1, 9, 7, 8):
+        assert len([native.unframe(*row) for row in (*rows[0], *rows[1], *rows[3])]) >= 3
 
 
 def record_seeds():

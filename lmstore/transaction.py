@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from itertools import starmap
 from typing import Any, Protocol
 
 from lmstore.codec.keys import END, decode_id
-from lmstore.codec.native import unframe
-from lmstore.codec.records import Row, frame_all, pack_fields, unframe_all
+from lmstore.codec.native import check_record, unframe
+from lmstore.codec.records import Row, frame_all, pack_fields
 from lmstore.engines.base import RowReader, RowWriter, Table
 from lmstore.errors import CorruptError
 
@@ -43,12 +44,10 @@ class Snapshot:
     ) -> list[Row]:
         """Return keys with their bodies."""
         rows = self._table(table).rows(table, start, stop, limit, reverse)
-        if len(rows) > 1 and table != Table.PAYLOADS:  # Large rows are not worth copying to check.
-            try:
-                return unframe_all(rows)
-            except CorruptError:
-                pass  # Which row it is will show.
-        return [(key, _checked(table, key, record)) for key, record in rows]
+        if any(starmap(check_record, rows)):
+            for key, record in rows:
+                _checked(table, key, record)  # One of them raises.
+        return [(key, record[1:-4]) for key, record in rows]
 
     def prefetch(self, table: str, keys: Iterable[bytes]) -> None:
         """Name the rows to be got next, for a server to send at once. Pass a generator."""

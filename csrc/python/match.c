@@ -197,7 +197,8 @@ static PyObject *match_items(PyObject *module, PyObject *const *arguments, Py_ss
     }
     cut(record, noted);
     size_t weight = record->weight + record->room * sizeof(Note);
-    return Py_BuildValue("nnn", count, (Py_ssize_t)matched, (Py_ssize_t)weight);
+    PyObject *rest = PyList_GetSlice(items, count, PY_SSIZE_T_MAX); /* Before another thread runs. */
+    return Py_BuildValue("nnnN", count, (Py_ssize_t)matched, (Py_ssize_t)weight, rest);
 }
 
 static void free_record(PyObject *capsule) {
@@ -220,8 +221,8 @@ static PyMethodDef functions[] = {
     {"new_record", new_record, METH_NOARGS, "new_record(): an empty record for match_items."},
     {"match_items", (PyCFunction)(void (*)(void))match_items, METH_FASTCALL,
      "match_items(items, buffer, size, record): how many leading items the first `size` bytes "
-     "hold, end to end; in how many bytes; and the memory that the record now holds. The next "
-     "buffer that this record is given must start with those bytes."},
+     "hold, end to end; in how many bytes; the memory that the record now holds; and the "
+     "other items. The next buffer that this record is given must start with those bytes."},
     {NULL, NULL, 0, NULL}};
 
 static PyModuleDef definition = {

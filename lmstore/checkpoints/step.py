@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from lmstore.checkpoints.trail import Others, Trail
-from lmstore.codec.records import step_rows
+from lmstore.codec.native import step
 from lmstore.engines.base import Table
 from lmstore.transaction import Transaction
 
@@ -33,10 +33,13 @@ def take_step(
     if head is None:
         return otherwise(txn)
     new_rank = rank if rank == rows.last_number() else rows.take_number()
-    step = step_rows(key, head, stored, count, added, others, txn.now, rank, new_rank)
-    if step is None:
+    data, summary, metadata = others
+    changes = step(
+        key, head, stored, added, data, summary, metadata, count, txn.now, rank, new_rank
+    )
+    if changes is None:
         return otherwise(txn)
-    payloads, headers, old_ranks, new_ranks = step
+    payloads, headers, old_ranks, new_ranks = changes
     if new_ranks:
         rows.delete(_INDEX, old_ranks)
         rows.put(_INDEX, new_ranks)

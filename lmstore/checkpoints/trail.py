@@ -53,8 +53,8 @@ class Trail:
         except IndexError:
             last, last_number, record = _NO_CAPTURE, -1, new_record()
         _, buffer, last_size, _, _ = last
-        count, unchanged, weight = match_items(messages, buffer, last_size, record)
-        rest, count = codec.pack_rest(messages, count, "messages")
+        count, unchanged, weight, changed = match_items(messages, buffer, last_size, record)
+        rest = codec.pack_rest(changed, messages, "messages")
         size = unchanged + len(rest)
         if size > MAX_VALUE_BYTES:
             raise too_large("messages")
@@ -70,7 +70,7 @@ class Trail:
         else:
             buffer = b"".join((messages_of(last)[:unchanged], rest)) if unchanged else rest
         number = next(self.numbers)
-        capture = number.to_bytes(ID_SIZE, "big"), buffer, size, count, others
+        capture = number.to_bytes(ID_SIZE, "big"), buffer, size, count + len(changed), others
         self._latest = [(capture, number, record)]
 
         weight += size + len(others[0]) + len(others[1]) + len(others[2])

@@ -13,7 +13,7 @@ from lmstore.checkpoints.records import DATA, MESSAGES, METADATA, SUMMARY, Heade
 from lmstore.checkpoints.session import Session, create_session, delete_session, open_session
 from lmstore.checkpoints.step import take_step
 from lmstore.checkpoints.trail import Capture, Others, Trail, messages_of
-from lmstore.codec.keys import check_expect, decode_id, encode_id
+from lmstore.codec.keys import check_expect, decode_id
 from lmstore.codec.values import EMPTY_MAP, NIL, as_dict, as_list
 from lmstore.engines.base import Table
 from lmstore.errors import AlreadyExistsError, InvalidArgumentError
@@ -34,11 +34,14 @@ def _changed(old: Others, new: Others) -> Others:
 
 class CheckpointWriting(Rules):
     def _trail(self, session_id: str, what: str = "session_id") -> Trail:
-        name = self.space + encode_id(session_id, what)
-        memo = self.backend.memos.get(name)
-        trail: Trail | None = memo.trail
+        trail: Trail | None
+        try:  # An id that has a trail has been checked.
+            trail = self.backend.memos.held[self.space + str.encode(session_id)].trail
+        except (KeyError, TypeError, UnicodeEncodeError):
+            trail = None
         if trail is None:
-            trail = memo.trail = Trail(name)
+            name = self.name_of(session_id, what)
+            trail = self.backend.memos.get(name).trail = Trail(name)
         return trail
 
     def _open(self, txn: Transaction, name: bytes, expect: Expect) -> Session | None:

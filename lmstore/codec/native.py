@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from typing import TypeAlias
 
+from lmstore._calls import bind
+from lmstore._calls import check_record as check_record
+from lmstore._calls import frame_rows as frame_rows
+from lmstore._calls import step as step
 from lmstore._match import match_items as match_items
 from lmstore._match import new_record as new_record
 from lmstore._native import ffi, lib
@@ -12,6 +16,12 @@ from lmstore.errors import CorruptError, IncompatibleFormatError
 Buffer: TypeAlias = "bytes | memoryview"
 
 lib.lms_init()
+bind(
+    *(
+        int(ffi.cast("uintptr_t", ffi.addressof(lib, name)))
+        for name in ("lms_check_record", "lms_frame_rows", "lms_step")
+    )
+)
 
 INLINE_SIZE: int = lib.LMS_INLINE_SIZE
 INLINE_METADATA_SIZE: int = lib.LMS_INLINE_METADATA_SIZE
@@ -46,20 +56,9 @@ def new_buffer(size: int) -> memoryview:
     return _written(_allocate(_BYTES, size), size)
 
 
-def frame_rows(rows: bytes, count: int) -> memoryview:
-    room = len(rows) + (count + 1) * lib.LMS_ROW_SLACK
-    out = _allocate(_BYTES, room)
-    return _written(out, lib.lms_frame_rows(rows, len(rows), out, room))
-
-
-def check_rows(rows: bytes) -> None:
-    if status := lib.lms_check_rows(rows, len(rows)):
-        raise _failure(status)
-
-
 def unframe(key: bytes, record: bytes) -> bytes:
     """Return a record's body, once it has passed its checksum."""
-    if status := lib.lms_check_record(key, len(key), record, len(record)):
+    if status := check_record(key, record):
         raise _failure(status)
     return record[1:-4]
 
@@ -72,13 +71,13 @@ def diff(base: Buffer, target: Buffer, distance: int) -> memoryview:
     return _written(out, size)
 
 
-def patch(chain: Buffer, start: int, size: int, lead: bytes = b"") -> memoryview:
-    """Return `lead` followed by the `size` bytes of the revision at `start`."""
-    return patch_in_place(memoryview(bytearray().join((lead, chain))), len(lead), start, size)
+def patch(chain: Buffer, start: int, size: int) -> memoryview:
+    """Return the `size` bytes of the revision at `start`."""
+    return patch_in_place(memoryview(bytearray(chain)), 0, start, size)
 
 
 def patch_in_place(whole: memoryview, lead_size: int, start: int, size: int) -> memoryview:
-    """Like `patch`, for a lead and a chain in one buffer, which becomes the result."""
+    """Like `patch`, for a chain that follows a lead in one buffer. The result keeps the lead."""
     chain = _view(_BYTES, whole[lead_size:])
     if not 0 <= size <= len(chain) > start >= 0:
         raise CorruptError("a revision lies outside its chain")

@@ -8,7 +8,6 @@ from typing import Any
 
 from msgpack import Packer, unpackb
 
-from lmstore._native import ffi, lib
 from lmstore.codec import native
 from lmstore.errors import CorruptError
 
@@ -18,18 +17,9 @@ Row = tuple[bytes, bytes]
 _SNAPSHOT = Struct(">BBBI")
 _APPEND = Struct(">BBQBBQBI")
 
-_ROOM: int = lib.LMS_STEP_ROOM
-_ROW_SLACK: int = lib.LMS_ROW_SLACK
-_MAX_IDLE_PACKER = 2**18
-
-# Making one of these costs more than using it. Whoever pops one has it alone.
+# Making one costs more than using it. Whoever pops one has it alone.
 _idle_packers: list[Any] = []
-_idle_buffers: list[tuple[Any, memoryview]] = []
-
-
-def _new_buffer() -> tuple[Any, memoryview]:
-    view = memoryview(bytearray(_ROOM))
-    return ffi.from_buffer("uint8_t[]", view), view
+_MAX_IDLE_PACKER = 2**18
 
 
 def pack_fields(fields: object) -> bytes:
@@ -53,50 +43,8 @@ def unpack_fields(body: native.Buffer) -> Any:
 
 def frame_all(bodies: dict[bytes, bytes]) -> Sequence[Row]:
     """Turn bodies into rows, in one call to C however many there are."""
-    packed = pack_fields(bodies)
-    rows: Sequence[Row]
-    if len(packed) + (len(bodies) + 1) * _ROW_SLACK > _ROOM:
-        rows = unpackb(native.frame_rows(packed, len(bodies)), use_list=False)
-        return rows
-    try:
-        out, view = buffer = _idle_buffers.pop()
-    except IndexError:
-        out, view = buffer = _new_buffer()
-    rows = unpackb(view[: lib.lms_frame_rows(packed, len(packed), out, _ROOM)], use_list=False)
-    _idle_buffers.append(buffer)
-    return rows
-
-
-def unframe_all(rows: Sequence[Row]) -> list[Row]:
-    """Return the keys with their bodies, once every row has passed its checksum."""
-    native.check_rows(pack_fields(rows))
-    return [(key, record[1:-4]) for key, record in rows]
-
-
-def step_rows(
-    key: bytes,
-    head: bytes,
-    id: bytes,
-    count: int,
-    added: bytes,
-    others: tuple[bytes, bytes, bytes],
-    now: int,
-    rank: int,
-    new_rank: int,
-) -> tuple[Sequence[Row], Sequence[Row], Sequence[bytes], Sequence[Row]] | None:
-    """Return what `lms_step` makes of a step, or None if it declines."""
-    try:
-        out, view = buffer = _idle_buffers.pop()
-    except IndexError:
-        out, view = buffer = _new_buffer()
-    data, summary, metadata = others
-    size = lib.lms_step(
-        key, len(key), head, len(head), id, len(id), count, added, len(added),
-        data, len(data), summary, len(summary), metadata, len(metadata),
-        now, rank, new_rank, out, _ROOM,
-    )  # fmt: skip
-    rows = unpackb(view[:size], use_list=False) if size > 0 else None
-    _idle_buffers.append(buffer)
+    rows = native.frame_rows(pack_fields(bodies), len(bodies))
+    assert rows is not None
     return rows
 
 

@@ -119,10 +119,9 @@ class Codec:
         """Pack the items end to end. No other thread may have the list itself."""
         return self._pack(items, items, path, MAX_DEPTH, MAX_DEPTH + 1)
 
-    def pack_rest(self, items: list[Any], start: int, path: str) -> tuple[bytes, int]:
-        """Like `pack_items`, from `start` on. Also return how many items there were in all."""
-        rest = items[start:]
-        return self._pack(rest, items, path, MAX_DEPTH, MAX_DEPTH + 1), start + len(rest)
+    def pack_rest(self, rest: list[Any], items: list[Any], path: str) -> bytes:
+        """Like `pack_items`, for the last of `items`. A fault is named by its place in those."""
+        return self._pack(rest, items, path, MAX_DEPTH, MAX_DEPTH + 1)
 
     def pack_each(self, values: list[Any], path: str) -> list[bytes]:
         """Pack each value by itself."""

@@ -1,6 +1,6 @@
 """Keeps successive values of a growing history in one buffer.
 
-A queued `put` then holds only what it added, and is known to be an append without a diff.
+A queued write then holds only what it added, and is known to be an append without a diff.
 """
 
 from __future__ import annotations

@@ -34,14 +34,17 @@ class Memo:
 
 
 class Memos(ForkAware):
-    """Bounded in bytes, except that the latest memo stays whatever its size."""
+    """Bounded in bytes, except that the latest memo stays whatever its size.
+
+    `held` may be read without the lock.
+    """
 
     def __init__(self) -> None:
         self.clear()
         self.watch_forks()
 
     def clear(self) -> None:
-        self._memos: OrderedDict[bytes, Memo] = OrderedDict()
+        self.held: OrderedDict[bytes, Memo] = OrderedDict()
         self._weight = 0
         self._lock = threading.RLock()
 
@@ -49,12 +52,12 @@ class Memos(ForkAware):
         self.clear()  # The parent goes on with these runs of ids.
 
     def get(self, name: bytes) -> Memo:
-        memo = self._memos.get(name)
+        memo = self.held.get(name)
         if memo is None:
             with self._lock:
-                if name not in self._memos:
+                if name not in self.held:
                     self._weight += _MEMO_SIZE
-                memo = self._memos.setdefault(name, Memo())
+                memo = self.held.setdefault(name, Memo())
                 self._trim()
         return memo
 
@@ -70,18 +73,18 @@ class Memos(ForkAware):
             self._reweigh(name)
 
     def _reweigh(self, name: bytes) -> None:
-        memo = self._memos[name]
+        memo = self.held[name]
         weight = _MEMO_SIZE + memo.trail_size + sum(map(len, memo.stored[1].values()))
         self._weight += weight - memo.weight
         memo.weight = weight
-        self._memos.move_to_end(name)
+        self.held.move_to_end(name)
         self._trim()
 
     def forget(self, name: bytes) -> None:
         with self._lock:
-            if memo := self._memos.pop(name, None):
+            if memo := self.held.pop(name, None):
                 self._weight -= memo.weight
 
     def _trim(self) -> None:
-        while self._weight > _MAX_BYTES and len(self._memos) > 1:
-            self._weight -= self._memos.popitem(last=False)[1].weight
+        while self._weight > _MAX_BYTES and len(self.held) > 1:
+            self._weight -= self.held.popitem(last=False)[1].weight

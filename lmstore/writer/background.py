@@ -20,12 +20,17 @@ def is_exiting() -> bool:
     )
 
 
+class _Caller(threading.local):
+    is_background = False
+
+
 class Background:
     """`thread` is set and cleared under `lock`, and no other thread gets to work."""
 
     def __init__(self, lock: threading.RLock) -> None:
         self._lock = lock
         self.thread: threading.Thread | None = None
+        self.caller = _Caller()
         # Locked means silent. Not a SimpleQueue, whose `get` can overrun a short timeout forever.
         self._bell = threading.Lock()
         self.forget_rings()
@@ -44,12 +49,10 @@ class Background:
 
     def _run(self, work: Callable[[], None]) -> None:
         with self._lock:
-            if not self.is_current():
+            if threading.current_thread() is not self.thread:
                 return  # Its start was interrupted.
+        self.caller.is_background = True
         work()
-
-    def is_current(self) -> bool:
-        return threading.current_thread() is self.thread
 
     def ring(self, is_due: bool) -> None:
         """Say that there is work, and whether it is due at once."""

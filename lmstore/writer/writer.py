@@ -70,17 +70,19 @@ class Writer(ForkAware):
         if self.is_buffered and self._promise(write):
             return write.promised  # type: ignore[return-value]
         if self.queue or self._is_committing or self._company:
-            return unwrap(self._submit(write).wait())  # type: ignore[no-any-return]
-        with self._turn:
-            if self._is_closing or self.is_closed:
-                raise _closed()
-            (outcome,) = self._commit([write])
-        if self._has_trash:
-            self._ensure_running()
-        if type(outcome) is Failed:
+            outcome: T | Failed = self._submit(write).wait()
+        else:
+            with self._turn:
+                if self._is_closing or self.is_closed:
+                    raise _closed()
+                (outcome,) = self._commit([write])
+            if self._has_trash:
+                self._ensure_running()
+            if not isinstance(outcome, Failed):
+                write.acknowledge(outcome)
+        if isinstance(outcome, Failed):
             raise outcome.error
-        write.acknowledge(outcome)
-        return outcome  # type: ignore[no-any-return]
+        return outcome
 
     async def write_async(self, write: Write[T]) -> T:
         if self.is_buffered and self._promise(write):
@@ -133,7 +135,8 @@ class Writer(ForkAware):
             self._is_closing = False
 
     def _refuse_reentry(self) -> None:
-        if is_held_here(self._turn) or is_held_here(self._lock) or self._background.is_current():
+        is_inside = is_held_here(self._turn) or is_held_here(self._lock)
+        if is_inside or self._background.caller.is_background:
             raise reentered()
 
     def _promise(self, write: Write[Any]) -> bool:

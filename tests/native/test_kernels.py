@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import lmstore
 from lmstore._native import ffi, lib
 from lmstore.codec import native
-from lmstore.codec.records import append_header, frame_all, unframe_all
+from lmstore.codec.records import append_header, frame_all
 from tests.native import reference
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
@@ -36,7 +36,7 @@ def test_rows_are_framed_as_the_reference_frames_them(bodies):
     rows = frame_all(bodies)
 
     assert list(rows) == [(key, reference.frame(key, body)) for key, body in bodies.items()]
-    assert unframe_all(rows) == list(bodies.items())
+    assert [native.unframe(*row) for row in rows] == list(bodies.values())
 
 
 def test_any_flipped_bit_cut_or_other_key_fails_the_check():
@@ -51,8 +51,6 @@ def test_any_flipped_bit_cut_or_other_key_fails_the_check():
     for row in [(b"kez", record), *((b"key", damaged) for damaged in flipped + cut)]:
         with pytest.raises(lmstore.CorruptError):
             native.unframe(*row)
-        with pytest.raises(lmstore.CorruptError):
-            unframe_all([row])
 
 
 def test_a_sound_record_of_another_version_is_not_called_damaged():
@@ -97,7 +95,9 @@ def test_chains_of_diffs_patch_back_to_every_value_in_both_implementations(seed)
         chain += revision
 
     for start, value in revisions:
-        assert native.patch(chain, start, len(value), b"lead") == b"lead" + value
+        assert native.patch(chain, start, len(value)) == value
+        whole = memoryview(bytearray(b"lead" + chain))
+        assert native.patch_in_place(whole, 4, start, len(value)) == b"lead" + value
         assert reference.patch(chain, start) == value
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
 from itertools import islice, takewhile
 from typing import Any
 
@@ -24,11 +23,6 @@ _WORTH_A_CURSOR = 4
 
 def counter_body(number: int) -> bytes:
     return number.to_bytes(8, "big")
-
-
-@lru_cache(maxsize=1)
-def _number_in(record: bytes) -> int:
-    return int.from_bytes(unframe(COUNTER_KEY, record), "big")
 
 
 class DiskRows:
@@ -90,29 +84,27 @@ class DiskRows:
         return list(islice(walk, limit and min(limit, sys.maxsize)))
 
     def put(self, table: str, rows: Sequence[Row]) -> None:
-        database = self.databases[table]
-        self.has_put = self.has_put or bool(rows)
         if len(rows) > _WORTH_A_CURSOR:
-            self.txn.cursor(database).putmulti(rows)
-        else:
-            for key, record in rows:
-                self.txn.put(key, record, True, True, False, database)
+            self.txn.cursor(self.databases[table]).putmulti(rows)
+            self.has_put = True
+            return
+        for key, record in rows:
+            self.has_put = self.txn.put(key, record, True, True, False, self.databases[table])
 
     def delete(self, table: str, keys: Iterable[bytes]) -> None:
-        delete, database = self.txn.delete, self.databases[table]
         for key in keys:
-            delete(key, b"", database)
+            self.txn.delete(key, b"", self.databases[table])
 
     def last_number(self) -> int:
         if self.number is None:
             record = self.txn.get(COUNTER_KEY)
             if record is None:
                 raise CorruptError("the store's counter is missing")
-            self.number = _number_in(record)
+            self.number = int.from_bytes(unframe(COUNTER_KEY, record), "big")
         return self.number
 
     def take_number(self, above: int = 0) -> int:
-        self.number = max(self.number or self.last_number(), above) + 1
+        self.number = max(self.last_number(), above) + 1
         self._number_moved = True
         return self.number
 
