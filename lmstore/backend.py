@@ -23,11 +23,19 @@ _MICROSECONDS_A_DAY = 86_400 * 10**6
 
 
 class Backend:
-    def __init__(self, engine: Engine, codec: Codec, *, is_buffered: bool, is_readonly: bool):
+    def __init__(
+        self,
+        engine: Engine,
+        codec: Codec,
+        *,
+        is_buffered: bool,
+        is_readonly: bool,
+        max_size: int | None = None,
+    ) -> None:
         self.engine = engine
         self.codec = codec
         self.is_readonly = is_readonly
-        self.writer = Writer(engine, is_buffered=is_buffered)
+        self.writer = Writer(engine, is_buffered=is_buffered, max_size=max_size)
         self.memos = Memos()
         if not is_readonly and self.read(has_trash):
             self.writer.sweep()

@@ -177,7 +177,9 @@ def open(
     engine = open_engine(location, create=create and not readonly, max_size=max_size)
     try:
         is_buffered = mode is Durability.BUFFERED
-        backend = Backend(engine, codec, is_buffered=is_buffered, is_readonly=readonly)
+        backend = Backend(
+            engine, codec, is_buffered=is_buffered, is_readonly=readonly, max_size=max_size
+        )
         return Store(Upkeep(backend, retention, mirrors), mode)
     except BaseException:
         engine.close()

@@ -44,9 +44,11 @@ class Writer(ForkAware):
 
     fork_floor = 2
 
-    def __init__(self, engine: Engine, *, is_buffered: bool) -> None:
+    def __init__(self, engine: Engine, *, is_buffered: bool, max_size: int | None) -> None:
         self._engine = engine
         self.is_buffered = is_buffered
+        # One that can never fit would hold up, and at exit lose, all that were promised after it.
+        self._largest_promise = max_size // 2 if max_size else sys.maxsize
         self.is_closed = False
         self.commits = 0
         self.commit_seconds: deque[float] = deque(maxlen=1024)
@@ -143,6 +145,8 @@ class Writer(ForkAware):
         """Queue a write without waiting, if it cannot be refused and the queue has room."""
         if write.promised is UNSET or self.queued_bytes > MAX_QUEUED_BYTES or self._stall:
             return False
+        if write.size > self._largest_promise:
+            return False
         self._enqueue(Ticket(write), False)
         write.acknowledge(write.promised)
         return True
@@ -191,7 +195,7 @@ class Writer(ForkAware):
         for _ in range(len(self.queue) // _MAX_GROUP + 1):
             self._take_turn()
         if self._stall and is_exiting():
-            logger().error("exiting with %d writes not stored: %s", len(self.queue), self._stall)
+            logger().error("exiting with writes not stored (%d): %s", len(self.queue), self._stall)
 
     def _await_work(self) -> bool:
         """Return True when it is time to commit, or False when the thread should end."""

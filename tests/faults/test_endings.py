@@ -110,6 +110,8 @@ def test_a_program_whose_writes_cannot_be_stored_says_so_and_ends(directory):
         import logging, os, sys, lmstore
         logging.basicConfig(stream=sys.stdout)
         store = lmstore.open(sys.argv[1], durability="buffered", max_size=2**18)
-        store.entries.put("too large", os.urandom(2**19))
+        store.entries.put("ballast", os.urandom(110_000))
+        store.flush()
+        store.entries.put("too much", os.urandom(110_000))
     """
-    assert "exiting with 1 writes not stored" in run_python(program, directory)
+    assert "exiting with writes not stored (1)" in run_python(program, directory)

@@ -172,3 +172,13 @@ def test_a_failed_commit_stays_queued_until_there_is_room(open_store, directory)
         store.entries.delete(f"old:{number}")
     store.flush()
     assert store.entries.load_all() == [("new", value)]
+
+
+def test_a_value_that_can_never_fit_is_refused_and_holds_up_nothing(open_store, directory):
+    store = open_store(directory, durability="buffered", max_size=MIB)
+    with pytest.raises(lmstore.StoreFullError):
+        store.entries.put("too large", random.Random(1).randbytes(2 * MIB))
+    store.entries.put("small", 1)
+    store.flush()
+
+    assert store.entries.list() == ["small"]
