@@ -28,8 +28,9 @@ def run_main(monkeypatch):
 
     def run_main(*arguments):
         monkeypatch.setattr(sys, "argv", ["lmstore", *map(str, arguments)])
-        with pytest.raises(SystemExit, match=r"^0$"):
+        with pytest.raises(SystemExit) as ended:
             main()
+        assert ended.value.code == 0
 
     return run_main
 

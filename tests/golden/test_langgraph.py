@@ -29,6 +29,7 @@ def test_a_thread_that_was_put_by_hand_loads_and_goes_on(sample):
         for each in found
     ]
     assert_same(steps, contents.PLAIN_STEPS)
+    assert [saver.get_tuple(each.config) for each in found] == found
     assert [each.metadata for each in found] == [{"at": step[1]} for step in steps]
     threads = {
         each.config["configurable"]["thread_id"]

@@ -6,6 +6,7 @@ import json
 import re
 import struct
 from collections import namedtuple
+from datetime import datetime, timedelta
 
 import msgpack
 
@@ -15,6 +16,8 @@ Step = namedtuple("Step", "namespace id parent checkpoint values metadata writes
 Snapshot = namedtuple("Snapshot", "value")
 Transcript = namedtuple("Transcript", "id entries")
 Item = namedtuple("Item", "value ttl vectors")
+
+_LISTING_EPOCH = datetime.fromisoformat("0001-01-01T00:00+23:59")
 
 
 def part(name, limit):
@@ -171,7 +174,12 @@ def bundles(space):
     documents = {}
     for id, root in records.items():
         if found := re.fullmatch("(bundle/(.*))/root", id):
-            assert root["listing"] in records and root["change"] in records
+            since = datetime.fromisoformat(records[root["listing"]]["created_at"]) - _LISTING_EPOCH
+            assert (
+                root["listing"] == f"listing/{since // timedelta(microseconds=1):016x}/{found[2]}"
+            )
+            assert re.fullmatch(f"change/[0-9a-f]{{16}}/{found[2]}", root["change"])
+            assert root["change"] in records
             slots = range(len(root["summary"]["sessions"]))
             extra = records.get(f"{found[1]}/extra", {"extra": {}})["extra"]
             sessions = [session(found[1], slot) for slot in slots]
