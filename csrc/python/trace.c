@@ -13,11 +13,11 @@
 #include <stdbool.h>
 #include <string.h>
 
-enum { MAX_DEPTH = 64, MAX_NODES = 1 << 20, LEAF = -1, MODEL_PARTS = 3 };
+enum { MAX_DEPTH = 64, MAX_NODES = 1 << 20, LEAF = -1, FIELDS_SET = 3, MODEL_PARTS = 4 };
 
 static const char capsule_name[] = "lmstore.trace";
-static const char *const model_parts[MODEL_PARTS] = {"__dict__", "__pydantic_extra__",
-                                                     "__pydantic_private__"};
+static const char *const model_parts[MODEL_PARTS] = {
+    "__dict__", "__pydantic_extra__", "__pydantic_private__", "__pydantic_fields_set__"};
 
 typedef struct {
     PyObject *parts[MODEL_PARTS];
@@ -32,6 +32,7 @@ typedef struct {
 typedef struct {
     const State *state;
     PyObject *model_base;
+    int with_fields_set;
     Token *tokens;
     size_t count, room;
 } Recording;
@@ -45,17 +46,29 @@ static bool is_sequence(PyObject *value) {
     return PyList_CheckExact(value) || PyTuple_CheckExact(value);
 }
 
-static Py_ssize_t length_of(PyObject *container) {
+static Py_ssize_t length_of(PyObject *container, Py_ssize_t of_a_model) {
     if (PyDict_CheckExact(container))
         return PyDict_Size(container);
-    return is_sequence(container) ? Py_SIZE(container) : MODEL_PARTS;
+    return is_sequence(container) ? Py_SIZE(container) : of_a_model;
+}
+
+/* Takes over the reference. A set's own order tells how it was built. */
+static PyObject *in_order(PyObject *names) {
+    PyObject *list = names ? PySequence_List(names) : NULL;
+    Py_XDECREF(names);
+    if (list && PyList_Sort(list))
+        Py_CLEAR(list);
+    return list;
 }
 
 /* Returns a new reference to an item of a sequence or a part of a model, or NULL. */
 static PyObject *member_at(const State *state, PyObject *container, Py_ssize_t at) {
     if (is_sequence(container))
         return PySequence_GetItem(container, at);
-    return at < MODEL_PARTS ? PyObject_GenericGetAttr(container, state->parts[at]) : NULL;
+    if (at >= MODEL_PARTS)
+        return NULL;
+    PyObject *part = PyObject_GenericGetAttr(container, state->parts[at]);
+    return at == FIELDS_SET ? in_order(part) : part;
 }
 
 static bool add_token(Recording *recording, PyObject *object, Py_ssize_t length) {
@@ -79,7 +92,8 @@ static bool record(Recording *recording, PyObject *value, int depth) {
     bool is_known = is_dict || is_sequence(value) ||
                     (PyType_Check(recording->model_base) &&
                      PyType_IsSubtype(Py_TYPE(value), (PyTypeObject *)recording->model_base));
-    Py_ssize_t length = length_of(value), position = 0;
+    Py_ssize_t length = length_of(value, recording->with_fields_set ? MODEL_PARTS : FIELDS_SET);
+    Py_ssize_t position = 0;
     bool is_sound =
         is_known && depth < MAX_DEPTH && add_token(recording, (PyObject *)Py_TYPE(value), length);
     for (Py_ssize_t at = 0; is_sound && at < length; at++) {
@@ -108,7 +122,8 @@ static void free_trace(PyObject *trace) {
 static PyObject *take_trace(PyObject *module, PyObject *arguments) {
     PyObject *value, *trace = NULL;
     Recording recording = {.state = PyModule_GetState(module)};
-    if (!PyArg_ParseTuple(arguments, "OO", &value, &recording.model_base))
+    if (!PyArg_ParseTuple(arguments, "OOp", &value, &recording.model_base,
+                          &recording.with_fields_set))
         return NULL;
     if (record(&recording, value, 0) && add_token(&recording, NULL, LEAF)) {
         Token *fitted = PyMem_Realloc(recording.tokens, recording.count * sizeof(Token));
@@ -164,7 +179,7 @@ static Token *match_entry(const State *state, Token *token, PyObject *key, PyObj
 
 static Token *match_container(const State *state, Token *token, PyObject *value) {
     Py_ssize_t length = token->length, position = 0;
-    if (token++->object != (PyObject *)Py_TYPE(value) || length_of(value) != length)
+    if (token++->object != (PyObject *)Py_TYPE(value) || length_of(value, length) != length)
         return NULL;
     PyObject *key, *member;
     Py_INCREF(value);
@@ -222,8 +237,8 @@ static void tear_down(void *module) {
 
 static PyMethodDef functions[] = {
     {"take_trace", take_trace, METH_VARARGS,
-     "take_trace(value, model_base): a trace, or None if the value holds anything but built-in "
-     "containers, their usual leaves and instances of `model_base`."},
+     "take_trace(value, model_base, with_fields_set): a trace, or None if the value holds anything "
+     "but built-in containers, their usual leaves and instances of `model_base`."},
     {"count_unchanged", count_unchanged, METH_VARARGS,
      "count_unchanged(values, start, traces, first): how many values from `start` on are still "
      "what the traces from `first` on say."},

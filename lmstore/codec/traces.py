@@ -24,5 +24,6 @@ def is_model(value: object) -> bool:
     return _model_base() in type(value).__mro__
 
 
-def take_trace(value: Any) -> Trace:
-    return _trace.take_trace(value, _model_base())
+def take_trace(value: Any, with_fields_set: bool = False) -> Trace:
+    """`with_fields_set` also tells a field that was set to its default from one left unset."""
+    return _trace.take_trace(value, _model_base(), with_fields_set)

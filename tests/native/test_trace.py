@@ -78,6 +78,14 @@ def test_an_edit_in_place_is_seen(edit):
     assert not is_unchanged(note, trace)
 
 
+def test_the_fields_that_were_set_count_if_asked_for():
+    note = Note(body=[Note()])
+    traces = [take_trace(note), take_trace(note, with_fields_set=True)]
+    assert [is_unchanged(copy.deepcopy(note), trace) for trace in traces] == [True, True]
+    note.body[0].body = None
+    assert [is_unchanged(note, trace) for trace in traces] == [True, False]
+
+
 def test_what_could_change_unseen_has_no_trace():
     cycle = []
     cycle.append(cycle)
@@ -132,6 +140,6 @@ def test_no_reference_is_leaked():
     before = sys.getrefcount(leaf), sys.getrefcount(inner), sys.getrefcount(vars(value))
     for last in None, object():
         value.body["refused"] = last
-        is_unchanged(value, take_trace(value))
+        is_unchanged(value, take_trace(value, with_fields_set=True))
     gc.collect()
     assert (sys.getrefcount(leaf), sys.getrefcount(inner), sys.getrefcount(vars(value))) == before

@@ -39,11 +39,13 @@ class _Traced:
 class Reuse:
     """One thread's serialized values, kept in the store's memo of its session.
 
-    An entry is true whoever made it, so none is locked.
+    An entry is true whoever made it, so none is locked. `maker` stands for the serializer. Which
+    of a model's fields were set counts as its content, except in a `dumped_in_full`.
     """
 
-    def __init__(self, serde: object) -> None:
-        self.serde = serde
+    def __init__(self, maker: tuple[object, ...], dumped_in_full: type | tuple[()] = ()) -> None:
+        self.maker = maker
+        self._dumped_in_full = dumped_in_full
         self._short = _Traced()
         self._lists: dict[Hashable, _Traced] = {}
         self._encrypted: dict[bytes, Typed] = {}
@@ -103,7 +105,8 @@ class Reuse:
                 trace, piece = short.traces[at], short.pieces[at]
                 break
         else:
-            trace, piece = take_trace(item), serialize(item)
+            trace = take_trace(item, not isinstance(item, self._dumped_in_full))
+            piece = serialize(item)
             if not count_unchanged(alone, 0, [trace], 0):
                 trace = None
         traced.traces.append(trace)

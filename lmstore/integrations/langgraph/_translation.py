@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from operator import is_
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
+from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.base import (
     WRITES_IDX_MAP,
     ChannelVersions,
@@ -33,6 +35,7 @@ from lmstore.integrations.langgraph._records import TRANSCRIPT, PendingWrite, Pl
 from lmstore.integrations.langgraph._reuse import Reuse
 from lmstore.integrations.langgraph._threads import Threads
 from lmstore.integrations.langgraph._values import Encoder, decode
+from lmstore.revisions.memo import Memo
 
 if TYPE_CHECKING:
     from langchain_core.runnables import RunnableConfig
@@ -96,6 +99,20 @@ class _ReusingCipher(NamedTuple):
         return self.cipher.decrypt(ciphername, ciphertext)
 
 
+def _reuse_in(memo: Memo, serde: SerializerProtocol) -> Reuse:
+    """A strict graph copies its serializer for a subgraph's allow-list, which changes no byte."""
+    cipher = None
+    if type(serde) is EncryptedSerializer:
+        cipher, serde = serde.cipher, serde.serde
+    is_stock = type(serde) is JsonPlusSerializer
+    maker = cipher, cast(JsonPlusSerializer, serde).pickle_fallback if is_stock else serde
+    reuse = memo.trail
+    if type(reuse) is not Reuse or not all(map(is_, reuse.maker, maker)):
+        # A message comes back with every field set, and must still match the one that was stored.
+        reuse = memo.trail = Reuse(maker, BaseMessage if is_stock else ())
+    return reuse
+
+
 class Translator:
     def __init__(self, serde: SerializerProtocol, threads: Threads) -> None:
         self._serde = serde
@@ -105,10 +122,7 @@ class Translator:
         """Call `capture` with an encoder that remembers the thread's earlier values."""
         serde = piece_serde = self._serde
         name, memos = self.threads.name_of(thread_id), self.threads.backend.memos
-        memo = memos.get(name)
-        reuse = memo.trail
-        if type(reuse) is not Reuse or reuse.serde is not serde:
-            reuse = memo.trail = Reuse(serde)
+        reuse = _reuse_in(memos.get(name), serde)
         if type(serde) is EncryptedSerializer:
             piece_serde = EncryptedSerializer(_ReusingCipher(serde.cipher, reuse), serde.serde)
         encoder = Encoder(

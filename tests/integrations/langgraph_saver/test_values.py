@@ -8,6 +8,7 @@ import uuid
 from contextlib import closing
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import chain, permutations
 from typing import TypedDict
 
 import numpy
@@ -15,10 +16,11 @@ import pytest
 from cryptography.exceptions import InvalidTag
 from langchain_core.messages import AIMessage, ChatMessage, HumanMessage, ToolMessage
 from langgraph._internal import _serde
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph
-from pydantic import BaseModel
+from pydantic import BaseModel, model_serializer
 
 from lmstore.integrations.langgraph import LMStoreSaver, _reuse
 from lmstore.revisions import memo
@@ -125,7 +127,7 @@ def test_every_edit_in_place_is_saved(store, make_serde):
 
 
 def test_a_list_is_packed_as_if_anew_after_any_changes():
-    rng, reuse, items, earlier = random.Random(0), _reuse.Reuse(None), [], []
+    rng, reuse, items, earlier = random.Random(0), _reuse.Reuse(()), [], []
 
     def serialize(item):
         return repr(item).encode()
@@ -244,3 +246,47 @@ def test_a_strict_graph_allows_the_classes_of_its_own_state(store, monkeypatch):
     graph = builder.compile(checkpointer=saver)
     graph.invoke({"plan": Plan(steps=[]), "other": Order(7)}, thread())
     assert graph.get_state(thread()).values == {"plan": Plan(steps=[]), "other": {"number": 7}}
+
+
+def test_a_new_cipher_gets_nothing_that_the_old_one_made(store):
+    saver, values = LMStoreSaver(store, serde=encrypting()), {"messages": conversation(5)}
+    put(saver, "1", values)
+    saver.serde.cipher = encrypting(b"another key 1234").cipher
+    assert values_of(saver, put(saver, "2", values, parent="1")) == values
+
+
+def test_savers_that_take_turns_on_a_thread_each_read_their_own(store):
+    serdes = [make() for make in SERIALIZERS.values()] + [encrypting(b"another key 1234")]
+    serdes.append(EncryptedSerializer(serdes[-1].cipher, Pickling()))
+    for number, serde in enumerate(chain.from_iterable(permutations(serdes, 2))):
+        saver, values = LMStoreSaver(store, serde=serde), {"messages": conversation(5 + number)}
+        assert values_of(saver, put(saver, f"{number:02}", values)) == values
+
+
+@pytest.mark.parametrize("is_encrypted", [False, True])
+def test_a_clone_with_a_longer_allow_list_serializes_no_more(store, is_encrypted, dumped):
+    serde = JsonPlusSerializer(allowed_msgpack_modules=None)
+    serde = EncryptedSerializer(encrypting().cipher, serde) if is_encrypted else serde
+    saver, chat = LMStoreSaver(store, serde=serde), conversation(10)
+    put(saver, "1", {"messages": chat})
+    put(saver.with_allowlist([(Plan.__module__, "Plan")]), "2", {"messages": chat}, ns="child")
+    assert dumped == [message.id for message in chat]
+
+
+class Patch(BaseModel):
+    name: str | None = None
+    note: str | None = None
+
+    @model_serializer
+    def given(self):
+        return {field: getattr(self, field) for field in self.model_fields_set}
+
+
+@each_serializer
+def test_a_field_that_is_set_to_its_default_is_saved_as_set(store, make_serde):
+    saver, patches = LMStoreSaver(store, serde=make_serde()), [Patch(note=None) for _ in range(4)]
+    put(saver, "1", {"patches": patches})
+    patches[1].name = None
+    patches[3] = Patch(name=None)
+    found = values_of(saver, put(saver, "2", {"patches": patches}))["patches"]
+    assert [each.given() for each in found] == [each.given() for each in patches]
