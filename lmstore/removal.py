@@ -27,11 +27,17 @@ def write_in_steps(
     reads: Callable[[T], Collection[tuple[str, bytes]]],
     remove: Callable[[Transaction, T], bool],
     seconds: Callable[[], float] = usual_step,
+    finish: Callable[[Transaction], None] = lambda txn: None,
 ) -> int:
-    """Call `remove` on each item in order, at most `step` to a commit, and count its successes."""
+    """Call `remove` on each item in order, at most `step` to a commit, and count its successes.
+
+    `finish` ends each step, before any other write of its commit.
+    """
 
     def apply(offered: list[T], txn: Transaction) -> list[bool]:
-        return [remove(txn, item) for item in while_short(offered, seconds())]
+        done = [remove(txn, item) for item in while_short(offered, seconds())]
+        finish(txn)
+        return done
 
     backend.check_writable()
     removed, size, remaining = 0, step, iter(items)

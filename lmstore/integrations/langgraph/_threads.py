@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import partial
 
 from lmstore.checkpoints import lookup
 from lmstore.checkpoints import records as rows
@@ -19,6 +18,7 @@ from lmstore.integrations.langgraph._pins import pin_anew, split_needs, unpin
 from lmstore.integrations.langgraph._reading import Thread, ThreadReading
 from lmstore.integrations.langgraph._records import Typed
 from lmstore.removal import remove_in_steps, write_in_steps
+from lmstore.revisions.memo import Memos
 from lmstore.transaction import Snapshot, Transaction
 
 _CHECKPOINTS_PER_STEP = 256
@@ -27,6 +27,39 @@ _THREADS_PER_STEP = 32
 
 # A session's owner, and a checkpoint's position there.
 _Position = tuple[bytes, int]
+
+
+class _Removal:
+    """Working out the pins lists every namespace, so it is done once, at the end of a step."""
+
+    def __init__(self, memos: Memos, name: bytes) -> None:
+        self._memos = memos
+        self._name = name
+        self._lacks_pins = False
+
+    def remove(self, txn: Transaction, at: _Position) -> bool:
+        owner, position = at
+        session = open_session(txn, self._memos, self._name)
+        if session is None or session.newest is None or session.owner != owner:
+            return False
+        header = lookup.header_at(txn, owner, position)
+        pins = split_needs(session, session.newest)[1]
+        if header is None or header.needed_by > (position in pins):
+            return False
+        if position in pins or header.id == session.newest.id:
+            self._lacks_pins = True
+            if pins:
+                unpin(session)
+                header = lookup.header_at(txn, owner, position) or header
+        session.remove(position, header)
+        if not session.total:
+            delete_session(txn, self._memos, self._name)
+        return True
+
+    def finish(self, txn: Transaction) -> None:
+        if self._lacks_pins and (session := open_session(txn, self._memos, self._name)):
+            pin_anew(txn, session)
+        self._lacks_pins = False
 
 
 class Threads(ThreadReading):
@@ -58,6 +91,7 @@ class Threads(ThreadReading):
 
     def _remove(self, thread_id: str, newest_first: Iterable[_Position]) -> None:
         name = self.name_of(thread_id)
+        removal = _Removal(self.backend.memos, name)
         write_in_steps(
             self.backend,
             newest_first,
@@ -67,28 +101,9 @@ class Threads(ThreadReading):
                 (Table.CHECKPOINT_SESSIONS, name),
                 (Table.CHECKPOINT_HEADERS, rows.header_key(*at)),
             ],
-            remove=partial(self._remove_one, name),
+            remove=removal.remove,
+            finish=removal.finish,
         )
-
-    def _remove_one(self, name: bytes, txn: Transaction, at: _Position) -> bool:
-        owner, position = at
-        session = open_session(txn, self.backend.memos, name)
-        if session is None or session.newest is None or session.owner != owner:
-            return False
-        header = lookup.header_at(txn, owner, position)
-        is_pinned = position in split_needs(session, session.newest)[1]
-        if header is None or header.needed_by > is_pinned:
-            return False
-        moves_pins = is_pinned or header.id == session.newest.id
-        if moves_pins:
-            unpin(session)
-            header = lookup.header_at(txn, owner, position) or header
-        session.remove(position, header)
-        if not session.total:
-            delete_session(txn, self.backend.memos, name)
-        elif moves_pins:
-            pin_anew(txn, session)
-        return True
 
     def cleanup_old(self, days: float, prefix: str, dry_run: bool) -> int:
         """Delete the threads that were last written over `days` ago, and return how many."""
@@ -119,7 +134,7 @@ class Threads(ThreadReading):
 
 
 def _last_written(snapshot: Snapshot, name: bytes) -> float:
-    """Return the time of the newest checkpoint or its writes, or infinity if the thread is gone."""
+    """Return the time of the newest checkpoint or of later writes, or infinity if it is gone."""
     if isinstance(snapshot, Transaction) and rows.claim(name) in snapshot.held:
         return float("inf")  # An earlier write of this very commit is in it.
     if not (session := lookup.find_session(snapshot, name)):
@@ -128,5 +143,8 @@ def _last_written(snapshot: Snapshot, name: bytes) -> float:
     if head.newest is None:
         early = read_early(snapshot, owner)
         return max((records.unpack_task(task).written for task in early), default=0)
-    tasks = Thread(snapshot, decode_id(name), owner, head).tasks(head.newest)
+    # A run resumes at the latest checkpoint of each namespace, and those are the newest's pins.
+    needed = (lookup.header_at(snapshot, owner, position) for position in head.newest.needs)
+    thread = Thread(snapshot, decode_id(name), owner, head)
+    tasks = (task for header in (head.newest, *needed) if header for task in thread.tasks(header))
     return max([head.newest.created, *(task.written for task in tasks)])

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import uuid
 
 import pytest
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
@@ -11,7 +12,7 @@ from langgraph.types import Command, Send, interrupt
 import lmstore
 from lmstore.codec.keys import Space
 from lmstore.engines.base import TABLES, Table
-from lmstore.integrations.langgraph import LMStoreSaver
+from lmstore.integrations.langgraph import LMStoreSaver, _pins
 from lmstore.writer import pace
 from tests.support.adapters import keys_in
 from tests.support.damage import flip_row, keys_of, owner_of
@@ -258,6 +259,36 @@ def test_cleanup_takes_whole_threads_that_are_idle(saver, shift_clock):
     assert asyncio.run(saver.acleanup_old(5)) == 2
     assert list(saver._threads.thread_ids()) == ["answered", "busy", "copy", "starting"]
     assert ids_in(saver, thread("busy")) == ["2", "1"]
+
+
+def test_cleanup_spares_an_old_thread_that_is_being_resumed_in_a_subgraph(saver, shift_clock):
+    def ask(_):
+        interrupt("May I?")
+        wait_until(lambda: "__resume__" in (w[1] for w in saver.get_tuple(thread()).pending_writes))
+        return {"log": [saver.cleanup_old(5)]}
+
+    inner = StateGraph(Log).add_node("ask", ask).add_edge(START, "ask").compile()
+    builder = StateGraph(Log).add_node("inner", inner).add_edge(START, "inner")
+    graph = builder.compile(checkpointer=saver)
+    shift_clock(days=-10)
+    graph.invoke({"log": []}, thread(), durability="sync")
+    shift_clock(days=0)
+    assert graph.invoke(Command(resume="yes"), thread()) == {"log": [0]}
+
+
+def test_deleting_a_run_of_many_subgraph_calls_lists_the_namespaces_once_a_step(saver, monkeypatch):
+    put(saver, "!", ns="own memory")
+    for number in range(30):
+        run_id = "kept" if number < 2 else "doomed"
+        put(saver, f"{number:02}a", run_id=run_id)
+        put(saver, f"{number:02}b", ns=f"call:{uuid.UUID(int=number)}", run_id=run_id)
+    listings, latest_ids = [], _pins.latest_ids
+    monkeypatch.setattr(_pins, "latest_ids", lambda *args: listings.append(1) or latest_ids(*args))
+    monkeypatch.setattr(pace, "STEP_SECONDS", 60)
+    saver.delete_for_runs(["doomed"])
+    assert len(listings) == 1
+    retain(saver)
+    assert ids_in(saver) == ["01b", "01a", "!"]
 
 
 @pytest.mark.damages_store
