@@ -9,6 +9,7 @@ from lmstore.codec.keys import Space
 from lmstore.faces import in_thread, write_async
 from lmstore.integrations._extras import needs_extra
 from lmstore.integrations._lease import Lease, Location
+from lmstore.integrations._names import id_part
 from lmstore.integrations._stored.openai_agents import AgentSessions
 from lmstore.store import Store
 from lmstore.writer.write import Write
@@ -50,6 +51,7 @@ class LMStoreSession(SessionABC):
         session_settings: SessionSettings | dict[str, Any] | None = None,
     ) -> None:
         self.session_id = session_id
+        id_part(self._id, what="session_id")  # Swapped arguments must not make a directory.
         self.session_settings = coerce_session_settings(session_settings or SessionSettings())
         self._lease = Lease(store, Space.OPENAI_AGENTS)
 
@@ -100,9 +102,10 @@ class LMStoreSession(SessionABC):
         await self._commit(self._sessions.delete(self._id))
 
     async def cleanup_old(self, days: float, *, dry_run: bool = False) -> int:
-        """Delete every Agents session in the store that was last written over `days` ago.
+        """Delete ALL idle Agents sessions in the store, every user's, not just this one.
 
-        Returns how many sessions went, or would.
+        A session is idle if it was last written over `days` ago, and goes whole. No item is
+        trimmed from any other. Returns how many sessions went, or with `dry_run` would.
         """
         return await in_thread(self._sessions.cleanup_old, days, dry_run=dry_run)
 

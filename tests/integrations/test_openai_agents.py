@@ -100,6 +100,12 @@ async def test_a_number_stands_for_its_digits_and_other_ids_are_refused(store):
         await LMStoreSession(None, store).get_items()
 
 
+def test_swapped_arguments_are_refused_and_make_no_store(tmp_path):
+    with pytest.raises(lmstore.InvalidIdError, match="session_id must be a str"):
+        LMStoreSession(tmp_path / "agent.lmstore", str(tmp_path / "user-7"))
+    assert list(tmp_path.iterdir()) == []
+
+
 @in_a_loop
 async def test_an_id_that_is_an_enum_stands_for_its_value(store):
     await LMStoreSession(Role.USER, store).add_items([said("hello")])
