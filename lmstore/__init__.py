@@ -84,14 +84,14 @@ else:
     def __getattr__(name):
         from importlib import import_module
 
-        from lmstore.lazy import loading
+        from lmstore.lazy import load
 
-        if name != "bundles" and name not in _HOMES:
+        if name == "bundles":
+            return load(lambda: import_module("lmstore.bundles"))
+        if name not in _HOMES:
             raise AttributeError(f"module 'lmstore' has no attribute {name!r}")
-        with loading:
-            if name == "bundles":
-                return import_module("lmstore.bundles")
-            found = globals()[name] = getattr(import_module(f"lmstore.{_HOMES[name]}"), name)
+        found = load(lambda: getattr(import_module(f"lmstore.{_HOMES[name]}"), name))
+        globals()[name] = found
         return found
 
     def __dir__():

@@ -6,12 +6,24 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from lmstore.forking import ForkAware, fork_safe_lock
-from lmstore.reentry import is_held_here
+from lmstore.reentry import is_held_here, reentered
 
 T = TypeVar("T")
 
 # Whoever holds it only imports and constructs, and waits for no other lock of ours.
-loading = fork_safe_lock()
+_loading = fork_safe_lock()
+
+
+def load(importing: Callable[[], T]) -> T:
+    is_nested = is_held_here(_loading)
+    with _loading:
+        try:
+            return importing()
+        except (ImportError, AttributeError) as error:
+            # A signal handler that came during an import finds that module half made.
+            if is_nested and "partially initialized" in str(error):
+                raise reentered() from error
+            raise
 
 
 class lazy_property(Generic[T]):
@@ -25,8 +37,7 @@ class lazy_property(Generic[T]):
         if instance is None:
             return self  # type: ignore[return-value]
         name, made = self.fget.__name__, vars(instance)
-        with loading:
-            value: T = made[name] if name in made else made.setdefault(name, self.fget(instance))
+        value: T = load(lambda: made.get(name) or made.setdefault(name, self.fget(instance)))
         return value
 
 
@@ -37,11 +48,11 @@ class _ForkGuard(ForkAware):
 
     def before_fork(self) -> None:
         # Bounded, as a signal handler on the loading thread may be waiting for a paused writer.
-        loading.acquire(timeout=10)
+        _loading.acquire(timeout=10)
 
     def after_fork_in_parent(self) -> None:
-        if is_held_here(loading):
-            loading.release()
+        if is_held_here(_loading):
+            _loading.release()
 
     after_fork_in_child = after_fork_in_parent
 

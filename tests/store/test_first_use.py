@@ -72,3 +72,22 @@ def test_a_child_forked_during_a_first_use_can_write(directory):
         print(os.wait()[1], store.checkpoints.get("run").messages)
     """
     assert run_python(SLOW_IMPORT + program, directory) == "0 ['from the child']"
+
+
+def test_a_signal_handler_that_comes_during_a_first_use_is_told_so(directory):
+    program = """
+        def handler(*_):
+            try:
+                store.checkpoints.put("run", ["from the handler"])
+            except lmstore.EngineError as error:
+                print(error)
+
+        signal.signal(signal.SIGUSR1, handler)
+        importing.set = lambda: signal.raise_signal(signal.SIGUSR1)
+        store.checkpoints.put("run", ["afterwards"])
+        print(store.checkpoints.get("run").messages)
+    """
+    refusal, messages = run_python(SLOW_IMPORT + program, directory).splitlines()
+
+    assert refusal.startswith("a signal handler")
+    assert messages == "['afterwards']"
