@@ -32,7 +32,7 @@ class AlreadyExistsError(LMStoreError, ValueError):
 
 
 class ConflictError(LMStoreError, RuntimeError):
-    """`expect=` did not match, so nothing was stored."""
+    """`expect=` did not match, or another user of the store is in the way. Nothing was changed."""
 
 
 class CorruptError(LMStoreError, OSError):
@@ -52,7 +52,7 @@ class StoreFullError(LMStoreError, OSError):
 
 
 class ReadOnlyError(LMStoreError, PermissionError):
-    """The store was opened with `readonly=True`."""
+    """The store was opened with `readonly=True`, or its files or server refuse writes."""
 
 
 class ClosedError(LMStoreError, ValueError):

@@ -64,8 +64,11 @@ class _Walk:
             return _items(value), 1
         if kind is dict:
             return _entries(value.items()), 1
-        if kind is memoryview and not value.c_contiguous:
-            raise self._refuse("a memoryview must be contiguous")
+        try:
+            if kind is memoryview and not value.c_contiguous:
+                raise self._refuse("a memoryview must be contiguous")
+        except ValueError:
+            raise self._refuse("the memoryview has been released") from None
         if kind in (str, bytes, bytearray, memoryview):
             self._size += value.nbytes if kind is memoryview else len(value)
             return None, 0

@@ -66,6 +66,6 @@ def _open_server(text: str, *, create: bool, max_size: int | None) -> Engine:
         from lmstore.engines.postgres.engine import PostgresEngine
     except ImportError as error:
         raise EngineError(
-            f"a postgresql:// URL needs `pip install 'lmstore[postgres]'`: {error}"
+            f"a postgresql:// URL needs the extra lmstore[postgres]: {error}"
         ) from error
     return PostgresEngine(url, create=create)

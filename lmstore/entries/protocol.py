@@ -12,19 +12,28 @@ from lmstore.errors import NotConfiguredError
 
 @runtime_checkable
 class EntryLog(Protocol):
-    """The methods that `store.entries` and `NullEntries` share."""
+    """The methods that `store.entries` and `NullEntries` share.
 
-    def append(self, value: Any, *, prefix: str = "") -> str: ...
+    It is for annotations, and gains whatever methods they gain.
+    """
 
-    def extend(self, values: Iterable[Any], *, prefix: str = "") -> builtins.list[str]: ...
+    def append(self, value: Any, *, prefix: str = "") -> str:
+        """Store a value under a new id that sorts in append order, and return that id."""
 
-    def put(self, id: str, value: Any, *, overwrite: bool = True) -> None: ...
+    def extend(self, values: Iterable[Any], *, prefix: str = "") -> builtins.list[str]:
+        """Append all the values, atomically, and return their ids."""
 
-    def delete(self, id: str) -> None: ...
+    def put(self, id: str, value: Any, *, overwrite: bool = True) -> None:
+        """Store a value under an id of your own."""
 
-    def load(self, id: str, default: Any = None) -> Any: ...
+    def delete(self, id: str) -> None:
+        """Delete an entry. It need not exist."""
 
-    def contains(self, id: str) -> bool: ...
+    def load(self, id: str, default: Any = None) -> Any:
+        """Return an entry's value, or `default`."""
+
+    def contains(self, id: str) -> bool:
+        """Return whether there is an entry with this id."""
 
     def list(
         self,
@@ -33,7 +42,8 @@ class EntryLog(Protocol):
         after: str | None = None,
         limit: int | None = None,
         reverse: bool = False,
-    ) -> builtins.list[str]: ...
+    ) -> builtins.list[str]:
+        """Return the ids under a prefix, sorted."""
 
     def load_all(
         self,
@@ -42,17 +52,22 @@ class EntryLog(Protocol):
         after: str | None = None,
         limit: int | None = None,
         reverse: bool = False,
-    ) -> builtins.list[tuple[str, Any]]: ...
+    ) -> builtins.list[tuple[str, Any]]:
+        """Like `list`, with each id's value."""
 
     def scan(
         self, prefix: str = "", *, after: str | None = None, reverse: bool = False
-    ) -> Iterator[tuple[str, Any]]: ...
+    ) -> Iterator[tuple[str, Any]]:
+        """Iterate over the ids and values under a prefix."""
 
-    def count(self, prefix: str = "") -> int: ...
+    def count(self, prefix: str = "") -> int:
+        """Return how many entries there are under a prefix."""
 
-    def delete_prefix(self, prefix: str) -> int: ...
+    def delete_prefix(self, prefix: str) -> int:
+        """Delete the entries under a prefix, and return how many."""
 
-    def cleanup_old(self, days: float, *, prefix: str = "", dry_run: bool = False) -> int: ...
+    def cleanup_old(self, days: float, *, prefix: str = "", dry_run: bool = False) -> int:
+        """Remove entries written over `days` ago, and return how many."""
 
 
 def _not_configured() -> NotConfiguredError:
@@ -63,21 +78,26 @@ class NullEntries:
     """Entries for a host with no store: writes raise, reads are empty and deletes succeed."""
 
     def append(self, value: Any, *, prefix: str = "") -> str:
+        """Raise `NotConfiguredError`."""
         raise _not_configured()
 
     def extend(self, values: Iterable[Any], *, prefix: str = "") -> builtins.list[str]:
+        """Raise `NotConfiguredError`."""
         raise _not_configured()
 
     def put(self, id: str, value: Any, *, overwrite: bool = True) -> None:
+        """Raise `NotConfiguredError`."""
         raise _not_configured()
 
     def delete(self, id: str) -> None:
-        pass
+        """Do nothing."""
 
     def load(self, id: str, default: Any = None) -> Any:
+        """Return `default`."""
         return default
 
     def contains(self, id: str) -> bool:
+        """Return False."""
         return False
 
     def list(
@@ -88,6 +108,7 @@ class NullEntries:
         limit: int | None = None,
         reverse: bool = False,
     ) -> builtins.list[str]:
+        """Return an empty list."""
         return []
 
     def load_all(
@@ -98,19 +119,24 @@ class NullEntries:
         limit: int | None = None,
         reverse: bool = False,
     ) -> builtins.list[tuple[str, Any]]:
+        """Return an empty list."""
         return []
 
     def scan(
         self, prefix: str = "", *, after: str | None = None, reverse: bool = False
     ) -> Iterator[tuple[str, Any]]:
+        """Yield nothing."""
         return iter(())
 
     def count(self, prefix: str = "") -> int:
+        """Return 0."""
         return 0
 
     def delete_prefix(self, prefix: str) -> int:
-        deletion_range(Space.USER, prefix)  # So that a mistake shows without a store too.
+        """Return 0. An empty prefix is refused, as by a store."""
+        deletion_range(Space.USER, prefix)
         return 0
 
     def cleanup_old(self, days: float, *, prefix: str = "", dry_run: bool = False) -> int:
+        """Return 0."""
         return 0

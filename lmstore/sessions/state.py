@@ -28,7 +28,11 @@ class SessionState(MutableMapping[str, Any]):
     """
 
     def __init__(self, types: Types = ()) -> None:
-        self._tracker = Tracker(_codec_for(types), {})
+        try:
+            self._tracker = Tracker(_codec_for(types), {})
+        except InvalidArgumentError as error:
+            hint = "to start with contents, use SessionState.with_data(mapping)"
+            raise InvalidArgumentError(f"{error}; {hint}") from None
 
     @classmethod
     def _around(cls, tracker: Tracker) -> SessionState:

@@ -104,3 +104,11 @@ def test_a_larger_value_is_refused_by_naming_the_limit(open_store, slot):
 def test_size_adds_up_across_the_parts_of_a_value(open_store):
     with pytest.raises(lmstore.TooLargeError, match="512 MiB"):
         open_store(":memory:").entries.put("id", [bytes(MIB)] * 513)
+
+
+def test_a_released_memoryview_is_refused_by_its_place(store):
+    with memoryview(b"gone") as view:
+        pass
+
+    with pytest.raises(lmstore.UnsupportedValueError, match=r"messages\[1\].*released"):
+        store.checkpoints.put("run", ["kept", view])

@@ -350,3 +350,8 @@ def test_threads_that_call_setdefault_share_one_value():
     run_in_threads(4, work)
 
     assert all(sorted(numbers) == [0, 1, 2, 3] for numbers in state.snapshot().values())
+
+
+def test_contents_that_are_given_as_types_are_pointed_to_with_data():
+    with pytest.raises(lmstore.InvalidArgumentError, match="with_data"):
+        lmstore.SessionState({"step": 1})
