@@ -97,7 +97,8 @@ class CheckpointWriting(Rules):
             changed = _CARRIED_OVER if others == last_others else _changed(last_others, others)
             apply = partial(take_step, trail, stored, count - last_count, added, changed, apply)
         promised = stored.hex() if named is None and expect is UNSET else UNSET
-        if added is not None:
+        # The last `put` may have been refused for its size, which leaves all of it to this one.
+        if added is not None and size <= self.backend.writer.largest_promise:
             size = len(added)
         size += len(others[0]) + len(others[1]) + len(others[2])
         return Write(apply, trail.claims, session_id, promised, size, trail.reads)

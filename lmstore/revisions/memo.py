@@ -73,12 +73,13 @@ class Memos(ForkAware):
             self._reweigh(name)
 
     def _reweigh(self, name: bytes) -> None:
-        memo = self.held[name]
-        weight = _MEMO_SIZE + memo.trail_size + sum(map(len, memo.stored[1].values()))
-        self._weight += weight - memo.weight
-        memo.weight = weight
-        self.held.move_to_end(name)
-        self._trim()
+        held = self.held  # `clear` may replace it at any moment.
+        if memo := held.get(name):
+            weight = _MEMO_SIZE + memo.trail_size + sum(map(len, memo.stored[1].values()))
+            self._weight += weight - memo.weight
+            memo.weight = weight
+            held.move_to_end(name)
+            self._trim()
 
     def forget(self, name: bytes) -> None:
         with self._lock:
@@ -86,5 +87,6 @@ class Memos(ForkAware):
                 self._weight -= memo.weight
 
     def _trim(self) -> None:
-        while self._weight > _MAX_BYTES and len(self.held) > 1:
-            self._weight -= self.held.popitem(last=False)[1].weight
+        held = self.held
+        while self._weight > _MAX_BYTES and len(held) > 1:
+            self._weight -= held.popitem(last=False)[1].weight

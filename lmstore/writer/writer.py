@@ -48,7 +48,7 @@ class Writer(ForkAware):
         self._engine = engine
         self.is_buffered = is_buffered
         # One that can never fit would hold up, and at exit lose, all that were promised after it.
-        self._largest_promise = max_size // 2 if max_size else sys.maxsize
+        self.largest_promise = max_size // 2 if max_size else sys.maxsize
         self.is_closed = False
         self.commits = 0
         self.commit_seconds: deque[float] = deque(maxlen=1024)
@@ -145,7 +145,7 @@ class Writer(ForkAware):
         """Queue a write without waiting, if it cannot be refused and the queue has room."""
         if write.promised is UNSET or self.queued_bytes > MAX_QUEUED_BYTES or self._stall:
             return False
-        if write.size > self._largest_promise:
+        if write.size > self.largest_promise:
             return False
         self._enqueue(Ticket(write), False)
         write.acknowledge(write.promised)

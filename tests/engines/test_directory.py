@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 import lmstore
@@ -26,3 +28,21 @@ def test_a_store_that_turns_newer_while_open_takes_no_more_writes(tmp_path, last
         with pytest.raises(lmstore.IncompatibleFormatError, match="journal"):
             store.entries.put("refused", 2)
         assert store.entries.list() == ["kept"]
+
+
+def test_stores_that_take_turns_never_hand_out_a_number_twice(open_store, directory):
+    stores, chance, ids = [open_store(directory) for _ in range(2)], random.Random(1), []
+    for _ in range(150):
+        entries = chance.choice(stores).entries
+        match chance.randrange(6):
+            case 0:
+                entries.delete("missing")  # LMDB does not count a commit that changes nothing.
+            case 1:
+                entries.extend([])
+            case 2 if ids:
+                with pytest.raises(lmstore.AlreadyExistsError):
+                    entries.put(ids[0], None, overwrite=False)
+            case _:
+                ids.append(entries.append(len(ids)))
+
+    assert stores[0].entries.load_all() == [(id, number) for number, id in enumerate(ids)]

@@ -6,7 +6,11 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-TESTS = ["tests/native", "tests/checkpoints/test_branches.py"]
+TESTS = [
+    "tests/native",
+    "tests/checkpoints/test_branches.py",
+    "tests/checkpoints/test_boundaries.py",
+]
 OVERREAD = "from lmstore._native import lib; lib.lms_crc32c_portable(0, bytes(999), 2000)"
 
 

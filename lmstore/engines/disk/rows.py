@@ -89,7 +89,8 @@ class DiskRows:
             self.has_put = True
             return
         for key, record in rows:
-            self.has_put = self.txn.put(key, record, True, True, False, self.databases[table])
+            self.txn.put(key, record, True, True, False, self.databases[table])
+            self.has_put = True
 
     def delete(self, table: str, keys: Iterable[bytes]) -> None:
         for key in keys:
