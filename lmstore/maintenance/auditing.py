@@ -9,6 +9,7 @@ from typing import NamedTuple
 from lmstore.checkpoints import ids, lookup, records
 from lmstore.checkpoints.lookup import Located
 from lmstore.checkpoints.records import Head
+from lmstore.codec.compression import expand_block
 from lmstore.codec.keys import END, decode_number, encode_number, split_owner
 from lmstore.codec.records import Row, unpack_fields
 from lmstore.engines.base import Table
@@ -18,6 +19,7 @@ from lmstore.maintenance.items import Tally
 from lmstore.maintenance.reports import Kind, Problem, VerifyReport, problem_in
 from lmstore.maintenance.scanning import EVERYTHING, pass_over, scan, under
 from lmstore.maintenance.walking import Walker
+from lmstore.revisions.chain import ChainState
 from lmstore.revisions.revisions import Ref, RevisionsState
 from lmstore.sessions import records as states
 from lmstore.transaction import Snapshot
@@ -148,6 +150,16 @@ class _Audit:
                 raise CorruptError("the record of a payload's state is missing")
             is_right = state[3] == count and state[0] >= ends[number] and number < revisions[0]
             _require(is_right, "the record of a payload's state does not match its use")
+            self._check_rows(prefix, state)
+
+    def _check_rows(self, prefix: bytes, state: ChainState) -> None:
+        """Reads pass over most of a state, but the next write puts its rows where that says."""
+        length, sealed, loose_rows, _, tail = state
+        misfit = "the record of a payload's state does not fit its rows"
+        rows = self._snapshot.items(Table.PAYLOADS, prefix, prefix + END, loose_rows or 1, True)
+        edges = [length - len(tail), *(decode_number(key[len(prefix) :]) for key, _ in rows)]
+        last_end = edges[1] + len(expand_block(rows[0][1])) if rows else 0
+        _require(last_end == edges[0] and edges[loose_rows : loose_rows + 1] == [sealed], misfit)
 
     def _check_states_and_entries(self) -> None:
         for name, body in scan(self._snapshot, Table.SESSIONS, EVERYTHING, pass_over):

@@ -22,7 +22,7 @@ from lmstore.transaction import Snapshot
 _MAX_KEPT_BYTES = 8 * 2**20
 
 
-class _Tail:
+class _Window:
     """What has been read of a chain, from `offset` on."""
 
     def __init__(self, snapshot: Snapshot, prefix: bytes) -> None:
@@ -52,7 +52,7 @@ class Replay:
     def __init__(self, snapshot: Snapshot, owner: bytes) -> None:
         self._snapshot = snapshot
         self._owner = owner
-        self._chains: dict[int, _Tail] = {}
+        self._chains: dict[int, _Window] = {}
         self._last_id: StoredId | None = None
         self._last_refs: Sequence[Ref | None] = [None] * 4
         self._last_values: list[list[bytes]] = [[], [], [], []]  # Each in pieces.
@@ -79,7 +79,7 @@ class Replay:
             return Part(ref)
         number, start, end, size = ref
         if number not in self._chains:
-            self._chains[number] = _Tail(self._snapshot, self._owner + encode_number(number))
+            self._chains[number] = _Window(self._snapshot, self._owner + encode_number(number))
         chain = self._chains[number]
         chain.read_to(end)
         if start >= chain.offset:

@@ -130,6 +130,27 @@ def test_a_wrong_head_with_a_sound_checksum_is_found(full, mistake, finding):
     assert problem.id == "appended" and finding in problem.detail
 
 
+@pytest.mark.parametrize(
+    ("field", "error"), [(0, 1), (1, 1), (1, -1), (2, -1), (2, 1), (2, 9), (4, b"x")]
+)
+def test_a_head_that_does_not_fit_its_rows_is_found_while_all_still_reads(store, field, error):
+    for step, size in enumerate([60_000, 2000, 2000]):
+        store.checkpoints.append("run", [message(step, size)])
+    owner = damage.owner_of(store, "run")
+
+    def apply(txn):
+        head = lookup.read_head(txn, owner)
+        count, [(number, state)] = head.revisions
+        state = (*state[:field], state[field] + error, *state[field + 1 :])
+        head = head._replace(revisions=(count, [(number, state)]))
+        txn.put(Table.CHECKPOINT_HEADERS, records.head_key(owner), pack_fields(head))
+
+    damage.change(store, apply)
+    assert len(store.checkpoints.get("run").messages) == 3
+    (problem,) = verify_here(store).problems
+    assert problem.id == "run" and "does not fit its rows" in problem.detail
+
+
 def test_a_wrong_count_of_needs_is_found(full):
     owner = damage.owner_of(full, "thread", Space.LANGGRAPH_CHECKPOINTS)
 

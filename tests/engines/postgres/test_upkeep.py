@@ -82,7 +82,7 @@ def test_verify_names_a_session_that_lost_a_row_and_salvage_saves_the_rest(
 ):
     store = open_store(url)
     for session in ["damaged", "sound"]:
-        store.checkpoints.put(session, conversation(5))
+        store.checkpoints.put(session, conversation(5, size=1000))  # Too much for a head.
     assert store.verify().ok
     server.run(
         "DELETE FROM {schema}.payloads"
