@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict, deque
 from typing import Any
 
 from lmstore.cli.output import safe
 from lmstore.codec.tags import Placeholder
 
 _MOST_CHARACTERS = 200
+_MOST_DECIMAL_BITS = 2048
+
+
+class _Hex(int):
+    """Decimal digits take quadratic time, and Python refuses too many."""
+
+    def __repr__(self) -> str:
+        return hex(self)
 
 
 def pretty(value: Any, width: int, **limits: int) -> str:
@@ -23,11 +32,16 @@ def preview(value: Any) -> str:
 
 
 def _opened(value: Any) -> Any:
-    """Turn placeholders into objects that Rich lays out a field to a line."""
+    """Turn placeholders into objects that Rich lays out a field to a line, at any depth."""
+    if type(value) is int and value.bit_length() > _MOST_DECIMAL_BITS:
+        return _Hex(value)
     if isinstance(value, Placeholder):
         fields = [(safe(str(name)), _opened(field)) for name, field in value.fields.items()]
         name = safe(value.name.rpartition(".")[2])
         return type(name, (), {"__rich_repr__": lambda _: fields})()
-    if type(value) is dict:
-        return {key: _opened(item) for key, item in value.items()}
-    return [_opened(item) for item in value] if type(value) is list else value
+    kind = type(value)
+    if kind in (dict, OrderedDict):
+        return kind(zip(map(_opened, value), map(_opened, value.values()), strict=True))
+    if kind is deque:
+        return deque(map(_opened, value), value.maxlen)
+    return kind(map(_opened, value)) if kind in (list, tuple, set, frozenset) else value

@@ -155,3 +155,14 @@ def test_an_interrupt_ends_it_quietly(filled):
         process.send_signal(signal.SIGINT)
         assert process.communicate(timeout=PATIENCE_SECONDS)[1] == b""
     assert process.returncode == 130
+
+
+@pytest.mark.parametrize("command", ["show", "diff", "tail", "log"])
+def test_an_int_with_too_many_digits_for_python_is_printed_in_hex(directory, command):
+    huge = 16**5000
+    values = [huge, (huge,), {huge}, {huge: -huge}]
+    with lmstore.open(directory) as store:
+        messages = [{"role": "user", "content": huge, "name": huge}, *values]
+        store.checkpoints.put("run", messages, data=values, summary=values, metadata={"n": huge})
+    printed = run_command(command, directory, "run").stdout
+    assert "0x1000" in printed and "repr-error" not in printed

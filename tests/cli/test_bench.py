@@ -25,6 +25,13 @@ def test_transcripts_are_replayed_beside_sqlite_and_nothing_is_left(tmp_path):
         "bench", disk, "--transcripts", transcripts, "--seconds", 600, "--json",
         cwd=without_peers(tmp_path),
     ).json  # fmt: skip
+    assert set(report) == {
+        *("platform", "versions", "flush_seconds", "transcripts"),
+        *("workloads", "results", "left_out"),
+    }
+    assert set(report["results"][0]) == {
+        *("store", "workload", "measure", "median", "ratio", "samples")
+    }
     assert report["workloads"]["long"] == {"checkpoints": 3, "rounds": 5}
     assert report["left_out"]["SqliteSaver"] == "not installed"
     sizes = {it["store"]: it for it in report["results"] if it["measure"] == "disk_bytes"}

@@ -17,6 +17,7 @@ from lmstore.bundles import WriteSession
 from lmstore.integrations.adk import LMStoreSessionService
 from lmstore.integrations.langgraph import LMStoreSaver, LMStoreStore
 from lmstore.integrations.openai_agents import LMStoreSession
+from tests.cli.test_json_keys import CHECKPOINT, DATED, NAMED, keys_by_kind
 from tests.support.command import run_command, start_command
 
 BUNDLE = "0123456789ab"
@@ -189,3 +190,24 @@ def test_a_pruned_thread_still_resumes(copied, open_store):
 def test_prune_by_age_keeps_to_one_apps_sessions(copied):
     run_command("prune", copied, "-k", "adk", "--prefix", "acme/", "--older-than", "0s", "--yes")
     assert listed(copied, "-k", "adk") == EVERYTHING[-1:]
+
+
+def test_the_json_of_each_kind_has_the_promised_keys(written):
+    listing = run_command("ls", written, "--json").json_lines
+    assert keys_by_kind(listing) == {
+        "bundles": DATED | {"session_count", "file_count", "agent"},
+        "langgraph": DATED | {"checkpoint_count", "message_count", "size"},
+        "langgraph-store": DATED | {"ttl_minutes"},
+        "openai-agents": DATED | {"revision", "message_count"},
+        "adk": DATED | {"revision", "message_count"},
+    }
+    ids = BUNDLE, "acme", "acme.a%2Fb/likes/tea", "zoo/ada/chat"
+    shown = [line for id in ids for line in run_command("show", written, id, "--json").json_lines]
+    thread_keys = {"messages", "values", "pending_writes", "metadata", "namespaces"}
+    assert keys_by_kind(shown) == {
+        "bundles": NAMED | {"bundle"},
+        "langgraph": NAMED | CHECKPOINT | thread_keys,
+        "langgraph-store": DATED | {"ttl_minutes", "value"},
+        "openai-agents": DATED | {"revision", "messages"},
+        "adk": DATED | {"revision", "messages", "state"},
+    }
