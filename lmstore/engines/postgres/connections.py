@@ -7,6 +7,7 @@ import random
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from time import monotonic, sleep
 from typing import Any, TypeVar
 from weakref import WeakSet
@@ -103,7 +104,8 @@ class _Pool(ConnectionPool[Any]):
     def __del__(self) -> None:
         # After a fork and at exit, the threads that it would wait for are gone.
         if not sys.is_finalizing() and self._process == os.getpid():
-            super().__del__()
+            with suppress(RuntimeError):  # Collected on one of those, which has been told to stop.
+                super().__del__()
 
 
 class Connections(ForkAware):

@@ -1,3 +1,5 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta, timezone
 from urllib.parse import quote
 
@@ -218,3 +220,10 @@ def test_the_tokens_of_writers_that_are_long_gone_are_removed(server, schema, op
         open_store(url).entries.append(number)
 
     assert server.run("SELECT count(*) FROM {schema}.commits", schema=schema) == [(2,)]
+
+
+def test_an_unclosed_store_may_be_collected_on_its_pools_own_thread(url):
+    with lmstore.open(url) as store, ThreadPoolExecutor(1) as collector:
+        pool = store._backend.engine._connections._pool
+        pool._workers.insert(0, collector.submit(threading.current_thread).result())
+        assert collector.submit(pool.__del__).exception() is None
