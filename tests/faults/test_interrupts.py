@@ -6,10 +6,12 @@ import random
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
 import lmstore
+from lmstore.engines.disk import presence
 from tests.faults.rig import ledger, sized
 from tests.faults.rig.checks import assert_sound, on_another_thread, reader_slots
 from tests.faults.rig.children import in_child
@@ -296,3 +298,18 @@ def test_a_write_lands_even_if_its_loop_has_closed(open_store, directory):
 
     wait_until(lambda: store.entries.contains("id"))
     store.entries.put("next", 1)
+
+
+def test_an_interrupt_never_loses_the_lock_on_the_directory(tmp_path, monkeypatch):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("tests.faults.rig.interrupts._TRACED", (presence.__file__,))
+    descriptors = len(os.listdir("/dev/fd"))
+    for number in itertools.count():
+        with suppress(KeyboardInterrupt), AtBytecode(number, interrupt) as bytecode:
+            presence.Presence(tmp_path).release()
+        assert len(os.listdir("/dev/fd")) == descriptors, bytecode.place
+        if bytecode.place is None:
+            break
+    assert number > 20

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import sys
+import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -19,14 +20,24 @@ if sys.platform != "win32":
     import fcntl
 
 
+def _close(descriptors: list[int]) -> None:
+    while descriptors:
+        next(map(os.close, iter(descriptors.pop, None)))
+
+
 class Presence:
-    """A forked child shares the lock, so it lasts until both have released it."""
+    """A forked child shares the lock, so it lasts until both have released it.
+
+    `map` moves a descriptor into or out of its list with no bytecode at which to be interrupted.
+    """
 
     def __init__(self, path: str) -> None:
         self._descriptors: list[int] = []
         if sys.platform != "win32":
-            self._descriptors.append(os.open(path, os.O_RDONLY))
+            # An interrupt may lose this object before anyone holds it.
+            weakref.finalize(self, _close, self._descriptors).atexit = False
             try:
+                self._descriptors.extend(map(os.open, [path], [os.O_RDONLY]))
                 fcntl.flock(self._descriptors[0], fcntl.LOCK_SH)
             except BaseException:
                 self.release()
@@ -37,8 +48,7 @@ class Presence:
         return bool(self._descriptors)
 
     def release(self) -> None:
-        while self._descriptors:
-            os.close(self._descriptors.pop())
+        _close(self._descriptors)
 
 
 @contextmanager
