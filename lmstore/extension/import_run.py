@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from enum import Enum, auto
 from typing import Any
@@ -58,14 +58,6 @@ class Policy(Enum):
     STOP = auto()
     OVERWRITE = auto()
     KEEP = auto()
-
-
-class Comparison(Enum):
-    """How an object in the source compares with the store's object of the same id."""
-
-    NEW = auto()  # The store lacks all of it, or its end.
-    UNCHANGED = auto()
-    DIFFERENT = auto()
 
 
 def _sorted_text(packed: bytes) -> str:
@@ -161,10 +153,13 @@ class ImportRun:
             if not self.is_dry_run:
                 self._raise_conflicts()
 
-    def accept(self, noun: str, name: str, comparison: Comparison) -> bool:
-        """Count one object of the source, and return whether the policy is to write it."""
-        outcome = "unchanged" if comparison is Comparison.UNCHANGED else "written"
-        if comparison is Comparison.DIFFERENT:
+    def accept(self, noun: str, name: str, *, is_new: bool, is_different: bool) -> bool:
+        """Count one object of the source, and return whether the policy is to write it.
+
+        `is_new` says that the store lacks all of it, or its end. `is_different` takes precedence.
+        """
+        outcome = "written" if is_new else "unchanged"
+        if is_different:
             self.conflict(noun, name)
             outcome = "written" if self.policy is Policy.OVERWRITE else "kept"
         self.totals[noun][outcome] += 1
@@ -175,11 +170,9 @@ class ImportRun:
         old, new = (self.db.codec.pack_fields(each, "value") for each in (stored, value))
         return old == new or _sorted_text(old) == _sorted_text(new)
 
-    def compare_logs(self, stored: Sequence[Any], source: Sequence[Any]) -> Comparison:
-        """A stored log that starts with the source's and has more items counts as unchanged."""
-        if not all(map(self.is_same_json, stored, source)):
-            return Comparison.DIFFERENT
-        return Comparison.NEW if len(source) > len(stored) else Comparison.UNCHANGED
+    def logs_differ(self, stored: Iterable[Any], source: Iterable[Any]) -> bool:
+        """Compare as far as the shorter goes, since either log may have grown past the other."""
+        return not all(map(self.is_same_json, stored, source))
 
     def write(self, *writes: Write[Any]) -> None:
         """Queue writes that must be committed together. A dry run discards them."""

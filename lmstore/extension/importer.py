@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+from typing import Protocol
 
-from lmstore.db.write import Write
 from lmstore.extension.import_run import ImportRun
-from lmstore.extension.key_space import KeySpace
+from lmstore.extension.logs import Logs
 from lmstore.extension.sqlite_file import Columns, SqliteFile
 
 
@@ -18,6 +17,8 @@ class Importer(Protocol):
 
     # What to tell a user who gives the URL of the framework's own database server.
     server_advice: str = ""
+    # The layout of its sessions, if they are logs: an import keeps or replaces each log whole.
+    layout: type[Logs] | None = None
 
     def recognizes(self, database: SqliteFile) -> bool:
         """Return whether the database has the framework's tables."""
@@ -34,14 +35,3 @@ class Importer(Protocol):
     def describe_unread(self, database: SqliteFile, table: str) -> str | None:
         """Say what a table holds, if it is one of the framework's that `read` leaves out."""
         return None
-
-    def log_key_of(self, key: bytes) -> bytes | None:
-        """Return the key of the log that a state or entry in the framework's key space is part of.
-
-        The import of an export keeps or replaces all the parts of one log together.
-        """
-        return None
-
-    def remove_log(self, key_space: KeySpace, key: bytes) -> Write[Any]:
-        """Return a write that deletes all the parts of a log, given a key from `log_key_of`."""
-        raise KeyError(key)

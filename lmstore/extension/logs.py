@@ -61,11 +61,17 @@ class Logs:
     `add` and `cut` return the changed log record, which the caller must then `save`.
     """
 
+    tag = b""  # What a log's id starts with, if the space also holds other keys.
     write = staticmethod(states.write)
 
     def __init__(self, collections: KeySpace) -> None:
         self.db = collections.db
         self.space = collections.sessions.space
+
+    @classmethod
+    def log_key_of(cls, key: bytes) -> bytes | None:
+        """Return the key of the log that a state or an entry is part of, if any."""
+        return key[: key.rfind(b"\0") + 1] or None
 
     def has(self, key: bytes) -> bool:
         return self.db.read(lambda snapshot: states.has(snapshot, key))

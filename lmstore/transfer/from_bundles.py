@@ -9,7 +9,7 @@ from lmstore.bundles import Bundle
 from lmstore.bundles.changes import redacted_bundle
 from lmstore.bundles.collection import BundleCollection
 from lmstore.errors import CorruptError
-from lmstore.extension.import_run import Comparison, ImportRun, UnreadableError
+from lmstore.extension.import_run import ImportRun, UnreadableError
 
 
 def looks_like_bundle(document: Any) -> bool:
@@ -18,10 +18,9 @@ def looks_like_bundle(document: Any) -> bool:
 
 
 def import_bundle(run: ImportRun, bundle: Bundle) -> None:
-    collection, comparison = BundleCollection(run.db), Comparison.NEW
-    if stored := collection.load(bundle.bundle_id):
-        comparison = Comparison.UNCHANGED if stored == bundle else Comparison.DIFFERENT
-    if run.accept("bundle", bundle.bundle_id, comparison):
+    collection = BundleCollection(run.db)
+    stored = collection.load(id := bundle.bundle_id)
+    if run.accept("bundle", id, is_new=not stored, is_different=stored not in (None, bundle)):
         run.write(collection.save(bundle))
 
 

@@ -7,13 +7,7 @@ from functools import partial
 from typing import Any
 
 from lmstore.codec.diagnosis import MAX_VALUE_BYTES, too_large
-from lmstore.extension.import_run import (
-    BYTES_PER_COMMIT,
-    Comparison,
-    ImportRun,
-    SourceError,
-    errors_at,
-)
+from lmstore.extension.import_run import BYTES_PER_COMMIT, ImportRun, SourceError, errors_at
 from lmstore.transfer.from_export import looks_like_export
 from lmstore.transfer.json_text import JsonText
 
@@ -54,16 +48,13 @@ def import_conversation(run: ImportRun, text: JsonText, session_id: str) -> None
     with errors_at(text.name):
         latest = collection.get(session_id)
     messages = _messages(run, text)
-    pairs = zip(latest.messages if latest else [], messages, strict=False)
-    is_different = not all(run.is_same_json(old, new) for old, (new, _) in pairs)
+    is_different = run.logs_differ(latest.messages if latest else [], (new for new, _ in messages))
     batches = _batches(_messages(run, text) if is_different else messages)
     first = next(batches, [])
     if not (latest or first) and (text.is_json_lines or text.whole):
         return  # Every message was skipped.
-    comparison = Comparison.UNCHANGED if latest and not first else Comparison.NEW
-    if not run.accept(
-        "conversation", session_id, Comparison.DIFFERENT if is_different else comparison
-    ):
+    is_new = bool(first) or not latest
+    if not run.accept("conversation", session_id, is_new=is_new, is_different=is_different):
         return
     # `put` leaves the messages that it replaces in the session's history.
     add = collection.put if is_different else collection.append

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from lmstore.extension.import_run import Comparison, ImportRun, errors_at
+from lmstore.extension.import_run import ImportRun, errors_at
 from lmstore.transfer.json_text import JsonText
 
 _USUAL_FIELDS = "messages", "conversations", "conversation"
@@ -99,12 +99,13 @@ def _import_record(run: ImportRun, record: Any, where: str, session_id: str) -> 
             metadata={"messages_field": ".".join(path)} if path else None,
             expect=latest.id if latest else None,
         )
-    comparison = run.compare_logs(latest.messages, messages) if latest else Comparison.NEW
-    if latest and len(latest.messages) > len(messages):
+    stored = latest.messages if latest else []
+    is_new = not latest or len(messages) > len(stored)
+    if len(stored) > len(messages):
         # The session has gone on since, so compare with the checkpoint that an import made.
         made = (c.id for c in collection.list(session_id) if c.message_count == len(messages))
         latest = collection.get(session_id, next(made, None))
-    if latest and not run.is_same_json(latest.data, data or None):
-        comparison = Comparison.DIFFERENT
-    if run.accept("conversation", session_id, comparison):
+    has_other_data = latest is not None and not run.is_same_json(latest.data, data or None)
+    is_different = has_other_data or run.logs_differ(stored, messages)
+    if run.accept("conversation", session_id, is_new=is_new, is_different=is_different):
         run.write(write)

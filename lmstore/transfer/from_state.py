@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from lmstore.extension.import_run import Comparison, ImportRun, UnreadableError, errors_at
+from lmstore.extension.import_run import ImportRun, UnreadableError, errors_at
 
 
 def import_state(run: ImportRun, value: Any, file_name: str, session_id: str) -> None:
@@ -14,10 +14,7 @@ def import_state(run: ImportRun, value: Any, file_name: str, session_id: str) ->
     with errors_at(file_name):
         stored = collection.state(session_id)
         write = collection.save(session_id, value, expect=stored.revision)
-    if stored.revision is None:
-        comparison = Comparison.NEW
-    else:
-        is_same = run.is_same_json(stored.snapshot(), value)
-        comparison = Comparison.UNCHANGED if is_same else Comparison.DIFFERENT
-    if run.accept("state", session_id, comparison):
+    is_new = stored.revision is None
+    is_different = not (is_new or run.is_same_json(stored.snapshot(), value))
+    if run.accept("state", session_id, is_new=is_new, is_different=is_different):
         run.write(write)

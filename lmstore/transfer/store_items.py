@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import TypeAlias
 
 from lmstore.bundles import Bundle
@@ -12,7 +13,7 @@ from lmstore.errors import IncompatibleFormatError
 from lmstore.extension.import_run import ImportRun, Policy
 from lmstore.extension.importer import Importer
 from lmstore.extension.key_space import KeySpace
-from lmstore.extension.logs import new_revision
+from lmstore.extension.logs import Logs, new_revision
 from lmstore.maintenance.comparison import differences
 from lmstore.maintenance.items import CounterItem, EntryItem, Item, SessionItem, StateItem
 from lmstore.maintenance.restore import restore
@@ -29,7 +30,7 @@ IMPORTERS: dict[str, Importer] = {
     kind.name: kind.load(kind.importer)() for kind in KINDS.values() if kind.importer
 }
 SERVER_ADVICE = ". ".join(each.server_advice for each in IMPORTERS.values() if each.server_advice)
-_BY_SPACE = {KINDS[name].space: importer for name, importer in IMPORTERS.items()}
+_LAYOUTS = {KINDS[name].space: each.layout for name, each in IMPORTERS.items() if each.layout}
 _BUNDLES_PER_PAGE = 256
 _LOG, _CHECKPOINTS, _STATE, _ENTRY = b"l", b"c", b"s", b"e"
 _NOUNS = {_LOG: "session", _CHECKPOINTS: "session", _STATE: "state", _ENTRY: "entry"}
@@ -58,7 +59,7 @@ def _unit_of(item: Item) -> bytes:
     key = item[0]
     if not isinstance(item, EntryItem | StateItem):
         return _CHECKPOINTS + key
-    if key[:1] in _BY_SPACE and (log := _BY_SPACE[key[:1]].log_key_of(key)):
+    if key[:1] in _LAYOUTS and (log := _LAYOUTS[key[:1]].log_key_of(key)):
         return _LOG + log
     return (_ENTRY if isinstance(item, EntryItem) else _STATE) + key
 
@@ -86,7 +87,8 @@ def _apply_policy(run: ImportRun, items: Iterable[Item]) -> Iterator[Item]:
 def _remove_logs(run: ImportRun) -> None:
     """Delete the logs to be overwritten, since a shorter log would leave old items behind."""
     for key in (unit[1:] for unit in run.differing if unit[:1] == _LOG):
-        run.write(_BY_SPACE[key[:1]].remove_log(KeySpace.of(run.db, key[:1]), key))
+        logs = _LAYOUTS[key[:1]](KeySpace.of(run.db, key[:1]))
+        run.write(logs.write(partial(logs.remove, key=key), None, [key]))
     run.commit()
 
 
@@ -96,7 +98,8 @@ def import_records(run: ImportRun, records: Iterable[Record]) -> None:
         for unit in map(_unit_of, differences(run.db, items)):
             if unit not in run.differing:
                 run.differing.add(unit)
-                run.conflict(_NOUNS[unit[:1]], decode_id(unit[1:]).strip("\0").replace("\0", "/"))
+                name = decode_id(unit[1:])[len(_LAYOUTS.get(unit[1:2], Logs).tag) :]
+                run.conflict(_NOUNS[unit[:1]], name.strip("\0").replace("\0", "/"))
         return
     if overwrite := run.policy is Policy.OVERWRITE:
         _remove_logs(run)

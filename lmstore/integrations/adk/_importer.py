@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
-from lmstore.extension.import_run import Comparison, ImportRun, Policy, SourceError, errors_at
+from lmstore.extension.import_run import ImportRun, Policy, SourceError, errors_at
 from lmstore.extension.importer import Importer
-from lmstore.extension.key_space import KeySpace
 from lmstore.extension.sqlite_file import Columns, SqliteFile, json_in, seconds_in
-from lmstore.extension.toolkit import Write
-from lmstore.integrations.adk._layout import AdkSessions, Names, NewEvent, States
+from lmstore.integrations.adk._layout import AdkSessions, Names, NewEvent
 
 _EVENTS = """
     SELECT id, invocation_id, timestamp, event_data FROM events
@@ -29,6 +26,8 @@ _VERSION_TABLE = "adk_internal_metadata"
 
 
 class AdkImporter(Importer):
+    layout = AdkSessions
+
     def recognizes(self, database: SqliteFile) -> bool:
         return database.has("sessions", "app_name", "user_id", "state") and database.has(
             "events", "invocation_id"
@@ -56,7 +55,7 @@ class AdkImporter(Importer):
         sessions = AdkSessions(run.key_space("adk"))
         for row in database.rows(_SESSIONS):
             with run.skipping("ADK session"):
-                _import_session(run, database, sessions, Names(*row[:3]), *row[3:])
+                _import_session(run, database, sessions, row)
             run.advance(1)
         for names in database.rows(_WITHOUT_SESSION):
             what = f"{database.name}, the events of {'/'.join(map(str, names))!r}"
@@ -68,16 +67,6 @@ class AdkImporter(Importer):
                 where = f"{database.name}, the state of {'/'.join(map(str, names))!r}"
                 with run.skipping("ADK shared state"):
                     _import_shared(run, sessions, where, names, state)
-
-    def log_key_of(self, key: bytes) -> bytes | None:
-        # A session's record, events and state have three names in their keys. Shared states have
-        # fewer. The names follow the space and one byte, which is "l" for the log.
-        names = key[2 : key.rfind(b"\0") + 1]
-        return key[:1] + b"l" + names if names.count(b"\0") == 3 else None
-
-    def remove_log(self, key_space: KeySpace, key: bytes) -> Write[Any]:
-        sessions = AdkSessions(key_space)
-        return sessions.write(partial(sessions.remove, key=key), None, [key])
 
 
 def _object_in(cell: Any) -> dict[str, Any]:
@@ -105,35 +94,26 @@ def _events_of(run: ImportRun, database: SqliteFile, names: Names) -> list[NewEv
     return events
 
 
-def _import_session(
-    run: ImportRun,
-    database: SqliteFile,
-    sessions: AdkSessions,
-    names: Names,
-    state_text: Any,
-    created: Any,
-    updated: Any,
-) -> None:
+def _import_session(run: ImportRun, database: SqliteFile, sessions: AdkSessions, row: Any) -> None:
+    names, (state_text, created, updated) = Names(*row[:3]), row[3:]
     with errors_at(f"{database.name}, session {names.session_id!r}"):
         state, stored = _object_in(state_text), sessions.load(names)
         events = _events_of(run, database, names)
-        states: States = {}, {}, state
         write = sessions.create(
             names,
-            states,
+            ({}, {}, state),
             seconds_in(created),
             events=events,
             updated=seconds_in(updated),
             replacing=stored.record.revision if stored else None,
         )
-    comparison = Comparison.NEW
+    is_new, is_different = not stored or len(events) > len(stored.events), False
     if stored:
         values = [json_in(event.json) for event in events]
-        comparison = run.compare_logs([*map(json_in, stored.events)], values)
-        is_as_long = len(stored.events) == len(events)
-        if is_as_long and not run.is_same_json(sessions.states(*names)[-1], state):
-            comparison = Comparison.DIFFERENT
-    if run.accept("ADK session", "/".join(names), comparison):
+        is_different = run.logs_differ([*map(json_in, stored.events)], values)
+        if len(stored.events) == len(events):
+            is_different |= not run.is_same_json(sessions.states(*names)[-1], state)
+    if run.accept("ADK session", "/".join(names), is_new=is_new, is_different=is_different):
         run.write(write)
 
 
@@ -146,9 +126,7 @@ def _import_shared(
         run.db.codec.pack_fields(state, "state")
     new = {key: value for key, value in state.items() if key not in stored}
     is_same = all(run.is_same_json(stored[key], state[key]) for key in state.keys() - new)
-    comparison = Comparison.NEW if new else Comparison.UNCHANGED
     if state:
-        name = "/".join(names)
-        run.accept("ADK shared state", name, comparison if is_same else Comparison.DIFFERENT)
+        run.accept("ADK shared state", "/".join(names), is_new=bool(new), is_different=not is_same)
     if change := state if run.policy is Policy.OVERWRITE and not is_same else new:
         run.write(sessions.update_shared(names, change))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from lmstore.extension.log_view import LogView
 from lmstore.extension.view import Detail
-from lmstore.integrations.adk._layout import _LOG, AdkSessions, Names
+from lmstore.integrations.adk._layout import AdkSessions, Names
 
 
 class AdkSessionView(LogView[AdkSessions]):
@@ -17,7 +17,7 @@ class AdkSessionView(LogView[AdkSessions]):
     depth = 3
 
     def key_of(self, names: Sequence[str]) -> bytes:
-        return self.logs._key(_LOG, names)
+        return self.logs.key_of(names)
 
     def read(self, id: str) -> Detail | None:
         if not (found := self.logs.load(Names(*self.names_in(id)))):

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from lmstore import CorruptError
 from lmstore.extension.checkpoint_session import SessionSnapshot, StoredCheckpoint
 from lmstore.extension.checkpoints import ExternalSessions
-from lmstore.extension.import_run import Comparison, ImportRun, errors_at
+from lmstore.extension.import_run import ImportRun, errors_at
 from lmstore.extension.importer import Importer
 from lmstore.extension.sqlite_file import Columns, SqliteFile, json_in, microseconds_in
 from lmstore.extension.toolkit import (
@@ -329,10 +329,8 @@ def _import_thread(
         return
     with errors_at(f"{tables.database.name}, thread {thread_id!r}"):
         missing = _missing(run, threads, tables, places)
-    comparison = Comparison.NEW if missing else Comparison.UNCHANGED
-    if not run.accept(
-        "LangGraph thread", thread_id, Comparison.DIFFERENT if missing is None else comparison
-    ):
+    is_new, is_different = bool(missing), missing is None
+    if not run.accept("LangGraph thread", thread_id, is_new=is_new, is_different=is_different):
         missing = []
     elif missing is None:
         run.write(threads.delete(thread_id))

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import time
-from functools import partial
 from typing import Any
 
-from lmstore.extension.import_run import Comparison, ImportRun, UnreadableError, errors_at
+from lmstore.extension.import_run import ImportRun, UnreadableError, errors_at
 from lmstore.extension.importer import Importer
-from lmstore.extension.key_space import KeySpace
 from lmstore.extension.sqlite_file import Columns, SqliteFile, json_in, microseconds_in, quoted
-from lmstore.extension.toolkit import Write
 from lmstore.integrations.openai_agents._layout import AgentSessions
 
 _ITEM_COLUMNS = "id", "session_id", "message_data", "created_at"
@@ -21,6 +18,8 @@ _STRUCTURE_COLUMNS = "session_id", "message_id", "branch_id", "sequence_number"
 
 
 class AgentsImporter(Importer):
+    layout = AgentSessions
+
     def recognizes(self, database: SqliteFile) -> bool:
         return bool(_item_tables(database))
 
@@ -60,14 +59,6 @@ class AgentsImporter(Importer):
                     f"SELECT session_id FROM {quoted(session_table)} EXCEPT {ids}"
                 ):
                     run.leave_out(f"{database.name}, session {empty!r}", "it has no items")
-
-    def log_key_of(self, key: bytes) -> bytes | None:
-        # A log's key ends in a NUL, and an item's key adds its position to that.
-        return key[: key.rfind(b"\0") + 1] or None
-
-    def remove_log(self, key_space: KeySpace, key: bytes) -> Write[Any]:
-        sessions = AgentSessions(key_space)
-        return sessions.write(partial(sessions.remove, key=key), None, [key])
 
 
 def _item_tables(database: SqliteFile) -> list[str]:
@@ -153,6 +144,7 @@ def _import_session(
         write = sessions.restore(
             session_id, timed, created=min(times), written=max(times), replacing=revision
         )
-    comparison = run.compare_logs(stored.items, items) if stored else Comparison.NEW
-    if run.accept("Agents session", session_id, comparison):
+    known = stored.items if stored else []
+    is_new, is_different = len(items) > len(known), run.logs_differ(known, items)
+    if run.accept("Agents session", session_id, is_new=is_new, is_different=is_different):
         run.write(write)
