@@ -7,8 +7,8 @@ import click
 import lmstore
 from lmstore.cli.options import open_store
 from lmstore.cli.output import note, print_result, progress
-from lmstore.extension.import_run import Policy
-from lmstore.transfer.passes import ImportSource
+from lmstore.extension.import_run import ImportRun, Policy
+from lmstore.transfer.sources import ImportSource
 from lmstore.util.wording import counted
 
 overwrite_option = click.option(
@@ -45,12 +45,12 @@ def merge(
         _open_for_dry_run(location) as store,
         progress("Checking", source.unit, source.total) as advance,
     ):
-        dry_run = source.run(store, policy, advance, skip_invalid)
+        dry_run = source.run(ImportRun(store, policy, advance, skip_invalid))
     with (
         open_store(location, create=True) as store,
         progress("Writing", source.unit, source.total) as advance,
     ):
-        totals = source.run(store, policy, advance, skip_invalid, dry_run, note).totals
+        totals = source.run(ImportRun(store, policy, advance, skip_invalid, dry_run, note)).totals
     lines = []
     for noun, counts in sorted(totals.items()):
         outcomes = [f"{counts[name]:,} {words}" for name, words in words_of.items() if counts[name]]

@@ -17,12 +17,11 @@ from lmstore.errors import NotFoundError
 from lmstore.extension.import_run import ImportRun, SourceError, UnreadableError
 from lmstore.extension.sqlite_file import MAGIC, Columns, SqliteFile, open_sqlite
 from lmstore.transfer.from_bundles import import_bundle_file, looks_like_bundle
-from lmstore.transfer.from_conversation import import_conversation
 from lmstore.transfer.from_dataset import import_dataset, looks_like_dataset
 from lmstore.transfer.from_export import looks_like_export, read_export
-from lmstore.transfer.from_state import import_state
+from lmstore.transfer.from_session import import_conversation, import_state
 from lmstore.transfer.json_text import STANDARD_STREAM, JsonText, open_rereadable
-from lmstore.transfer.passes import ImportSource
+from lmstore.transfer.sources import ImportSource
 from lmstore.transfer.store_items import IMPORTERS, SERVER_ADVICE, import_records
 
 FORMATS = "export", "conversation", "dataset", "state", *IMPORTERS, "bundles"
@@ -59,7 +58,7 @@ def _format_of(text: JsonText, options: ImportOptions) -> str:
 def _import_text(
     name: str, file: IO[bytes], session_id: str | None, options: ImportOptions, run: ImportRun
 ) -> None:
-    text = JsonText(name, file, run.advance, run.note)
+    text = JsonText(name, file, run)
     with run.skipping("file"):
         if not text.start():
             raise UnreadableError(f"{name} is empty")
@@ -74,7 +73,10 @@ def _import_text(
             read = partial(parse_document, text.content(is_counted=False), Path(name), run.note)
             import_bundle_file(run, name, read, redact=options.redact)
         elif session_id is None:
-            raise SourceError(f"{name} holds a {format}: {_how_to_name(format)}")
+            advice = "give its session's id with --session"
+            if format == "dataset":
+                advice = "give --format dataset, and the start of its sessions' ids with --session"
+            raise SourceError(f"{name} holds a {format}: {advice}")
         elif format == "dataset":
             import_dataset(run, text, session_id)
         else:
@@ -83,12 +85,6 @@ def _import_text(
                 import_state(run, text.whole, name, session_id)
             else:
                 import_conversation(run, text, session_id)
-
-
-def _how_to_name(format: str) -> str:
-    if format == "dataset":
-        return "give --format dataset, and the start of its sessions' ids with --session"
-    return "give its session's id with --session"
 
 
 def _files_in(folder: Path, errors: list[OSError]) -> Iterator[Path]:

@@ -19,6 +19,7 @@ _Parts: TypeAlias = list[bytes] | PackedItems
 WORTH_EDITING = 128
 _WORTH_COPYING = 24
 _MAX_ADDED_BYTES = 2**20
+_MISMATCH = "a step of an $edit does not fit the value in its base"
 
 
 def steps_between(old: Form, new: Form) -> list[EditStep] | None:
@@ -142,7 +143,7 @@ def _text_steps(old: Any, new: Any) -> list[EditStep]:
 def apply_steps(old: Form, steps: Any) -> Form:
     """Return the new form, which shares parts with `old`. A bad step is a ValueError."""
     if not isinstance(old, dict | list | str | bytes) or not isinstance(steps, list):
-        raise _mismatch()
+        raise ValueError(_MISMATCH)
     if isinstance(old, dict):
         return _apply_object_steps(old, steps)
     pieces: list[Any] = []
@@ -155,7 +156,7 @@ def apply_steps(old: Form, steps: Any) -> Form:
             case {"index": int(at), "edit": inner} if type(old) is list and 0 <= at < len(old):
                 pieces.append([apply_steps(old[at], inner)])
             case _:
-                raise _mismatch()
+                raise ValueError(_MISMATCH)
     return list(chain.from_iterable(pieces)) if isinstance(old, list) else old[:0].join(pieces)
 
 
@@ -173,13 +174,13 @@ def _apply_object_steps(old: dict[str, Form], steps: list[Any]) -> Form:
             case {"key": str(key), "at": _} if key in members:
                 pass
             case _:
-                raise _mismatch()
+                raise ValueError(_MISMATCH)
         if "at" in step:
             placed.append((step["at"], (key, members.pop(key))))
     in_order = list(members.items())
     for at, member in placed:
         if type(at) is not int or not 0 <= at <= len(in_order):
-            raise _mismatch()
+            raise ValueError(_MISMATCH)
         in_order.insert(at, member)
     return dict(in_order)
 
@@ -187,7 +188,7 @@ def _apply_object_steps(old: dict[str, Form], steps: list[Any]) -> Form:
 def apply_message_steps(old: list[bytes], steps: Any) -> list[bytes]:
     """Like `apply_steps` for a list of packed values."""
     if not isinstance(steps, list):
-        raise _mismatch()
+        raise ValueError(_MISMATCH)
     new: list[bytes] = []
     for step in steps:
         match step:
@@ -198,9 +199,5 @@ def apply_message_steps(old: list[bytes], steps: Any) -> list[bytes]:
             case {"index": int(at), "edit": inner} if 0 <= at < len(old):
                 new.append(from_form(apply_steps(to_form(old[at]), inner), "a message"))
             case _:
-                raise _mismatch()
+                raise ValueError(_MISMATCH)
     return new
-
-
-def _mismatch() -> ValueError:
-    return ValueError("a step of an $edit does not fit the value in its base")

@@ -1,8 +1,13 @@
-"""Writing a store as JSON Lines."""
+"""Writing a store as JSON Lines, to a file that replaces nothing but an earlier export."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import IO, Any
 
 from lmstore.bundles import Bundle
@@ -10,8 +15,8 @@ from lmstore.checkpoints import ids
 from lmstore.codec.json_form import to_form
 from lmstore.codec.keys import decode_id, encode_id
 from lmstore.db.transaction import Snapshot
-from lmstore.engines.base import RowReader
-from lmstore.errors import NotFoundError
+from lmstore.engines.lmdb.directory import sync_directory
+from lmstore.errors import AlreadyExistsError, NotFoundError
 from lmstore.maintenance.items import (
     AttachmentItem,
     CheckpointItem,
@@ -77,25 +82,55 @@ def _bundle_line(store: Store, bundle: Bundle) -> dict[str, Any]:
 
 def export(store: Store, file: IO[bytes], prefix: str, advance: Callable[[int], None]) -> int:
     """Write one snapshot of the store, and return how many records that is."""
-    count = -1  # The header line is not counted.
 
-    def put(record: dict[str, Any]) -> None:
-        nonlocal count
-        advance(sum(map(file.write, lines.encoded(record))) + file.write(b"\n"))
-        count += 1
-
-    def put_snapshot(rows: RowReader) -> None:
-        for record in _records(Snapshot(rows), prefix):
-            put(record)
+    def put(records: Iterable[dict[str, Any]]) -> int:
+        count = 0
+        for record in records:
+            advance(sum(map(file.write, lines.encoded(record))) + file.write(b"\n"))
+            count += 1
+        return count
 
     encode_id(prefix, "prefix", 0)
     store.flush()
     with lines.room_to_recurse():
-        store._db.engine.read_long(put_snapshot)
-    for bundle in bundles_of(store, prefix):
-        put(_bundle_line(store, bundle))
+        count = store._db.engine.read_long(lambda rows: put(_records(Snapshot(rows), prefix)))
+    count -= 1  # The header line is not a record.
+    count += put(_bundle_line(store, bundle) for bundle in bundles_of(store, prefix))
     if prefix and not count:  # A mistyped prefix must not replace a good export.
         raise NotFoundError(f"there is nothing to export under the prefix {prefix!r}")
-    put({"type": "end", "records": (records := count)})
+    put([{"type": "end", "records": count}])
     file.flush()
-    return records
+    return count
+
+
+def _is_header(line: bytes) -> bool:
+    try:
+        return bool(json.loads(line)["format"] == lines.FORMAT)
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return False
+
+
+@contextmanager
+def replacing(name: str) -> Iterator[IO[bytes]]:
+    """Yield a file that takes the place of `name` once it is whole and on stable storage."""
+    if os.path.exists(name) and not os.path.isfile(name):
+        with open(name, "wb") as device:
+            yield device
+        return
+    path = Path(os.path.realpath(name))
+    if not os.path.isdir(folder := os.path.dirname(name) or os.curdir):
+        raise NotFoundError(f"there is no folder {folder!r} to write in")
+    with suppress(FileNotFoundError), path.open("rb") as old:
+        if (first := old.readline(4096)) and not _is_header(first):
+            raise AlreadyExistsError(f"{name!r} exists and is not an export, so it is left alone")
+    descriptor, draft = tempfile.mkstemp(".partial", ".lmstore-export-", path.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(draft, path)
+    except BaseException:
+        os.unlink(draft)
+        raise
+    sync_directory(str(path.parent))

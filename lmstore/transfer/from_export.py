@@ -12,12 +12,7 @@ from lmstore.codec.json_form import from_form, is_tag, read_bytes
 from lmstore.codec.keys import Space, encode_id
 from lmstore.codec.values import Codec
 from lmstore.extension.import_run import ImportRun, SourceError, UnreadableError, errors_at
-from lmstore.maintenance.items import (
-    CounterItem,
-    EntryItem,
-    SessionItem,
-    StateItem,
-)
+from lmstore.maintenance.items import CounterItem, EntryItem, SessionItem, StateItem
 from lmstore.transfer import lines
 from lmstore.transfer.json_text import JsonText
 from lmstore.transfer.lines import OTHER_PARTS, Line, check_is_dict, field, time_in
@@ -57,14 +52,10 @@ def _bundle_in(record: Line) -> Bundle:
 
 class _Reader:
     def __init__(self, text: JsonText) -> None:
-        self._text = text
+        self._line_at = lambda offset: text.parse(text.line_at(offset), 1, _loads)
         self._session: SessionReader | None = None
         self._sessions_met: set[bytes] = set()
         self._last_keys: dict[tuple[str, bytes], bytes] = {}
-
-    def _line_at(self, offset: int) -> Line:
-        line: Line = self._text.parse(self._text.line_at(offset), 1, _loads)
-        return line
 
     def _in_order(self, kind: str, key: bytes) -> bytes:
         """Check that keys ascend, which finds a repeated id without remembering every id."""

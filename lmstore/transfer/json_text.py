@@ -8,13 +8,13 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
-from lmstore.extension.import_run import UnreadableError, errors_at
+from lmstore.extension.import_run import ImportRun, UnreadableError, errors_at
 
 STANDARD_STREAM = "-"
 _BLANK = b" \t\r\n\xef\xbb\xbf"  # With the bytes of a BOM.
@@ -30,12 +30,6 @@ def _fault_in(error: json.JSONDecodeError) -> str:
     return error.msg.removesuffix(" at")
 
 
-class TextLine(NamedTuple):
-    number: int
-    offset: int
-    text: bytes
-
-
 def _is_json(text: bytes) -> bool:
     try:
         json.loads(text)
@@ -45,22 +39,12 @@ def _is_json(text: bytes) -> bool:
 
 
 class JsonText:
-    """An open file of JSON or JSON Lines, which can be read more than once.
+    """An open file of JSON or JSON Lines, which `run` may read more than once."""
 
-    `advance` is called with the number of bytes read, and `note` when a repeated key loses a value.
-    """
-
-    def __init__(
-        self,
-        name: str,
-        file: IO[bytes],
-        advance: Callable[[int], None],
-        note: Callable[[str], None],
-    ) -> None:
+    def __init__(self, name: str, file: IO[bytes], run: ImportRun) -> None:
         self.name = name
         self.file = file
-        self.advance = advance
-        self._note = note
+        self._run = run
         self._repeated_keys: list[str] = []
         self._loads = json.JSONDecoder(object_pairs_hook=self._object_of).decode
 
@@ -73,14 +57,14 @@ class JsonText:
     def where(self, number: int) -> str:
         return f"{self.name}, line {number}"
 
-    def lines(self, *, is_counted: bool = True) -> Iterator[TextLine]:
-        """Yield the lines that are not blank."""
+    def lines(self, *, is_counted: bool = True) -> Iterator[tuple[int, int, bytes]]:
+        """Yield the number, offset and text of each line that is not blank."""
         offset = self.file.seek(0)
         for number, text in enumerate(self.file, 1):
             if text.lstrip(_BLANK):
-                yield TextLine(number, offset, text)
+                yield number, offset, text
             offset += len(text)
-            self.advance(is_counted * len(text))
+            self._run.advance(is_counted * len(text))
 
     def line_at(self, offset: int) -> bytes:
         """Read an earlier line again, without disturbing `lines`."""
@@ -100,20 +84,20 @@ class JsonText:
     def content(self, *, is_counted: bool = True) -> bytes:
         self.file.seek(0)
         content = self.file.read()
-        self.advance(is_counted * len(content))
+        self._run.advance(is_counted * len(content))
         return content
 
     @cached_property
     def is_json_lines(self) -> bool:
         """Whether the file has several values, one to a line. Any of them may be broken."""
-        lines = (line.text for line in self.lines(is_counted=False))
+        lines = (text for _, _, text in self.lines(is_counted=False))
         first, *rest = islice(lines, 2)
         if not rest or first.strip(_BLANK) == b"[":
             return False
         if _is_json(first):
             return True
         later = islice(self.lines(is_counted=False), 1, _LINES_SAMPLED)
-        has_value = any(not line.text[:1].isspace() and _is_json(line.text) for line in later)
+        has_value = any(not text[:1].isspace() and _is_json(text) for _, _, text in later)
         return has_value and not _is_json(self.content(is_counted=False))
 
     @cached_property
@@ -153,22 +137,20 @@ class JsonText:
                 raise
         for key in self._repeated_keys:
             where = self.where(number) if self.is_json_lines else self.name
-            self._note(f"{where}: an object repeats the key {key!r}, and its last value is kept")
+            self._run.note(
+                f"{where}: an object repeats the key {key!r}, and its last value is kept"
+            )
         return value
 
 
 @contextmanager
 def open_rereadable(source: str) -> Iterator[IO[bytes]]:
     """Open a file. What comes through a pipe is first kept in a temporary file with no name."""
-    if source != STANDARD_STREAM and Path(source).is_file():
-        with open(source, "rb") as file:
+    with nullcontext(sys.stdin.buffer) if source == STANDARD_STREAM else open(source, "rb") as file:
+        if source != STANDARD_STREAM and Path(source).is_file():
             yield file
-        return
-    with tempfile.TemporaryFile() as spool:
-        if source == STANDARD_STREAM:
-            shutil.copyfileobj(sys.stdin.buffer, spool)
-        else:
-            with open(source, "rb") as pipe:
-                shutil.copyfileobj(pipe, spool)
-        spool.flush()
-        yield spool
+            return
+        with tempfile.TemporaryFile() as spool:
+            shutil.copyfileobj(file, spool)
+            spool.flush()
+            yield spool

@@ -31,7 +31,6 @@ _KIND_NAMES = {
     dict: "an object",
     bytes: "bytes",
 }
-_MICROSECOND = timedelta(microseconds=1)
 # JSON allows these as they are, but terminals and some line readers act on them.
 _ACTIVE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _encode = json.JSONEncoder(
@@ -89,7 +88,7 @@ def time_in(line: Line) -> int:
     moment = datetime.fromisoformat(text.replace("Z", "+00:00"))
     if moment.tzinfo is None or moment < EPOCH:
         raise ValueError(f"the time {text!r} has no offset from UTC, or is before 1970")
-    return (moment - EPOCH) // _MICROSECOND
+    return (moment - EPOCH) // timedelta(microseconds=1)
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from lmstore.maintenance.restore import restore
 from lmstore.maintenance.walker import Walker, refuse, walk
 from lmstore.store.kinds import KINDS, SPACE_NAMES
 from lmstore.store.store import Store
+from lmstore.store.views.bundles import BundleView
 from lmstore.transfer.from_bundles import import_bundle
 from lmstore.transfer.lines import SPACES
 
@@ -31,7 +32,6 @@ IMPORTERS: dict[str, Importer] = {
 }
 SERVER_ADVICE = ". ".join(each.server_advice for each in IMPORTERS.values() if each.server_advice)
 _LAYOUTS = {KINDS[name].space: each.layout for name, each in IMPORTERS.items() if each.layout}
-_BUNDLES_PER_PAGE = 256
 _LOG, _CHECKPOINTS, _STATE, _ENTRY = b"l", b"c", b"s", b"e"
 _NOUNS = {_LOG: "session", _CHECKPOINTS: "session", _STATE: "state", _ENTRY: "entry"}
 
@@ -46,10 +46,7 @@ def items_of(snapshot: Snapshot, prefix: str = "") -> Iterator[Item]:
 
 
 def bundles_of(store: Store, prefix: str = "") -> Iterator[Bundle]:
-    after = None
-    while page := store.bundles.ids(after=after, limit=_BUNDLES_PER_PAGE):
-        yield from filter(None, (store.bundles.load(id) for id in page if id.startswith(prefix)))
-        after = page[-1]
+    return filter(None, map(store.bundles.load, BundleView(store, "bundles").ids(prefix)))
 
 
 def _unit_of(item: Item) -> bytes:

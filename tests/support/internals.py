@@ -186,7 +186,7 @@ def limit_import_cache(monkeypatch, size):
 
 
 def checkpoint_each_imported_message(monkeypatch):
-    monkeypatch.setattr("lmstore.transfer.from_conversation.BYTES_PER_COMMIT", 1)
+    monkeypatch.setattr("lmstore.transfer.from_session.BYTES_PER_COMMIT", 1)
 
 
 def limit_import_commits(writes):

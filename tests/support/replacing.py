@@ -3,7 +3,7 @@
 import io
 import tempfile
 
-from lmstore.extension.import_run import Policy
+from lmstore.extension.import_run import ImportRun, Policy
 from lmstore.transfer.detection import ImportOptions, open_source
 from lmstore.transfer.export import export
 
@@ -15,5 +15,5 @@ def import_edited(store, old, new):
         file.write(exported.getvalue().replace(old.encode(), new.encode()))
         file.flush()
         with open_source(file.name, ImportOptions(None, None, redact=True)) as source:
-            dry_run = source.run(store, Policy.OVERWRITE, lambda size: None)
-            source.run(store, Policy.OVERWRITE, lambda size: None, dry_run=dry_run)
+            dry_run = source.run(ImportRun(store, Policy.OVERWRITE, lambda size: None))
+            source.run(ImportRun(store, Policy.OVERWRITE, lambda size: None, dry_run=dry_run))

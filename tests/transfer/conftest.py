@@ -3,10 +3,10 @@ import json
 
 import pytest
 
-from lmstore.extension.import_run import Policy
-from lmstore.transfer.copying import store_source
+from lmstore.extension.import_run import ImportRun, Policy
 from lmstore.transfer.detection import ImportOptions, open_source
 from lmstore.transfer.export import export
+from lmstore.transfer.sources import store_source
 
 
 def ignore(amount):
@@ -14,8 +14,8 @@ def ignore(amount):
 
 
 def merge(source, store, policy, skip_invalid=False, report=None):
-    dry_run = source.run(store, policy, ignore, skip_invalid)
-    totals = source.run(store, policy, ignore, skip_invalid, dry_run, report).totals
+    dry_run = source.run(ImportRun(store, policy, ignore, skip_invalid))
+    totals = source.run(ImportRun(store, policy, ignore, skip_invalid, dry_run, report)).totals
     return {noun: dict(+counts) for noun, counts in totals.items()}
 
 

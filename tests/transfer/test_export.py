@@ -10,8 +10,7 @@ from lmstore.db.revisions import read_revision, size_of
 from lmstore.extension.import_run import Policy, SourceError
 from lmstore.integrations.openai_agents._layout import AgentSessions
 from lmstore.maintenance import comparison
-from lmstore.transfer.export import export
-from lmstore.transfer.replacing import replacing
+from lmstore.transfer.export import export, replacing
 from tests.support import internals
 from tests.support.contents import contents, fill, message, put_chosen
 from tests.support.internals import Space

@@ -8,9 +8,8 @@ import click
 from lmstore.cli import options, selection
 from lmstore.cli.output import note, print_json, progress
 from lmstore.store.kinds import KINDS
-from lmstore.transfer.export import export
+from lmstore.transfer.export import export, replacing
 from lmstore.transfer.json_text import STANDARD_STREAM
-from lmstore.transfer.replacing import replacing
 from lmstore.util.wording import counted
 
 # The kinds that an export by prefix leaves out. It selects bundles by their ids, not their keys.

@@ -1,4 +1,4 @@
-"""A conversation: one message a line, or a JSON array of messages."""
+"""A file of one session: its messages, as lines or an array, or its state, as an object."""
 
 from __future__ import annotations
 
@@ -7,7 +7,13 @@ from functools import partial
 from typing import Any
 
 from lmstore.codec.diagnosis import MAX_VALUE_BYTES, too_large
-from lmstore.extension.import_run import BYTES_PER_COMMIT, ImportRun, SourceError, errors_at
+from lmstore.extension.import_run import (
+    BYTES_PER_COMMIT,
+    ImportRun,
+    SourceError,
+    UnreadableError,
+    errors_at,
+)
 from lmstore.transfer.from_export import looks_like_export
 from lmstore.transfer.json_text import JsonText
 
@@ -63,3 +69,16 @@ def import_conversation(run: ImportRun, text: JsonText, session_id: str) -> None
         if not run.is_dry_run:
             write = collection.append(session_id, batch, expect=run.db.write(write))
     run.write(write)
+
+
+def import_state(run: ImportRun, value: Any, file_name: str, session_id: str) -> None:
+    if not isinstance(value, dict):
+        raise UnreadableError(f"{file_name}: a session's state must be a JSON object")
+    collection = run.key_space("sessions").sessions
+    with errors_at(file_name):
+        stored = collection.state(session_id)
+        write = collection.save(session_id, value, expect=stored.revision)
+    is_new = stored.revision is None
+    is_different = not (is_new or run.is_same_json(stored.snapshot(), value))
+    if run.accept("state", session_id, is_new=is_new, is_different=is_different):
+        run.write(write)
