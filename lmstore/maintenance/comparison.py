@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import NamedTuple
 
 from lmstore.checkpoints import lookup
 from lmstore.checkpoints.attachments import read_attachments
@@ -15,7 +14,7 @@ from lmstore.codec.framing import unpack_fields
 from lmstore.codec.keys import Space, decode_number, encode_number
 from lmstore.db.chain import read_rows
 from lmstore.db.database import Database
-from lmstore.db.revisions import Ref, RevisionsState, chain_state, read_revision, size_of
+from lmstore.db.revisions import Ref, chain_state, read_revision, size_of
 from lmstore.db.transaction import Snapshot
 from lmstore.engines.base import Table
 from lmstore.entries import schema as entries
@@ -33,15 +32,39 @@ from lmstore.maintenance.walker import messages_of, packed_state
 from lmstore.sessions import schema as states
 
 
-def is_same(
+def is_stored(
     item: CheckpointItem,
-    record: CheckpointRecord,
+    previous: CheckpointItem | None,
+    newest: CheckpointRecord | None,
     locate: Callable[[StoredId], Located | None],
     snapshot: Snapshot,
     object_id: bytes,
-) -> bool:
-    state = lookup.revisions_of(snapshot, object_id)
+) -> bool | None:
+    """Return True if a session has the checkpoint, False if it may be added, and else None.
+
+    A checkpoint may be added only if it continues the session, since it becomes the newest.
+    """
+    if newest is None:
+        return False
+    if not (found := locate(item.id)):
+        is_next = previous is not None and (previous.name, previous.id) == (item.name, newest.id)
+        return False if is_next or newest.id == item.parent else None
+    record, state = found.record, lookup.revisions_of(snapshot, object_id)
     read = partial(read_revision, snapshot, object_id, state=state)
+
+    def is_stored_as_addition(ref: Ref, base: Ref, addition: bytes) -> bool:
+        """Read only the revision's own rows: reading each value whole takes quadratic time."""
+        if isinstance(ref, bytes) or isinstance(base, bytes):
+            return False
+        number, start, end, _ = ref
+        if number != base[0] or start < base[1]:
+            return False
+        prefix = object_id + encode_number(number)
+        keys = snapshot.keys(Table.PAYLOADS, prefix, prefix + encode_number(start + 1), 1, True)
+        offset = decode_number(keys[0][len(prefix) :]) if keys else 0
+        rows = read_rows(snapshot, prefix, offset, end, chain_state(state, number))
+        steps = unpack_fields(b"".join(block for _, block in rows)[start - offset : end - offset])
+        return bool(steps == (start - base[1], 0, size_of(base), addition))
 
     def matches(stream: int, part: Part) -> bool:
         ref = record.refs[stream]
@@ -54,55 +77,23 @@ def is_same(
         base_ref = base.record.refs[stream]
         return size_of(ref) == size_of(base_ref) + len(part.packed) and (
             ref == base_ref
-            or _is_stored_as_addition(snapshot, object_id, state, ref, base_ref, part.packed)
+            or is_stored_as_addition(ref, base_ref, part.packed)
             or bytes(read(ref)) == bytes(read(base_ref)) + part.packed
         )
 
-    return (record.parent_id, record.message_count) == (item.parent, item.message_count) and all(
-        matches(stream, part) for stream, part in enumerate(item.parts)
-    )
+    if (record.parent_id, record.message_count) != (item.parent, item.message_count):
+        return None
+    return all(matches(stream, part) for stream, part in enumerate(item.parts)) or None
 
 
-def _is_stored_as_addition(
-    snapshot: Snapshot,
-    object_id: bytes,
-    state: RevisionsState,
-    ref: Ref,
-    base: Ref,
-    addition: bytes,
-) -> bool:
-    """Read only the revision's own rows: reading each value whole is quadratic in the session."""
-    if isinstance(ref, bytes) or isinstance(base, bytes) or ref[0] != base[0] or ref[1] < base[1]:
-        return False
-    number, start, end, _ = ref
-    prefix = object_id + encode_number(number)
-    keys = snapshot.keys(Table.PAYLOADS, prefix, prefix + encode_number(start + 1), 1, True)
-    offset = decode_number(keys[0][len(prefix) :]) if keys else 0
-    rows = b"".join(
-        block for _, block in read_rows(snapshot, prefix, offset, end, chain_state(state, number))
-    )
-    steps = unpack_fields(rows[start - offset : end - offset])
-    return bool(steps == (start - base[1], 0, size_of(base), addition))
-
-
-def may_follow(
-    item: CheckpointItem, previous: CheckpointItem | None, newest: CheckpointRecord | None
-) -> bool:
-    """Return whether a checkpoint continues the session, and so may become its newest."""
-    if newest is None or newest.id == item.parent:
-        return True
-    return previous is not None and (previous.name, previous.id) == (item.name, newest.id)
-
-
-class _Progress(NamedTuple):
-    previous: CheckpointItem | None = None
-    new_session: bytes = b""  # The session whose remaining checkpoints are all new.
-    refused_session: bytes = b""
+# The previous checkpoint, the session whose remaining checkpoints are all new, and the session
+# that was last refused. A read may be retried, so each batch returns these for the next.
+_Progress = tuple[CheckpointItem | None, bytes, bytes]
 
 
 def differences(db: Database, items: Iterable[Item]) -> Iterator[Item]:
     """Yield each session, state and entry that `restore` would refuse. Nothing is written."""
-    progress = _Progress()
+    progress: _Progress = None, b"", b""
     for batch, _ in in_batches(items):
         found, progress = db.read(partial(_compare, batch, progress))
         yield from found
@@ -132,7 +123,7 @@ def _compare(
             elif not is_there:
                 new_session = item.name
             previous = item
-    return found, _Progress(previous, new_session, refused_session)
+    return found, (previous, new_session, refused_session)
 
 
 def _attachment_differs(snapshot: Snapshot, item: AttachmentItem) -> bool:
@@ -146,11 +137,8 @@ def _attachment_differs(snapshot: Snapshot, item: AttachmentItem) -> bool:
 def _is_there(
     snapshot: Snapshot, item: CheckpointItem, previous: CheckpointItem | None
 ) -> bool | None:
-    """Return True if it is stored, False if it may be added, and None if it conflicts."""
     if not (session := lookup.find_session(snapshot, item.name)):
         return False
     object_id, session_record = session
     locate = partial(lookup.locate, snapshot, object_id)
-    if found := locate(item.id):
-        return is_same(item, found.record, locate, snapshot, object_id) or None
-    return False if may_follow(item, previous, session_record.newest) else None
+    return is_stored(item, previous, session_record.newest, locate, snapshot, object_id)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ from lmstore.db.write import Write
 from lmstore.engines.base import Table
 from lmstore.entries import schema as entries
 from lmstore.errors import AlreadyExistsError
-from lmstore.maintenance.comparison import is_same, may_follow
+from lmstore.maintenance.comparison import is_stored
 from lmstore.maintenance.items import (
     AttachmentItem,
     CheckpointItem,
@@ -62,12 +62,11 @@ def restore(db: Database, items: Iterable[Item], *, overwrite: bool = False) -> 
     def apply(
         batch: list[Item], last: CheckpointItem | None, txn: Transaction
     ) -> list[bool | None]:
-        restorer = _Restorer(txn, db.cache, overwrite, last)
-        return [restorer.add(item) for item in batch]
+        return list(map(_Restorer(txn, db.cache, overwrite, last).add, batch))
 
     for batch, size in in_batches(items):
-        lock_keys = set(map(_lock_key_of, batch))
-        reads = {row for item in batch for row in _reads_of(item)}
+        plans = [_plan_of(item) for item in batch]
+        lock_keys, reads = {key for key, _ in plans}, {row for _, rows in plans for row in rows}
         write = _RestoreWrite(partial(apply, batch, previous), lock_keys, size=size, reads=reads)
         outcomes = db.write(write)
         written += outcomes.count(True)
@@ -76,37 +75,25 @@ def restore(db: Database, items: Iterable[Item], *, overwrite: bool = False) -> 
     return Restored(written, skipped)
 
 
-def _lock_key_of(item: Item) -> bytes:
-    if isinstance(item, EntryItem):
-        return item.key
-    if isinstance(item, StateItem):
-        return states.lock_key(item.name)
-    return b"counter" if isinstance(item, CounterItem) else schema.lock_key(item.name)
-
-
-def _reads_of(item: Item) -> list[tuple[str, bytes]]:
+def _plan_of(item: Item) -> tuple[bytes, list[tuple[str, bytes]]]:
+    """Return an item's lock key, and the rows that restoring it reads first."""
     if isinstance(item, CounterItem):
-        return []
+        return b"counter", []
     if isinstance(item, EntryItem):
-        return [(Table.ENTRIES, item.key)]
-    table = Table.SESSIONS if isinstance(item, StateItem) else Table.CHECKPOINT_SESSIONS
-    return [(table, item.name)]
+        return item.key, [(Table.ENTRIES, item.key)]
+    if isinstance(item, StateItem):
+        return states.lock_key(item.name), [(Table.SESSIONS, item.name)]
+    return schema.lock_key(item.name), [(Table.CHECKPOINT_SESSIONS, item.name)]
 
 
+@dataclass
 class _Restorer:
     """Adds items to one transaction. It may raise after a change: see `Write.may_fail_midway`."""
 
-    def __init__(
-        self,
-        txn: Transaction,
-        cache: SessionCache,
-        overwrite: bool,
-        previous: CheckpointItem | None,
-    ) -> None:
-        self._txn = txn
-        self._cache = cache
-        self._overwrite = overwrite
-        self._previous = previous
+    txn: Transaction
+    cache: SessionCache
+    overwrite: bool
+    previous: CheckpointItem | None
 
     def add(self, item: Item) -> bool | None:
         """Return whether the item was written or skipped, or None if it is not counted."""
@@ -119,19 +106,19 @@ class _Restorer:
         if isinstance(item, StateItem):
             return self._state(item)
         if isinstance(item, SessionItem):
-            if self._overwrite:
-                delete_session(self._txn, self._cache, item.name)
-        elif self._txn.last_sequence() <= item.number:
+            if self.overwrite:
+                delete_session(self.txn, self.cache, item.name)
+        elif self.txn.last_sequence() <= item.number:
             # Go past the number, since a buffered append's id shares the last sequence number.
-            self._txn.next_sequence(item.number)
+            self.txn.next_sequence(item.number)
         return None
 
     def _check_may_replace(self, what: str, name: bytes) -> None:
-        if not self._overwrite:
+        if not self.overwrite:
             raise AlreadyExistsError(f"{what} {decode_id(name)!r} exists, with different contents")
 
     def _entry(self, item: EntryItem) -> bool:
-        txn = self._txn
+        txn = self.txn
         if (body := txn.get(Table.ENTRIES, item.key)) is not None:
             if entries.value_of(txn, body) == item.packed:
                 return False
@@ -141,20 +128,20 @@ class _Restorer:
         return True
 
     def _state(self, item: StateItem) -> bool:
-        if record := states.read_state_record(self._txn, item.name):
-            if packed_state(self._txn, record) == item.packed:
+        if record := states.read_state_record(self.txn, item.name):
+            if packed_state(self.txn, record) == item.packed:
                 return False
             self._check_may_replace("the state of session", item.name)
         # An edited export has new contents under the stored revision, which `expect=` would miss.
         is_edited = record is not None and record.revision == item.revision
-        revision = os.urandom(16).hex() if is_edited else item.revision
+        revision = states.new_revision() if is_edited else item.revision
         states.save_state(
-            self._txn, self._cache, item.name, record, item.packed, revision, item.written
+            self.txn, self.cache, item.name, record, item.packed, revision, item.written
         )
         return True
 
     def _session(self, name: bytes) -> SessionWriter:
-        txn, cache = self._txn, self._cache
+        txn, cache = self.txn, self.cache
         return open_session(txn, cache, name) or create_session(txn, cache, name)
 
     def _attachment(self, item: AttachmentItem) -> bool:
@@ -170,14 +157,15 @@ class _Restorer:
         return True
 
     def _checkpoint(self, item: CheckpointItem) -> bool:
-        session, previous = self._session(item.name), self._previous
-        self._previous = item
-        if session.newest and (found := session.locate(item.id)):
-            if is_same(item, found.record, session.locate, self._txn, session.object_id):
-                return False
-            raise _diverged(item)
-        if not may_follow(item, previous, session.newest):
-            raise _diverged(item)
+        session, previous = self._session(item.name), self.previous
+        self.previous = item
+        newest, object_id = session.newest, session.object_id
+        is_there = is_stored(item, previous, newest, session.locate, self.txn, object_id)
+        if is_there is None:
+            name = decode_id(item.name)
+            raise AlreadyExistsError(f"session {name!r} exists, with other checkpoints")
+        if is_there:
+            return False
         parent = None if item.parent is None else session.locate(item.parent)
         refs = tuple(
             _store(session, stream, part, parent.record if parent else None)
@@ -186,10 +174,6 @@ class _Restorer:
         depends_on = tuple(_locate(session, dependency).position for dependency in item.depends_on)
         session.add(item.id, item.parent, item.message_count, refs, depends_on, item.created)
         return True
-
-
-def _diverged(item: CheckpointItem) -> AlreadyExistsError:
-    return AlreadyExistsError(f"session {decode_id(item.name)!r} exists, with other checkpoints")
 
 
 def _locate(session: SessionWriter, stored: StoredId) -> Located:
