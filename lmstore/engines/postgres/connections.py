@@ -174,10 +174,6 @@ class Connections(ForkAware):
             return self._pool
 
     def run(self, work: Callable[[Wire], T], *, is_write: bool = False) -> T:
-        with _this_thread.lock:
-            return self._run(work, is_write)
-
-    def _run(self, work: Callable[[Wire], T], is_write: bool) -> T:
         """Run one transaction, and retry it after a transient failure for up to `timeout` seconds.
 
         A read-only server may be a former primary, so the transaction may reconnect once. While
@@ -187,22 +183,23 @@ class Connections(ForkAware):
         deadline, pause = None, _FIRST_PAUSE
         wait = url.timeout
         may_reconnect = is_write or monotonic() > self._next_search
-        while True:
-            try:
-                return self._attempt(work, wait, self._wants_primary and may_reconnect)
-            except Failure as error:
-                failure = error
-            if failure.code == READ_ONLY and may_reconnect:
-                may_reconnect = not self._reconnect() and is_write
-            elif not failure.is_transient:
-                raise failure.as_error(url.shown, is_write=is_write)
-            if deadline is None:
-                deadline = monotonic() + url.timeout
-                logger().info("trying %s again: %s", url.shown, failure)
-            sleep(random.uniform(0, pause))
-            pause = min(2 * pause, _MAX_PAUSE)
-            if (wait := deadline - monotonic()) < _MAX_PAUSE:
-                raise self._unavailable(failure)
+        with _this_thread.lock:
+            while True:
+                try:
+                    return self._attempt(work, wait, self._wants_primary and may_reconnect)
+                except Failure as error:
+                    failure = error
+                if failure.code == READ_ONLY and may_reconnect:
+                    may_reconnect = not self._reconnect() and is_write
+                elif not failure.is_transient:
+                    raise failure.as_error(url.shown, is_write=is_write)
+                if deadline is None:
+                    deadline = monotonic() + url.timeout
+                    logger().info("trying %s again: %s", url.shown, failure)
+                sleep(random.uniform(0, pause))
+                pause = min(2 * pause, _MAX_PAUSE)
+                if (wait := deadline - monotonic()) < _MAX_PAUSE:
+                    raise self._unavailable(failure)
 
     def _reconnect(self) -> bool:
         """Replace every pooled connection if a new one can be made, and return whether it can."""

@@ -63,12 +63,6 @@ class _Sent(NamedTuple):
     result: Any
 
 
-class _Acknowledged(NamedTuple):
-    writer: bytes
-    serial: int
-    time: float
-
-
 class PostgresEngine(ForkAware):
     """Runs one write at a time, as the commit queue does. Other stores' writes run in parallel."""
 
@@ -89,7 +83,7 @@ class PostgresEngine(ForkAware):
     def after_fork_in_child(self) -> None:
         self._write_lock = threading.Lock()
         self._writer, self._serial = os.urandom(_WRITER_SIZE), 0
-        self._acknowledged = _Acknowledged(self._writer, 0, 0.0)
+        self._acknowledged = self._writer, 0, 0.0  # The last commit's token, and its time.
 
     def read(self, reading: Callable[[RowReader], T]) -> T:
         return self._connections.run(
@@ -147,7 +141,7 @@ class PostgresEngine(ForkAware):
                 if sent and sent.serial == self._serial and failure.code not in MAY_HAVE_COMMITTED:
                     sent = None  # The server refused the commit, so it is not in doubt.
                 raise
-            self._acknowledged = _Acknowledged(self._writer, self._serial, monotonic())
+            self._acknowledged = self._writer, self._serial, monotonic()
             return result
 
         with self._write_lock:

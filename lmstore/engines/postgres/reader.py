@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
+from typing import Any
 
 from psycopg.pq.abc import PGresult
 
@@ -14,19 +15,24 @@ from lmstore.engines.postgres.wire import (
     Statement,
     Wire,
     array,
-    column,
     int8,
     integer,
     rows_of,
 )
 
-_FETCH = b"SELECT * FROM lmstore_fetch($1, $2)"
+FETCH = b"SELECT * FROM lmstore_fetch($1, $2)"
 _RANGE = "WHERE key >= $1 AND key < $2"
 _LAST_SEQUENCE: Statement = (b"SELECT last_value - (NOT is_called)::int FROM numbers", ())
 _NOW: Statement = (f"SELECT {CLOCK}".encode(), ())
 _MAX_FETCHED_BYTES = 16 * 2**20
 _FETCHED_ROW_SIZE = 200
 _NO_LIMIT = 2**63 - 1
+
+
+def row_arrays(rows: Collection[tuple[str, bytes]]) -> tuple[bytes, bytes]:
+    """Return the tables and the keys of rows, as the stored functions take them."""
+    tables = array(TEXT, [table.encode() for table, _ in rows])
+    return tables, array(BYTEA, [key for _, key in rows])
 
 
 class PostgresReader:
@@ -41,10 +47,6 @@ class PostgresReader:
     def _query(self, statement: Statement) -> PGresult:
         unsent, self._unsent = self._unsent, []
         return self._wire.exchange(*unsent, statement)[-1]
-
-    def _fetch_statement(self, wanted: Collection[tuple[str, bytes]]) -> Statement:
-        tables = array(TEXT, [table.encode() for table, _ in wanted])
-        return _FETCH, (tables, array(BYTEA, [key for _, key in wanted]))
 
     def _cache_rows(self, fetched: PGresult) -> None:
         if self._fetched_bytes > _MAX_FETCHED_BYTES:
@@ -62,7 +64,7 @@ class PostgresReader:
 
     def prefetch(self, table: str, keys: Iterable[bytes]) -> None:
         if wanted := {(table, key) for key in keys if not self._is_known(table, key)}:
-            self._cache_rows(self._query(self._fetch_statement(wanted)))
+            self._cache_rows(self._query((FETCH, row_arrays(wanted))))
 
     def get(self, table: str, key: bytes) -> bytes | None:
         self.prefetch(table, [key])
@@ -70,34 +72,27 @@ class PostgresReader:
 
     def _page(
         self, columns: str, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool
-    ) -> PGresult | None:
-        """Return None for a range that is known to be empty."""
+    ) -> list[Any]:
+        """Return a tuple of `columns`, which start with the key, for each row of a range."""
         gap_end = self._gaps.get((table, start), start)
         if gap_end is None or stop <= gap_end:
-            return None
+            return []  # The range is known to be empty.
         order = "DESC" if reverse else "ASC"
         sql = f"SELECT {columns} FROM {table} {_RANGE} ORDER BY key {order} LIMIT $3"
         row_limit = _NO_LIMIT if limit is None else min(limit, _NO_LIMIT)
-        return self._query((sql.encode(), (start, stop, int8(row_limit))))
+        return rows_of(self._query((sql.encode(), (start, stop, int8(row_limit)))))
 
     def keys(
         self, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool
     ) -> list[bytes]:
         if stop == start + b"\0" and limit != 0 and self._is_known(table, start):
             return [] if self.get(table, start) is None else [start]
-        return self._stored_keys(table, start, stop, limit, reverse)
-
-    def _stored_keys(
-        self, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool
-    ) -> list[bytes]:
-        page = self._page("key", table, start, stop, limit, reverse)
-        return [] if page is None else column(page, 0)
+        return [row[0] for row in self._page("key", table, start, stop, limit, reverse)]
 
     def rows(
         self, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool
     ) -> list[Row]:
-        page = self._page("key, record", table, start, stop, limit, reverse)
-        return [] if page is None else rows_of(page)
+        return self._page("key, record", table, start, stop, limit, reverse)
 
     def count(self, table: str, start: bytes, stop: bytes) -> int:
         sql = f"SELECT count(*) FROM {table} {_RANGE}"

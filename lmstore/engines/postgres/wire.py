@@ -97,7 +97,11 @@ class Wire:
         try:
             results = self._exchange(statements)
             if self._needs_primary:
-                self._check_is_primary()
+                self._needs_primary = False  # A transaction keeps the mode that it began with.
+                # From version 14 the server reports this setting unasked, so it costs no query.
+                pgconn = self._connection.pgconn
+                if pgconn.parameter_status(b"default_transaction_read_only") == b"on":
+                    raise Failure("the server has become read-only", READ_ONLY)
             return results
         except psycopg.Error as error:
             self.failure = Failure(error)
@@ -105,12 +109,6 @@ class Wire:
             self.failure = failure
         self.failure.is_final = self._timeout is None
         raise self.failure
-
-    def _check_is_primary(self) -> None:
-        """From version 14 the server reports this setting unasked, so the check costs no query."""
-        self._needs_primary = False  # A transaction keeps the mode that it began with.
-        if self._connection.pgconn.parameter_status(b"default_transaction_read_only") == b"on":
-            raise Failure("the server has become read-only", READ_ONLY)
 
     def _exchange(self, statements: Sequence[Statement]) -> list[PGresult]:
         pgconn = self._connection.pgconn

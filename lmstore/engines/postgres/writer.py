@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from struct import iter_unpack
+from typing import Any
 
-from lmstore.codec.framing import Row
 from lmstore.engines.base import RowChanges
-from lmstore.engines.postgres.reader import PostgresReader
+from lmstore.engines.postgres.reader import FETCH, PostgresReader, row_arrays
 from lmstore.engines.postgres.schema import Schema
 from lmstore.engines.postgres.wire import (
     BYTEA,
     COMMIT,
     INT8,
-    TEXT,
     Statement,
     Wire,
     array,
@@ -70,7 +69,7 @@ class PostgresWriter(PostgresReader):
         if lock_keys is not None:
             locks = array(INT8, sorted(map(schema.lock_of, {writer, *lock_keys})))
         locking = _LOCK, (schema.store_lock, locks, writer, int8(sequence_count))
-        fetching = [self._fetch_statement(reads)] if reads else []
+        fetching = [(FETCH, row_arrays(reads))] if reads else []
         _, _, locked, *fetched = self._wire.exchange(*schema.begin_write, locking, *fetching)
         # A later lmstore on another host may have upgraded the store since this one opened it.
         schema.check_format(locked.get_value(0, 3) or b"")
@@ -123,19 +122,14 @@ class PostgresWriter(PostgresReader):
         changes = self._changes.get(table, {})
         return {key: changes[key] for key in changes if start <= key < stop}
 
-    def _stored_keys(
-        self, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool
-    ) -> list[bytes]:
+    def _page(
+        self, columns: str, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool
+    ) -> list[Any]:
         changes = self._changes_in(table, start, stop)
-        stored = super()._stored_keys(table, start, stop, limit and limit + len(changes), reverse)
-        return [key for key, _ in _overlay(dict.fromkeys(stored, b""), changes, limit, reverse)]
-
-    def rows(
-        self, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool
-    ) -> list[Row]:
-        changes = self._changes_in(table, start, stop)
-        stored = super().rows(table, start, stop, limit and limit + len(changes), reverse)
-        return _overlay(dict(stored), changes, limit, reverse)
+        stored = super()._page(columns, table, start, stop, limit and limit + len(changes), reverse)
+        rows = [row for row in stored if row[0] not in changes]
+        rows += [(key, record) for key, record in changes.items() if record is not None]
+        return sorted(rows, reverse=reverse)[:limit]
 
     def count(self, table: str, start: bytes, stop: bytes) -> int:
         if self._changes_in(table, start, stop):
@@ -152,25 +146,13 @@ class PostgresWriter(PostgresReader):
 
     def _apply_statement(self) -> Statement:
         """Return the statement that stores the held changes and the token, and forget them."""
-        tables: list[bytes] = []
-        keys: list[bytes] = []
-        records: list[bytes | None] = []
-        for table, changes in sorted(self._changes.items()):
-            tables += [table.encode()] * len(changes)
-            for key in sorted(changes):
-                keys.append(key)
-                records.append(changes[key])
-                self._fetched.pop((table, key), None)
+        changes = self._changes
+        rows = sorted((table, key) for table in changes for key in changes[table])
+        for row in rows:
+            self._fetched.pop(row, None)
         self._changes, self._gaps, self._held_bytes = {}, {}, 0
-        values = array(TEXT, tables), array(BYTEA, keys), array(BYTEA, records)
-        return _APPLY, (*values, *self._token)
+        records = array(BYTEA, [changes[table][key] for table, key in rows])
+        return _APPLY, (*row_arrays(rows), records, *self._token)
 
     def commit(self) -> None:
         self._wire.exchange(self._apply_statement(), COMMIT)
-
-
-def _overlay(
-    stored: dict[bytes, bytes], changes: dict[bytes, bytes | None], limit: int | None, reverse: bool
-) -> list[Row]:
-    rows: Sequence[tuple[bytes, bytes | None]] = sorted((stored | changes).items(), reverse=reverse)
-    return [(key, record) for key, record in rows if record is not None][:limit]
