@@ -44,10 +44,12 @@ def alias_target(hint: Any) -> Any:
         return None
 
 
-def field_hints(cls: type, known: Mapping[str, type] | None = None) -> dict[str, Any]:
+def field_hints(cls: Any, known: Mapping[str, type] | None = None) -> dict[str, Any]:
     """Return a class's annotations, leaving out any that cannot be resolved."""
     if is_model(cls):
-        return {name: field.annotation for name, field in _model_fields(cls).items()}
+        if hasattr(cls, "__pydantic_generic_metadata__"):  # BaseModel itself cannot be rebuilt.
+            cls.model_rebuild(raise_errors=False)  # Resolves names defined after the class.
+        return {name: field.annotation for name, field in cls.model_fields.items()}
     hints: dict[str, Any] = {}
     for base in reversed(cls.__mro__):
         scope = {
@@ -73,13 +75,6 @@ def _own_annotations(cls: type) -> dict[str, Any]:
 
         return get_annotations(cls, format=Format.FORWARDREF)
     return getattr(cls, "__annotations__", {})
-
-
-def _model_fields(cls: Any) -> Mapping[str, Any]:
-    if hasattr(cls, "__pydantic_generic_metadata__"):  # BaseModel itself cannot be rebuilt.
-        cls.model_rebuild(raise_errors=False)  # Resolves names defined after the class.
-    fields: Mapping[str, Any] = cls.model_fields
-    return fields
 
 
 def _mentioned_by(hint: Any, known: Mapping[str, type]) -> Iterator[Any]:
@@ -142,6 +137,7 @@ def _encode(name: str, shape: Shape, value: Any) -> list[Any]:
     return [Tag.OBJECT, name, fields, shape.kind, *rest]
 
 
+_NAME_IS_TAKEN = "two classes would be stored as {!r}: name one with types={{'name': cls}}"
 _ORDERED_DICT = Converted(OrderedDict, OrderedDict, OrderedDict)
 
 
@@ -188,7 +184,7 @@ class Classes:
 
     def _add_listed(self, name: str, shape: Shape) -> None:
         if not self._add(name, shape):
-            raise InvalidArgumentError(_name_is_taken(name))
+            raise InvalidArgumentError(_NAME_IS_TAKEN.format(name))
         self._bases.setdefault(shape.cls, shape)
 
     def _subclass_shape(self, cls: Any) -> Shape | None:
@@ -219,7 +215,7 @@ class Classes:
             is_known = self._subclass_shape(namesake)
             is_hidden = is_known and generic_origin(namesake) is not generic_origin(cls)
             if is_hidden or not self._add_subclass(shape):
-                raise Refused(_name_is_taken(name))
+                raise Refused(_NAME_IS_TAKEN.format(name))
         return self.encoders.get(cls)
 
     def _find_shape(self, name: str) -> Shape | None:
@@ -251,7 +247,3 @@ class Classes:
             raise
         except Exception:
             raise Misfit from None
-
-
-def _name_is_taken(name: str) -> str:
-    return f"two classes would be stored as {name!r}: name one with types={{'name': cls}}"

@@ -13,6 +13,7 @@ from lmstore.util.limits import MAX_DEPTH
 
 MAX_VALUE_BYTES = 512 * 2**20
 
+_LEAVES = (str, bytes, bytearray, memoryview, bool, float)
 _Children = Iterator[tuple[str, Any]]
 
 
@@ -42,65 +43,53 @@ def _parts(tag: Tag, parts: list[Any]) -> _Children:
     return _items(parts[1:] if tag is Tag.DEQUE else parts)
 
 
-class _Walk:
-    def __init__(self, encode: Encoder, root: str, max_depth: int) -> None:
-        self._encode = encode
-        self._path = [root]
-        self._max_depth = max_depth
-        self._size = 0
-        self._ancestors: set[int] = set()
-
-    def _where(self) -> str:
-        steps = self._path if len(self._path) <= 24 else [*self._path[:16], "...", *self._path[-4:]]
-        return "".join(steps)
-
-    def _refuse(self, reason: object) -> UnsupportedValueError:
-        return UnsupportedValueError(f"cannot store {self._where()}: {reason}")
-
-    def _open(self, value: Any) -> tuple[_Children | None, int]:
-        """Return a value's children, and how many levels it adds."""
-        kind = type(value)
-        if kind is list:
-            return _items(value), 1
-        if kind is dict:
-            return _entries(value.items()), 1
-        try:
-            if kind is memoryview and not value.c_contiguous:
-                raise self._refuse("a memoryview must be contiguous")
-        except ValueError:
-            raise self._refuse("the memoryview has been released") from None
-        if kind in (str, bytes, bytearray, memoryview):
-            self._size += value.nbytes if kind is memoryview else len(value)
-            return None, 0
-        if value is None or kind in (bool, float) or (kind is int and -(2**63) <= value < 2**64):
-            return None, 0
-        try:
-            tag, *parts = self._encode(value)
-        except Refused as refusal:
-            raise self._refuse(refusal) from refusal.__cause__
-        return _parts(tag, parts), tag >= FIRST_CONTAINER_TAG
-
-    def visit(self, value: Any, depth: int) -> None:
-        if id(value) in self._ancestors:
-            raise self._refuse("it contains itself (a cycle)")
-        children, levels = self._open(value)
-        self._size += 1
-        if self._size > MAX_VALUE_BYTES:
-            raise too_large(self._path[0])
-        if children is None:
-            return
-        if depth + levels > self._max_depth:
-            raise TooLargeError(
-                f"{self._where()} is past the limit of {MAX_DEPTH} levels of nesting"
-            )
-        self._ancestors.add(id(value))
-        for step, child in children:
-            self._path.append(step)
-            self.visit(child, depth + levels)
-            self._path.pop()
-        self._ancestors.remove(id(value))
+def _open(value: Any, encode: Encoder) -> tuple[_Children | None, int]:
+    """Return a value's children and how many levels it adds, or raise `Refused`."""
+    kind = type(value)
+    if kind is list:
+        return _items(value), 1
+    if kind is dict:
+        return _entries(value.items()), 1
+    try:
+        is_scattered = kind is memoryview and not value.c_contiguous
+    except ValueError:
+        raise Refused("the memoryview has been released") from None
+    if is_scattered:
+        raise Refused("a memoryview must be contiguous")
+    if value is None or kind in _LEAVES or (kind is int and -(2**63) <= value < 2**64):
+        return None, 0
+    tag, *parts = encode(value)
+    return _parts(tag, parts), tag >= FIRST_CONTAINER_TAG
 
 
 def diagnose(value: Any, path: str, encode: Encoder, max_depth: int) -> None:
     """Raise the error that names the first fault in `value`, if it has one."""
-    _Walk(encode, path, max_depth).visit(value, 0)
+    steps, ancestors, size = [path], set[int](), 0
+
+    def where() -> str:
+        return "".join(steps if len(steps) <= 24 else [*steps[:16], "...", *steps[-4:]])
+
+    def visit(value: Any, depth: int) -> None:
+        nonlocal size
+        try:
+            if id(value) in ancestors:
+                raise Refused("it contains itself (a cycle)")
+            children, levels = _open(value, encode)
+        except Refused as refusal:
+            raise UnsupportedValueError(f"cannot store {where()}: {refusal}") from refusal.__cause__
+        if type(value) in (str, bytes, bytearray, memoryview):
+            size += value.nbytes if type(value) is memoryview else len(value)
+        if (size := size + 1) > MAX_VALUE_BYTES:
+            raise too_large(path)
+        if children is None:
+            return
+        if depth + levels > max_depth:
+            raise TooLargeError(f"{where()} is past the limit of {MAX_DEPTH} levels of nesting")
+        ancestors.add(id(value))
+        for step, child in children:
+            steps.append(step)
+            visit(child, depth + levels)
+            steps.pop()
+        ancestors.remove(id(value))
+
+    visit(value, 0)

@@ -9,8 +9,9 @@ from __future__ import annotations
 import math
 import re
 from base64 import b64decode, b64encode
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import date, datetime, time, timedelta, timezone
+from functools import partial
 from itertools import chain
 from typing import Any, TypeAlias
 from uuid import UUID
@@ -213,7 +214,7 @@ def _raw(form: Form) -> Any:
     return form
 
 
-def _tagged(tag: Tag, *parts: Form) -> list[Any]:
+def _tagged(tag: Tag, parts: Iterable[Form]) -> list[Any]:
     return [MARKERS[tag], *[_raw(part) for part in parts]]
 
 
@@ -232,7 +233,7 @@ def _read_moment(cls: type[datetime] | type[time], content: Any) -> Any:
 
 def _read_fixed_zone(content: dict[str, Any]) -> Any:
     offset = timedelta(*content["offset"]["$timedelta"]) // MICROSECOND
-    return _tagged(Tag.FIXED_ZONE, offset, *([content["name"]] if "name" in content else []))
+    return _tagged(Tag.FIXED_ZONE, [offset, content["name"]] if "name" in content else [offset])
 
 
 def _read_dict(pairs: list[Any]) -> Any:
@@ -245,11 +246,7 @@ def _read_object(content: dict[str, Any]) -> Any:
     names = _object_parts(content.get("kind"))[: max(len(content), 2)]
     if len(names) != len(content):
         raise KeyError
-    return _tagged(Tag.OBJECT, *[content[name] for name in names])
-
-
-def _read_sequence(tag: Tag) -> tuple[type, Callable[[Any], Any]]:
-    return list, lambda items: _tagged(tag, *items)
+    return _tagged(Tag.OBJECT, [content[name] for name in names])
 
 
 _READERS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
@@ -261,14 +258,14 @@ _READERS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     "$time": (str | dict, lambda content: _read_moment(time, content)),
     "$date": (str, lambda text: _encoded(date.fromisoformat(text))),
     "$timezone": (dict, _read_fixed_zone),
-    "$zoneinfo": (str, lambda key: _tagged(Tag.NAMED_ZONE, key)),
-    "$uuid": (str, lambda text: _tagged(Tag.UUID, UUID(text).bytes)),
-    "$decimal": (str, lambda text: _tagged(Tag.DECIMAL, text)),
-    "$path": (dict, lambda c: _tagged(Tag.PATH, PATH_CLASSES.index(c["class"]), c["text"])),
-    "$ndarray": (dict, lambda c: _tagged(Tag.NUMPY_ARRAY, c["dtype"], c["data"], *c["shape"])),
-    "$npscalar": (dict, lambda c: _tagged(Tag.NUMPY_SCALAR, c["dtype"], c["data"])),
-    "$ordereddict": (list, lambda pairs: _tagged(Tag.ORDERED_DICT, *chain.from_iterable(pairs))),
-    "$deque": (dict, lambda c: _tagged(Tag.DEQUE, c["maxlen"], *c["items"])),
+    "$zoneinfo": (str, lambda key: _tagged(Tag.NAMED_ZONE, [key])),
+    "$uuid": (str, lambda text: _tagged(Tag.UUID, [UUID(text).bytes])),
+    "$decimal": (str, lambda text: _tagged(Tag.DECIMAL, [text])),
+    "$path": (dict, lambda c: _tagged(Tag.PATH, [PATH_CLASSES.index(c["class"]), c["text"]])),
+    "$ndarray": (dict, lambda c: _tagged(Tag.NUMPY_ARRAY, [c["dtype"], c["data"], *c["shape"]])),
+    "$npscalar": (dict, lambda c: _tagged(Tag.NUMPY_SCALAR, [c["dtype"], c["data"]])),
+    "$ordereddict": (list, lambda pairs: _tagged(Tag.ORDERED_DICT, chain.from_iterable(pairs))),
+    "$deque": (dict, lambda c: _tagged(Tag.DEQUE, [c["maxlen"], *c["items"]])),
     "$object": (dict, _read_object),
-    **{f"${tag.name.lower()}": _read_sequence(tag) for tag in _SEQUENCES},
+    **{f"${tag.name.lower()}": (list, partial(_tagged, tag)) for tag in _SEQUENCES},
 }

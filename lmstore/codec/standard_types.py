@@ -113,18 +113,6 @@ def _decode_named_zone(parts: list[Any]) -> Any:
         raise Misfit from None
 
 
-def _decode_uuid(parts: list[Any]) -> Any:
-    from uuid import UUID
-
-    return UUID(bytes=parts[0])
-
-
-def _decode_decimal(parts: list[Any]) -> Any:
-    from decimal import Decimal
-
-    return Decimal(parts[0])
-
-
 def _decode_path(parts: list[Any]) -> Any:
     import pathlib
 
@@ -148,7 +136,7 @@ DECODERS: dict[Tag, Callable[[list[Any]], Any]] = {
     Tag.TIMEDELTA: lambda parts: timedelta(*parts),
     Tag.FIXED_ZONE: lambda parts: timezone(parts[0] * MICROSECOND, *parts[1:]),
     Tag.NAMED_ZONE: _decode_named_zone,
-    Tag.UUID: _decode_uuid,
-    Tag.DECIMAL: _decode_decimal,
+    Tag.UUID: lambda parts: __import__("uuid").UUID(bytes=parts[0]),
+    Tag.DECIMAL: lambda parts: __import__("decimal").Decimal(parts[0]),
     Tag.PATH: _decode_path,
 }
