@@ -81,7 +81,8 @@ def _load_event(text: str) -> Event:
 
 def _session_of(stored: StoredSession) -> Session:
     events = list(map(_load_event, stored.events))
-    return _session(stored.names, stored.state, events, stored.update_time, stored.record.revision)
+    names, revision = Names(*stored.record.names), stored.record.revision
+    return _session(names, stored.state, events, stored.update_time, revision)
 
 
 def _session(
@@ -130,7 +131,7 @@ class LMStoreSessionService(BaseSessionService):
         """Ids are stripped, as ADK's own services do, unless one was imported with its spaces."""
         names = Names(app_name, user_id, session_id)
         is_padded = isinstance(session_id, str) and session_id != session_id.strip()
-        if is_padded and not await in_thread(self._sessions.exists, names):
+        if is_padded and not await in_thread(self._sessions.has, self._sessions.key_of(names)):
             return Names(app_name, user_id, session_id.strip())
         return names
 
@@ -182,7 +183,7 @@ class LMStoreSessionService(BaseSessionService):
 
         def load() -> ListSessionsResponse:
             found = self._sessions.load_all(*names)
-            found.sort(key=lambda stored: (stored.update_time, stored.names))
+            found.sort(key=lambda stored: (stored.update_time, stored.record.names))
             return ListSessionsResponse(sessions=[_session_of(stored) for stored in found])
 
         return await in_thread(load)
@@ -254,8 +255,8 @@ class LMStoreSessionService(BaseSessionService):
 
         App and user state stay. Returns how many sessions went, or would.
         """
-        names = [] if app_name is None else [app_name]
-        return await in_thread(self._sessions.cleanup_old, days, *names, dry_run=dry_run)
+        prefix = self._sessions.key_of([] if app_name is None else [app_name])
+        return await in_thread(self._sessions.remove_idle, prefix, days, dry_run)
 
     async def close(self) -> None:
         """Stop using the store. One that was handed in stays open. Calling this is optional."""

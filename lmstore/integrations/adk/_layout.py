@@ -44,10 +44,6 @@ class StoredSession(NamedTuple):
     events: list[str]
 
     @property
-    def names(self) -> Names:
-        return Names(*self.record.names)
-
-    @property
     def update_time(self) -> float:
         """The timestamp of the last event, or of the session's creation."""
         return float(self.record.own["updated"])
@@ -109,9 +105,6 @@ class AdkSessions(Logs):
     def states(self, *names: str) -> list[dict[str, Any]]:
         """Return the app's state and then, as far as they are named, the user's and session's."""
         return self.db.read(partial(self._read_states, names=names), names[-1])
-
-    def exists(self, names: Names) -> bool:
-        return self.has(self.key_of(names))
 
     def _since(
         self, snapshot: Snapshot, record: LogRecord, timestamp: float
@@ -269,6 +262,3 @@ class AdkSessions(Logs):
         key = self.key_of(names)
         keys = [key, self.key_of(names, _STATE)]
         return self.write(partial(self.remove, key=key), names.session_id, keys, is_delete=True)
-
-    def cleanup_old(self, days: float, *names: str, dry_run: bool = False) -> int:
-        return self.remove_idle(self.key_of(names), days, dry_run)

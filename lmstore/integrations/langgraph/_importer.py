@@ -32,7 +32,6 @@ from lmstore.integrations.langgraph import _layout as layout
 from lmstore.integrations.langgraph import _reading as reading
 from lmstore.integrations.langgraph import _writing as writing
 from lmstore.integrations.langgraph._layout import CheckpointKey, TaskWrite, Typed
-from lmstore.integrations.langgraph._reading import LoadedCheckpoint
 from lmstore.integrations.langgraph._values import Encoder
 
 _CHANNEL_VALUES = pack_fields("channel_values")
@@ -88,13 +87,6 @@ class _PassThrough:
             return "msgpack", pack_fields(obj)
         except (OverflowError, UnicodeEncodeError):  # JSON's ints and strings have no limits.
             return "json", json.dumps(obj).encode()
-
-
-class _SourceCheckpoint(NamedTuple):
-    parent_id: str | None
-    created: int
-    captured: writing.CapturedCheckpoint
-    tasks: dict[str, list[TaskWrite]]
 
 
 class _Tables:
@@ -188,6 +180,7 @@ def _typed(kind: Any, content: Any) -> Typed:
 
 
 def _open_json(content: bytes) -> tuple[dict[str, Any], Typed]:
+    """Return a checkpoint's fields, and their serialized form without the channels' values."""
     fields = json.loads(content)
     values = {
         name: _Serialized("json", json.dumps(value).encode())
@@ -210,21 +203,20 @@ def _open_msgpack(content: bytes) -> tuple[dict[str, Any], Typed]:
     return fields, ("msgpack", join_map(packed))
 
 
-def _open_checkpoint(kind: str, content: bytes) -> tuple[dict[str, Any], Typed]:
-    """Return a checkpoint's fields, and their serialized form without the channels' values."""
+def _read_checkpoint(
+    run: ImportRun, tables: _Tables, place: CheckpointKey
+) -> tuple[str | None, int, writing.CapturedCheckpoint, dict[str, list[TaskWrite]]]:
+    """Return a checkpoint's parent's id, its time, its contents, and its writes by task."""
+    [(parent_id, kind, content, metadata_text)] = tables.rows(_CHECKPOINT, *place)
+    encoder = Encoder(_PassThrough(), snapshot_class=_DeltaSnapshot)
+    kind, content = _typed(kind, content)
     if kind not in ("msgpack", "json"):
         raise ValueError(
             f"it is stored as {kind!r}, which only the application's own serializer can read: "
             "docs/moving.md has a short program for that"
         )
     with _reading(f"it is not a checkpoint in {kind}"):
-        return _open_json(content) if kind == "json" else _open_msgpack(content)
-
-
-def _read_checkpoint(run: ImportRun, tables: _Tables, place: CheckpointKey) -> _SourceCheckpoint:
-    [(parent_id, kind, content, metadata_text)] = tables.rows(_CHECKPOINT, *place)
-    encoder = Encoder(_PassThrough(), snapshot_class=_DeltaSnapshot)
-    checkpoint, core = _open_checkpoint(*_typed(kind, content))
+        checkpoint, core = _open_json(content) if kind == "json" else _open_msgpack(content)
     metadata = {} if metadata_text is None else json_in(metadata_text) or {}
     if not isinstance(metadata, dict):
         raise ValueError("its metadata is not a JSON object")
@@ -241,9 +233,7 @@ def _read_checkpoint(run: ImportRun, tables: _Tables, place: CheckpointKey) -> _
             tasks.setdefault(task_id, []).extend(writes)
     # The checkpoint keeps its own `ts`. `created` is the time that retention uses.
     created = microseconds_in(checkpoint.get("ts"))
-    return _SourceCheckpoint(
-        parent_id, time.time_ns() // 1000 if created is None else created, captured, tasks
-    )
+    return parent_id, time.time_ns() // 1000 if created is None else created, captured, tasks
 
 
 def _is_readable(run: ImportRun, tables: _Tables, place: CheckpointKey) -> bool:
@@ -253,14 +243,13 @@ def _is_readable(run: ImportRun, tables: _Tables, place: CheckpointKey) -> bool:
     return False
 
 
-def _is_same(stored: LoadedCheckpoint, source: _SourceCheckpoint) -> bool:
-    described, captured = stored.described, source.captured
-    return (described.parent_id, described.metadata, stored.core, stored.channels) == (
-        source.parent_id or None,
-        captured.metadata,
-        captured.core,
-        captured.channels,
-    )
+def _stored(
+    thread: SessionSnapshot, record: StoredCheckpoint
+) -> tuple[tuple[Any, ...], dict[tuple[str, int], TaskWrite]]:
+    """Return the parts of a checkpoint that an import compares, and its tasks' writes."""
+    writes = {(task.id, w.idx): w for task in reading.tasks_of(thread, record) for w in task.writes}
+    it = reading.load(thread, record)
+    return (it.described.parent_id, it.described.metadata, it.core, it.channels), writes
 
 
 def _missing(
@@ -281,9 +270,7 @@ def _missing(
     missing, pruned, last_shared = [], 0, None
     for place in places:
         prefix = layout.id_prefix(place.namespace)
-        found = reading.fetch(
-            threads, place.thread_id, prefix, place.checkpoint_id, _load_with_tasks
-        )
+        found = reading.fetch(threads, place.thread_id, prefix, place.checkpoint_id, _stored)
         if found is None:
             if place.checkpoint_id > newest:
                 missing.append(place)
@@ -292,11 +279,12 @@ def _missing(
             continue
         last_shared = place
         with errors_at(tables.where(place)):
-            source = _read_checkpoint(run, tables, place)
+            parent_id, _, captured, tasks = _read_checkpoint(run, tables, place)
         stored, writes = found
-        ours = {(task_id, w.idx): w for task_id in source.tasks for w in source.tasks[task_id]}
+        ours = {(task_id, w.idx): w for task_id in tasks for w in tasks[task_id]}
         is_rewritten = any(writes.get(key, write) != write for key, write in ours.items())
-        if not _is_same(stored, source) or (is_rewritten and not store_is_ahead):
+        source = parent_id or None, captured.metadata, captured.core, captured.channels
+        if stored != source or (is_rewritten and not store_is_ahead):
             return None
         if not store_is_ahead and ours.keys() - writes.keys():
             missing.append(place)
@@ -309,13 +297,6 @@ def _missing(
             "remove the thread with `lmstore rm` and import again",
         )
     return missing
-
-
-def _load_with_tasks(
-    thread: SessionSnapshot, record: StoredCheckpoint
-) -> tuple[LoadedCheckpoint, dict[tuple[str, int], TaskWrite]]:
-    writes = {(task.id, w.idx): w for task in reading.tasks_of(thread, record) for w in task.writes}
-    return reading.load(thread, record), writes
 
 
 def _import_thread(
@@ -341,9 +322,7 @@ def _import_thread(
         with run.reading("LangGraph checkpoint", tables.where(place)):
             parent_id, created, captured, tasks = _read_checkpoint(run, tables, place)
             put = writing.put(threads, place, parent_id, captured, created)
-            writes = [
-                put,
-                *(writing.put_writes(threads, place, id, tasks[id], created) for id in tasks),
-            ]
+            added = [writing.put_writes(threads, place, id, tasks[id], created) for id in tasks]
+            writes = [put, *added]
         run.write(*writes)
         run.advance(1)

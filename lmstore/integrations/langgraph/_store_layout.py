@@ -180,25 +180,17 @@ class Memories:
             samples = {p.partition(_NAMESPACE_END)[0]: p for p in paths if p not in expired}
             if end != stop and (last := end.partition(_NAMESPACE_END)[0]) in samples:
                 _, end = under(last + _NAMESPACE_END)
-            return [self._namespace_of(snapshot, *sample) for sample in samples.items()], end
+            page: list[Namespace | PackedMemory] = []
+            for labels, path in samples.items():
+                # Hashed labels are read from an item, which is decoded outside the snapshot.
+                item = is_hashed(text := labels.decode()) and self._fetch(snapshot, path)
+                page.append(item or (tuple(text.split(PART_END)) if text else ()))
+            return page, end
 
         while start != stop:
             page, start = self.db.read(fetch)
             for each in page:
                 yield self.decode(each).namespace if isinstance(each, PackedMemory) else each
-
-    def _namespace_of(
-        self, snapshot: Snapshot, labels: bytes, path: bytes
-    ) -> Namespace | PackedMemory:
-        """If the labels are hashed, return an item, which is decoded outside the snapshot."""
-        text = labels.decode()
-        if is_hashed(text) and (found := self._fetch(snapshot, path)):
-            return found
-        return tuple(text.split(PART_END)) if text else ()
-
-    def _pack(self, memory: Memory) -> bytes:
-        *labels, key = plain_names([*memory.namespace, memory.key])
-        return self.codec.pack([VERSION, labels, key, memory.value, memory.ttl], "item")
 
     def _remove(self, txn: Transaction, path: bytes) -> bool:
         keys = [self._key(kind, path) for kind in _KINDS]
@@ -218,7 +210,9 @@ class Memories:
         for memory, vectors in stored:
             path = path_of(memory.namespace, memory.key)
             removed.add(path)
-            rows[self._key(_ITEM, path)] = self._pack(memory)
+            *labels, key = plain_names([*memory.namespace, memory.key])
+            fields = [VERSION, labels, key, memory.value, memory.ttl]
+            rows[self._key(_ITEM, path)] = pack(fields, "item")
             if memory.ttl is not None:
                 rows[self._key(_TTL, path)] = pack(memory.ttl, "ttl")
             if vectors:
