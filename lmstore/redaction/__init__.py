@@ -32,6 +32,6 @@ def redact(
     """
     # Imported here because these modules compile many regular expressions when they load.
     from lmstore.redaction._options import parse_options
-    from lmstore.redaction._values import redact_value
+    from lmstore.redaction._values import Copier
 
-    return cast("_T", redact_value(text_or_value, parse_options(patterns, exempt_fields)))
+    return cast("_T", Copier(parse_options(patterns, exempt_fields)).copy(text_or_value, None))

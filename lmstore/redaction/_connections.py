@@ -1,4 +1,4 @@
-"""Finds credentials in URLs, other addresses, authorization headers and `curl -u`."""
+"""Finds logins in URLs, other addresses, authorization headers, shell commands and SQL."""
 
 import binascii
 import re
@@ -40,6 +40,22 @@ _GENERATED = re.compile(
     r"[0-9][A-Za-z]|[A-Za-z][0-9]{2}|[0-9]{6}|^[A-Za-z]{20}|^(?=.{20})(?=.*[a-z][A-Z])"
 )
 
+_COMMAND_LOOKBACK = 200
+
+# The pattern starts at `-p` and looks behind for the space, because `re` finds rare text faster.
+_SHORT_FLAG = re.compile(
+    r"-p(?<= -p)(?!(?:rint[0f]?|erm|ath|rune)\b)"  # Not the flags of `find /var/lib/mysql`.
+    r"""( ?)(?:\\*["'](?=\w))?(?!\d+:\d)([^\s"'`\\;|&-][^\s"'`\\;|&]{2,})"""
+)
+_ARGUMENTS = r"(?: [^\n;|&\\]*)?\Z"
+# MySQL's clients take `-pPASSWORD`. In `-p NAME`, the argument is a database.
+_JOINED_FLAG_COMMAND = re.compile(rf"(?:mysql|mariadb)(?:dump|admin)?{_ARGUMENTS}")
+_SPACED_FLAG_COMMAND = re.compile(rf"sshpass \Z|(?:docker|podman|az|oc) login{_ARGUMENTS}")
+
+_SQL_STRING = rb" '([^'\"\\\n]{3,200})'"
+_SQL_PASSWORDS = [re.compile(word + _SQL_STRING) for word in (rb"password", rb"identified by")]
+_SQL_STATEMENT = re.compile(rb"(?:create|alter) (?:user|role) |grant all")
+
 
 def find_connection_secrets(text: str, lowered: bytes) -> Iterator[Span]:
     for url in _URL.finditer(text):
@@ -75,3 +91,17 @@ def _encodes_a_login(encoded: str) -> bool:
     except binascii.Error:
         return False
     return b":" in login and login.isascii() and login.decode().isprintable()
+
+
+def find_command_passwords(text: str, lowered: bytes) -> Iterator[Span]:
+    for flag in _SHORT_FLAG.finditer(text):
+        command = _SPACED_FLAG_COMMAND if flag[1] else _JOINED_FLAG_COMMAND
+        is_password = command.search(text, max(flag.start() - _COMMAND_LOOKBACK, 0), flag.start())
+        if is_password and not is_placeholder(flag[2]):
+            yield flag.span(2)
+    for form in _SQL_PASSWORDS:
+        for clause in form.finditer(lowered):
+            start = max(clause.start() - _COMMAND_LOOKBACK, 0)
+            before = lowered[start : clause.start()].rpartition(b"\n{")[2]
+            if _SQL_STATEMENT.search(before) and not is_placeholder(text[slice(*clause.span(1))]):
+                yield clause.span(1)

@@ -5,15 +5,12 @@ from bisect import bisect_right
 from collections.abc import Iterator
 
 from lmstore.redaction._assignments import find_assigned_secrets
-from lmstore.redaction._commands import find_command_passwords
-from lmstore.redaction._connections import find_connection_secrets
+from lmstore.redaction._connections import find_command_passwords, find_connection_secrets
 from lmstore.redaction._escapes import normalize_escapes
-from lmstore.redaction._exempt_fields import find_exempt_values
-from lmstore.redaction._options import Options
+from lmstore.redaction._options import Options, find_exempt_values, find_matches
 from lmstore.redaction._private_keys import find_private_keys
 from lmstore.redaction._spans import MARKER, Rewrite, Span, merge_spans
 from lmstore.redaction._tokens import find_tokens
-from lmstore.redaction._user_patterns import find_matches
 
 _MAX_PASSES = 8
 UTF_16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}

@@ -28,11 +28,7 @@ _WITHOUT_TEXT = (
 )
 
 
-def redact_value(value: object, options: Options) -> object:
-    return _Copier(options).copy(value, None)
-
-
-class _Copier:
+class Copier:
     def __init__(self, options: Options) -> None:
         self._options = options
         self._path: list[object] = []  # Shown in errors, so it holds redacted keys.
