@@ -2,23 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from psycopg.pq.abc import PGresult
 
 from lmstore.codec.framing import Row
 from lmstore.engines.postgres.definitions import CLOCK
-from lmstore.engines.postgres.wire import (
-    BYTEA,
-    TEXT,
-    Statement,
-    Wire,
-    array,
-    int8,
-    integer,
-    rows_of,
-)
+from lmstore.engines.postgres.wire import Statement, Wire, int8, integer, row_arrays, rows_of
 
 FETCH = b"SELECT * FROM lmstore_fetch($1, $2)"
 _RANGE = "WHERE key >= $1 AND key < $2"
@@ -27,12 +18,6 @@ _NOW: Statement = (f"SELECT {CLOCK}".encode(), ())
 _MAX_FETCHED_BYTES = 16 * 2**20
 _FETCHED_ROW_SIZE = 200
 _NO_LIMIT = 2**63 - 1
-
-
-def row_arrays(rows: Collection[tuple[str, bytes]]) -> tuple[bytes, bytes]:
-    """Return the tables and the keys of rows, as the stored functions take them."""
-    tables = array(TEXT, [table.encode() for table, _ in rows])
-    return tables, array(BYTEA, [key for _, key in rows])
 
 
 class PostgresReader:

@@ -60,41 +60,24 @@ def parse_url(text: str) -> Url:
             given[name] = value
         else:
             libpq_parameters.append(parameter)
-    options = _DEFAULTS | given
-    query = "?" + "&".join(libpq_parameters) if libpq_parameters else ""
-    return Url(
-        shown_url(text),
-        text[: form.end("place")] + query,
-        _schema(options["schema"]),
-        _timeout(options["timeout"]),
-        _pool_size(options["pool_size"]),
-    )
-
-
-def _schema(value: str) -> str:
+    schema, timeout, pool_size = (_DEFAULTS | given).values()
     try:
-        name = unquote(value, errors="strict")
+        name = unquote(schema, errors="strict")
     except UnicodeDecodeError:
         name = ""
     if not 1 <= len(name.encode()) <= _MAX_SCHEMA_BYTES or "\0" in name:
         raise InvalidArgumentError(
             f"the URL's schema must be 1 to {_MAX_SCHEMA_BYTES} bytes of UTF-8 without NUL, "
-            f"not {value!r}"
+            f"not {schema!r}"
         )
     if name == "$user":
         raise InvalidArgumentError("the URL's schema cannot be $user, which stands for a role's")
-    return name
-
-
-def _timeout(value: str) -> float:
-    if not re.fullmatch(r"[0-9]+(\.[0-9]+)?", value) or not 1 <= float(value) <= _MAX_TIMEOUT:
+    if not re.fullmatch(r"[0-9]+(\.[0-9]+)?", timeout) or not 1 <= float(timeout) <= _MAX_TIMEOUT:
         raise InvalidArgumentError(
-            f"the URL's timeout must be 1 to {_MAX_TIMEOUT} seconds, not {value!r}"
+            f"the URL's timeout must be 1 to {_MAX_TIMEOUT} seconds, not {timeout!r}"
         )
-    return float(value)
-
-
-def _pool_size(value: str) -> int:
-    if not re.fullmatch("[0-9]{1,4}", value) or int(value) < 2:
-        raise InvalidArgumentError(f"the URL's pool_size must be 2 to 9999, not {value!r}")
-    return int(value)
+    if not re.fullmatch("[0-9]{1,4}", pool_size) or int(pool_size) < 2:
+        raise InvalidArgumentError(f"the URL's pool_size must be 2 to 9999, not {pool_size!r}")
+    query = "?" + "&".join(libpq_parameters) if libpq_parameters else ""
+    for_libpq = text[: form.end("place")] + query
+    return Url(shown_url(text), for_libpq, name, float(timeout), int(pool_size))

@@ -7,7 +7,7 @@ nothing outlives a transaction, which is what a pooler needs. Values travel in b
 from __future__ import annotations
 
 import select
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from struct import Struct
 from typing import Any, TypeAlias
 
@@ -46,6 +46,12 @@ def array(element_type: int, elements: Sequence[bytes | None]) -> bytes:
     for element in elements:
         parts += (_NULL,) if element is None else (len(element).to_bytes(4, "big"), element)
     return b"".join(parts)
+
+
+def row_arrays(rows: Collection[tuple[str, bytes]]) -> tuple[bytes, bytes]:
+    """Return the tables and the keys of rows, as the stored functions take them."""
+    tables = array(TEXT, [table.encode() for table, _ in rows])
+    return tables, array(BYTEA, [key for _, key in rows])
 
 
 def column(result: PGresult, index: int) -> list[Any]:

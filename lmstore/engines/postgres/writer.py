@@ -8,7 +8,7 @@ from struct import iter_unpack
 from typing import Any
 
 from lmstore.engines.base import RowChanges
-from lmstore.engines.postgres.reader import FETCH, PostgresReader, row_arrays
+from lmstore.engines.postgres.reader import FETCH, PostgresReader
 from lmstore.engines.postgres.schema import Schema
 from lmstore.engines.postgres.wire import (
     BYTEA,
@@ -20,6 +20,7 @@ from lmstore.engines.postgres.wire import (
     column,
     int8,
     integer,
+    row_arrays,
 )
 
 _LOCK = b"SELECT * FROM lmstore_claim($1, $2, $3, $4)"
