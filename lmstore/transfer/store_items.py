@@ -14,9 +14,8 @@ from lmstore.extension.import_run import ImportRun, Policy
 from lmstore.extension.importer import Importer
 from lmstore.extension.key_space import KeySpace
 from lmstore.extension.logs import Logs, new_revision
-from lmstore.maintenance.comparison import differences
 from lmstore.maintenance.items import CounterItem, EntryItem, Item, SessionItem, StateItem
-from lmstore.maintenance.restore import restore
+from lmstore.maintenance.restore import differences, restore
 from lmstore.maintenance.walker import Walker, refuse, walk
 from lmstore.store.kinds import KINDS, SPACE_NAMES
 from lmstore.store.store import Store

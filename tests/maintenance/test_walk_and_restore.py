@@ -3,9 +3,8 @@ import random
 import pytest
 
 import lmstore
-from lmstore.maintenance.comparison import differences
 from lmstore.maintenance.items import CheckpointItem, CounterItem
-from lmstore.maintenance.restore import restore
+from lmstore.maintenance.restore import differences, restore
 from lmstore.maintenance.walker import walk
 from tests.support import internals
 from tests.support.contents import contents, fill, message
