@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
+from lmstore.bundles import Bundle
+from lmstore.bundles.changes import redacted_bundle
 from lmstore.bundles.layouts import find_bundles, parse_document, read_bundle
 from lmstore.engines import is_url, shown
 from lmstore.engines.lmdb.directory import DATA_FILE
-from lmstore.errors import NotFoundError
+from lmstore.errors import CorruptError, NotFoundError
 from lmstore.extension.import_run import ImportRun, SourceError, UnreadableError
 from lmstore.extension.sqlite_file import MAGIC, Columns, SqliteFile, open_sqlite
-from lmstore.transfer.from_bundles import import_bundle_file, looks_like_bundle
 from lmstore.transfer.from_dataset import import_dataset, looks_like_dataset
 from lmstore.transfer.from_export import looks_like_export, read_export
 from lmstore.transfer.from_session import import_conversation, import_state
 from lmstore.transfer.json_text import STANDARD_STREAM, JsonText, open_rereadable
 from lmstore.transfer.sources import ImportSource
-from lmstore.transfer.store_items import IMPORTERS, SERVER_ADVICE, import_records
+from lmstore.transfer.store_items import IMPORTERS, SERVER_ADVICE, import_bundle, import_records
 
 FORMATS = "export", "conversation", "dataset", "state", *IMPORTERS, "bundles"
 _LINES_SUFFIXES = (".jsonl", ".ndjson")
@@ -39,6 +40,25 @@ class ImportOptions(NamedTuple):
             raise SourceError(f"--session is for one conversation or state, not for {what}")
 
 
+def _looks_like_bundle(document: Any) -> bool:
+    summary = document.get("summary") if isinstance(document, dict) else None
+    return isinstance(summary, dict) and "checkpoint_id" in summary and "sessions" in document
+
+
+def _import_bundle_file(
+    run: ImportRun, name: str, read: Callable[[], Bundle], *, redact: bool
+) -> None:
+    try:
+        bundle = read()
+    except CorruptError as error:
+        raise UnreadableError(str(error)) from None  # The file is broken, not the store.
+    run.check_unique("bundle", bundle.bundle_id, name)
+    if redact and (redacted := redacted_bundle(bundle)) != bundle:
+        run.note(f"{name}: the bundle's secrets are redacted (--no-redact keeps them)")
+        bundle = redacted
+    import_bundle(run, bundle)
+
+
 def _format_of(text: JsonText, options: ImportOptions) -> str:
     values = text.values("record", lambda error: None, is_counted=False)
     sample = [value for _, _, value in islice(values, _VALUES_SAMPLED)]
@@ -46,7 +66,7 @@ def _format_of(text: JsonText, options: ImportOptions) -> str:
     if (is_one_value or text.is_json_lines) and any(map(looks_like_export, sample[:1])):
         return "export"
     if is_one_value:
-        if looks_like_bundle(text.whole):
+        if _looks_like_bundle(text.whole):
             return "bundles"
         suffix = Path(text.name).suffix.lower()
         is_indented = len([*islice(text.lines(is_counted=False), 2)]) > 1
@@ -71,7 +91,7 @@ def _import_text(
         elif format == "bundles":
             options.refuse_session("a bundle")
             read = partial(parse_document, text.content(is_counted=False), Path(name), run.note)
-            import_bundle_file(run, name, read, redact=options.redact)
+            _import_bundle_file(run, name, read, redact=options.redact)
         elif session_id is None:
             advice = "give its session's id with --session"
             if format == "dataset":
@@ -118,7 +138,7 @@ def _import_checkout(files: list[Path], options: ImportOptions, run: ImportRun) 
     for file in files:
         with run.skipping("bundle"):
             read = partial(read_bundle, file, run.note)
-            import_bundle_file(run, str(file), read, redact=options.redact)
+            _import_bundle_file(run, str(file), read, redact=options.redact)
         run.advance(1)
 
 

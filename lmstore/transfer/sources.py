@@ -8,9 +8,8 @@ from typing import Literal, NamedTuple
 from lmstore.db.transaction import Snapshot
 from lmstore.extension.import_run import ImportRun
 from lmstore.store.store import Store
-from lmstore.transfer.from_bundles import import_bundle
 from lmstore.transfer.lines import room_to_recurse
-from lmstore.transfer.store_items import Record, bundles_of, import_records, items_of
+from lmstore.transfer.store_items import Record, bundles_of, import_bundle, import_records, items_of
 
 
 class ImportSource(NamedTuple):

@@ -7,6 +7,7 @@ from functools import partial
 from typing import TypeAlias
 
 from lmstore.bundles import Bundle
+from lmstore.bundles.collection import BundleCollection
 from lmstore.codec.keys import decode_id
 from lmstore.db.transaction import Snapshot
 from lmstore.errors import IncompatibleFormatError
@@ -20,7 +21,6 @@ from lmstore.maintenance.walker import Walker, refuse, walk
 from lmstore.store.kinds import KINDS, SPACE_NAMES
 from lmstore.store.store import Store
 from lmstore.store.views.bundles import BundleView
-from lmstore.transfer.from_bundles import import_bundle
 from lmstore.transfer.lines import SPACES
 
 Record: TypeAlias = "Item | Bundle"
@@ -46,6 +46,13 @@ def items_of(snapshot: Snapshot, prefix: str = "") -> Iterator[Item]:
 
 def bundles_of(store: Store, prefix: str = "") -> Iterator[Bundle]:
     return filter(None, map(store.bundles.load, BundleView(store, "bundles").ids(prefix)))
+
+
+def import_bundle(run: ImportRun, bundle: Bundle) -> None:
+    collection = BundleCollection(run.db)
+    stored = collection.load(id := bundle.bundle_id)
+    if run.accept("bundle", id, is_new=not stored, is_different=stored not in (None, bundle)):
+        run.write(collection.save(bundle))
 
 
 def _unit_of(item: Item) -> bytes:
