@@ -1,21 +1,26 @@
-"""A whole bundle, as backends exchange it, and its document in the JSON layout."""
+"""A whole bundle, as backends exchange it: its JSON document, and its line in a listing."""
 
 from __future__ import annotations
 
 import base64
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta, timezone
 from itertools import accumulate
 from typing import Any
 
 from lmstore.bundles.fields import read_object, read_record, read_texts, wrong_type
 from lmstore.bundles.ids import check_id
-from lmstore.bundles.model import BundleSummary, SessionMetadata
+from lmstore.bundles.model import BundleInfo, BundleSummary, SessionMetadata
 from lmstore.codec.diagnosis import MAX_VALUE_BYTES, too_large
+from lmstore.codec.keys import check_limit, encode_id
+from lmstore.codec.times import EPOCH
 from lmstore.errors import InvalidArgumentError, NotFoundError, UnsupportedValueError
 
 _SEPARATOR = "\n\n---\n\n"
 _SESSION_FIELDS = {"session_id", "metadata", "transcript", "prompts", "prompt_lengths"}
+# The earliest instant that a datetime can represent, at any offset.
+_ORIGIN = datetime.min.replace(tzinfo=timezone(timedelta(hours=23, minutes=59)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,3 +172,30 @@ def check_index(summary: BundleSummary, index: int) -> None:
             f"bundle {summary.bundle_id!r} has no session at index {index}: "
             f"it has {summary.session_count}"
         )
+
+
+def listing_key(info: BundleInfo) -> str:
+    """Return text that sorts by time, and then by id."""
+    return f"{(info.created_at - _ORIGIN) // timedelta(microseconds=1):016x}/{info.bundle_id}"
+
+
+def has_session(info: BundleInfo, prefix: str) -> bool:
+    return not prefix or any(session_id.startswith(prefix) for session_id in info.session_ids)
+
+
+def check_listing(session_prefix: str, after: str | None, limit: int | None) -> None:
+    encode_id(session_prefix, "session_prefix", 0)
+    check_limit(limit)
+    if after is not None:
+        check_id(after)
+
+
+def describe(bundle: Bundle) -> BundleInfo:
+    newest = bundle.sessions[-1].metadata if bundle.sessions else SessionMetadata()
+    return BundleInfo(
+        bundle_id=bundle.bundle_id,
+        session_ids=[session.metadata.session_id for session in bundle.sessions],
+        files_touched=bundle.summary.files_touched,
+        agent=newest.agent,
+        created_at=newest.created_at or EPOCH,
+    )

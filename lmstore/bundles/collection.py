@@ -10,10 +10,17 @@ from functools import partial
 from typing import Any, TypeVar
 
 from lmstore.bundles import change_log, rows, schema
-from lmstore.bundles.bundle import Bundle, SessionContent, check_index, checked_copy, no_bundle
+from lmstore.bundles.bundle import (
+    Bundle,
+    SessionContent,
+    check_index,
+    check_listing,
+    checked_copy,
+    has_session,
+    no_bundle,
+)
 from lmstore.bundles.changes import CapturedWrite, applied, redacted
 from lmstore.bundles.ids import check_id
-from lmstore.bundles.listing import check_listing, has_session
 from lmstore.bundles.locations import BackendLocation
 from lmstore.bundles.model import BundleInfo, BundleSummary, SessionMetadata
 from lmstore.codec.keys import Space, check_limit

@@ -35,11 +35,8 @@ def _ignore(text: str) -> None:
     pass
 
 
-def find_bundles(path: str | os.PathLike[str]) -> list[Path]:
-    """Return the document or the root summary's file of each bundle at `path`."""
-    path = Path(path)
-    if not path.is_dir():
-        return [path] if path.suffix == ".json" and path.is_file() else []
+def find_bundles(path: Path) -> list[Path]:
+    """Return the document or the root summary's file of each bundle in a folder."""
     documents = [file for file in path.glob("*.json") if is_id(file.stem)]
     roots = [file for file in path.glob(f"??/*/{_ROOT_FILE}") if is_id(_id_of_root(file))]
     return sorted(documents + roots)

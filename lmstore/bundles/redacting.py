@@ -71,10 +71,8 @@ class _SegmentCache:
 
     def redacted(self, segment: memoryview) -> bytes | None:
         digest = sha256(segment).digest()
-        try:
-            return self._known[digest]
-        except KeyError:
-            pass
+        if digest in (known := self._known):
+            return known[digest]
         raw = bytes(segment)
         result = None if (clean := redact(raw)) == raw else clean
         size = _ENTRY_SIZE + len(result or b"")

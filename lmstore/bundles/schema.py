@@ -8,9 +8,8 @@ from datetime import datetime
 from typing import NamedTuple
 
 from lmstore.bundles import change_log, rows
-from lmstore.bundles.bundle import Bundle, SessionContent
+from lmstore.bundles.bundle import Bundle, SessionContent, describe, listing_key
 from lmstore.bundles.fields import read_record
-from lmstore.bundles.listing import describe, listing_key
 from lmstore.bundles.model import BundleInfo, BundleSummary, SessionMetadata
 from lmstore.db.database import Database
 from lmstore.db.transaction import Snapshot, Transaction
@@ -97,13 +96,8 @@ def read_listing(snapshot: Snapshot, before: str | None, limit: int) -> dict[str
     """Return a page of the listing, newest first, by row name."""
     page = {}
     for name, fields in rows.last_first(snapshot, LISTING, before, limit):
-        page[name] = BundleInfo(
-            bundle_id=name.rpartition("/")[2],
-            session_ids=fields["session_ids"],
-            files_touched=fields["files_touched"],
-            agent=fields["agent"],
-            created_at=datetime.fromisoformat(fields["created_at"]),
-        )
+        fields["created_at"] = datetime.fromisoformat(fields["created_at"])
+        page[name] = BundleInfo(bundle_id=name.rpartition("/")[2], **fields)
     return page
 
 

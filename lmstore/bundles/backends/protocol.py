@@ -9,10 +9,18 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
-from lmstore.bundles.bundle import Bundle, SessionContent, check_index, no_bundle
+from lmstore.bundles.bundle import (
+    Bundle,
+    SessionContent,
+    check_index,
+    check_listing,
+    describe,
+    has_session,
+    listing_key,
+    no_bundle,
+)
 from lmstore.bundles.changes import applied, capture, redacted
 from lmstore.bundles.ids import check_id
-from lmstore.bundles.listing import check_listing, describe, has_session, listing_key
 from lmstore.bundles.model import BundleInfo, BundleSummary, SessionMetadata
 from lmstore.bundles.requests import WriteRequest
 from lmstore.errors import CorruptError

@@ -1,23 +1,105 @@
-"""One attempt to bring a mirror up to date, under the mirror's lease."""
+"""One attempt to bring a mirror up to date, under the lease that one attempt holds at a time.
+
+The lease is part of the mirror's record, so it works on every engine. It ends when its holder
+stops renewing it, or at once if the holder's process is known to have died.
+
+The holder checks the lease after taking the mirror's own lock. The next holder has to wait for
+that lock, so a late call either lands before the next holder's calls or is not made.
+"""
 
 from __future__ import annotations
 
+import hashlib
+import os
+import platform
+import time
 from collections.abc import Callable, Iterator
-from functools import partial
-from time import monotonic
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
 
 from lmstore.bundles import change_log
 from lmstore.bundles.change_log import MirrorRecord, update_mirrors
-from lmstore.bundles.mirrors.lease import Lease, is_held
 from lmstore.db.database import Database
 from lmstore.db.transaction import Snapshot, Transaction
-from lmstore.errors import InvalidArgumentError
+from lmstore.errors import ConflictError, InvalidArgumentError
+from lmstore.util.settings import settings
 
 PAGE_SIZE = 1000
 MAX_OWED = 256
 _SAVE_INTERVAL = 0.5
 # One failure may be caused by the bundle. Two in a row mean that the mirror is down.
 _MAX_FAILURES_IN_A_ROW = 2
+
+
+# The tokens of the leases that this process's attempts hold.
+_in_use: set[str] = set()
+
+
+@cache
+def _machine() -> str:
+    """Return an id that is shared by the processes which can see each other's process ids."""
+    parts = [platform.node()]
+    with suppress(OSError):  # Containers and machines may share a host name.
+        parts.append(os.readlink("/proc/self/ns/pid"))
+        parts.append(Path("/proc/sys/kernel/random/boot_id").read_text())
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+class Lease:
+    """Within `with`, other stores of this process see the lease as held, even if it expires."""
+
+    def __init__(self) -> None:
+        self._token = os.urandom(8).hex()
+        self._safe_until = 0.0  # By the wall clock, which also runs while the machine sleeps.
+
+    def __enter__(self) -> Lease:
+        _in_use.add(self._token)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _in_use.discard(self._token)
+
+    def check(self) -> None:
+        if time.time() >= self._safe_until:
+            raise ConflictError("the lease ran out before the mirror was ready")
+
+    def extended(self, txn: Transaction, is_hung: bool = False) -> dict[str, Any]:
+        """Return the form to store. `is_hung` tells other stores' flushes not to wait."""
+        safe_until = time.time() + settings.mirror_lease * 2 / 3
+        txn.on_commit.append(lambda: setattr(self, "_safe_until", safe_until))
+        return {
+            "token": self._token,
+            "machine": _machine(),
+            "process": os.getpid(),
+            "expires": txn.now + int(settings.mirror_lease * 10**6),
+            "is_silent": is_hung,
+        }
+
+    def is_own(self, stored: dict[str, Any] | None) -> bool:
+        return stored is not None and stored["token"] == self._token
+
+
+def is_held(stored: dict[str, Any] | None, now: int) -> bool:
+    if stored is None:
+        return False
+    if stored["machine"] == _machine():
+        if stored["process"] == os.getpid():
+            return stored["token"] in _in_use
+        if _has_died(stored["process"]):
+            return False
+    # A lease that expires too far ahead was taken before the clock was set back.
+    return bool(0 < stored["expires"] - now <= 2 * settings.mirror_lease * 10**6)
+
+
+def _has_died(process: int) -> bool:
+    try:
+        if os.name == "posix":  # On Windows, `os.kill` would end the process.
+            os.kill(process, 0)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False
 
 
 class DeliveryAttempt:
@@ -35,7 +117,7 @@ class DeliveryAttempt:
         with self._lease:
             if not (record := update_mirrors(self._db, self._acquire)):
                 return False
-            self._record, failures, saved_at = record, 0, monotonic()
+            self._record, failures, saved_at = record, 0, time.monotonic()
             try:
                 for number, bundle_id in self._due(list(record.owed) if should_retry else []):
                     error = send(self, bundle_id)
@@ -48,11 +130,11 @@ class DeliveryAttempt:
                         record.cursor, self.is_mirror_down = number, bool(error)
                     if self.is_cancelled or failures >= _MAX_FAILURES_IN_A_ROW:
                         break
-                    if monotonic() - saved_at > _SAVE_INTERVAL:
+                    if time.monotonic() - saved_at > _SAVE_INTERVAL:
                         if not update_mirrors(self._db, partial(self._save, is_last=False)):
                             self._unsaved = []
                             break
-                        self._unsaved, saved_at = [], monotonic()
+                        self._unsaved, saved_at = [], time.monotonic()
             finally:
                 update_mirrors(self._db, partial(self._save, is_last=True))
         return True

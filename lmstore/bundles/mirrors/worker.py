@@ -13,8 +13,7 @@ from lmstore.bundles.backends.registry import Factory, StoreBackend
 from lmstore.bundles.change_log import MirrorRecord
 from lmstore.bundles.collection import BundleCollection
 from lmstore.bundles.locations import BackendLocation
-from lmstore.bundles.mirrors.attempt import DeliveryAttempt
-from lmstore.bundles.mirrors.lease import is_held
+from lmstore.bundles.mirrors.attempt import DeliveryAttempt, is_held
 from lmstore.db.database import Database
 from lmstore.db.scheduler import Job
 from lmstore.db.transaction import Snapshot
