@@ -15,23 +15,16 @@ from lmstore.errors import InvalidArgumentError
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-class _Count(click.ParamType):  # type: ignore[type-arg]
-    name = "count"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        if not re.fullmatch(r"[0-9]{1,18}", str(value)):
-            self.fail(f"expected a whole number of at least 0, not {value!r}", param, ctx)
-        return int(value)
+def _count(value: object) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", text := str(value)):
+        raise click.BadParameter(f"expected a whole number of at least 0, not {value!r}")
+    return int(text)
 
 
-def _expand_path(path: str) -> str:
-    return expand_home(path, os.path.lexists)
-
-
-COUNT = _Count()
+COUNT = click.types.FuncParamType(_count)
 # A shell leaves `~` as it is in quotes, in a variable and after `--option=`.
 LOCATION = click.types.FuncParamType(expand_home)
-PATH = click.types.FuncParamType(_expand_path)
+PATH = click.types.FuncParamType(lambda path: expand_home(path, os.path.lexists))
 
 destination = click.argument("destination", type=LOCATION)
 json = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object to a line.")

@@ -28,18 +28,15 @@ get_console = cache(new_console)
 
 def print_lines(lines: Iterable[Line]) -> None:
     console = get_console()
+    escaped = ((safe(text.expandtabs(4)), style, margin) for text, style, margin in lines)
     if not console.is_terminal:
-        sys.stdout.writelines(f"{line.margin}{_escaped(line)}\n" for line in lines)
+        sys.stdout.writelines(f"{margin}{plain}\n" for plain, _, margin in escaped)
         return
     columns = console.width
-    for line in lines:
-        text, room = Text(_escaped(line)), max(columns - len(line.margin), 10)
-        for piece in text.wrap(console, room) if line.margin and text.cell_len > room else [text]:
-            console.print(Text(line.margin + piece.plain, line.style), soft_wrap=True)
-
-
-def _escaped(line: Line) -> str:
-    return safe(line.text.expandtabs(4))
+    for plain, style, margin in escaped:
+        text, room = Text(plain), max(columns - len(margin), 10)
+        for piece in text.wrap(console, room) if margin and text.cell_len > room else [text]:
+            console.print(Text(margin + piece.plain, style), soft_wrap=True)
 
 
 def print_table(

@@ -76,23 +76,20 @@ class _Rows:
         return Write(apply, list(map(self._lock_key, keys)), id, **options)
 
 
-class Entry:
+class Entry(NamedTuple):
     """A stored entry. It is valid only as long as the snapshot that it came from."""
 
-    __slots__ = ("_body", "_snapshot")
-
-    def __init__(self, snapshot: Snapshot, body: bytes) -> None:
-        self._snapshot = snapshot
-        self._body = body
+    snapshot: Snapshot
+    body: bytes
 
     @property
     def written(self) -> int:
         """The time of its write, in microseconds of Unix time."""
-        return entry_schema.written_at(self._body)
+        return entry_schema.written_at(self.body)
 
     def read(self) -> Buffer:
         """Return the packed value. A large one is fetched only by this call."""
-        return entry_schema.value_of(self._snapshot, self._body)
+        return entry_schema.value_of(self.snapshot, self.body)
 
 
 class _Entries(_Rows):

@@ -12,7 +12,7 @@ from lmstore.cli.screen import Line
 from lmstore.entries.suffixes import SUFFIX_SIZE
 from lmstore.extension.view import ConversationView, View
 from lmstore.store.store import Store
-from lmstore.store.views.changes import changes_between
+from lmstore.store.views.messages import changes_between
 
 _KINDS = (*selection.WITH_MESSAGES, "entries")
 _POLL_SECONDS = 0.1

@@ -1,4 +1,4 @@
-"""Parses a message of any of the usual formats into its speaker and its parts.
+"""Parses a message of any of the usual formats into its speaker and parts, and compares lists.
 
 Known: OpenAI's chat messages and Responses items, Anthropic's blocks, LangChain's messages, and
 Gemini's contents with ADK's events. Anything else is kept as a plain value.
@@ -6,7 +6,8 @@ Gemini's contents with ADK's events. Anything else is kept as a plain value.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
 from typing import Any, Literal, NamedTuple
 
 from lmstore.codec.tags import Placeholder
@@ -148,11 +149,7 @@ def _parts_of(kind: str, role: str, name: str, fields: _Fields) -> Iterator[Part
 
 
 def parts_in(content: Any) -> list[Part]:
-    return [_block(block) for block in _as_list(content) if not _is_blank(block)]
-
-
-def _is_blank(block: Any) -> bool:
-    return isinstance(block, str) and not block
+    return [_block(block) for block in _as_list(content) if not isinstance(block, str) or block]
 
 
 def _block(block: Any) -> Part:
@@ -211,3 +208,22 @@ def _media_details(fields: dict[Any, Any]) -> list[str]:
                 value.partition(",")[0][:200] if value.startswith("data:") else value[:200]
             )
     return details
+
+
+class Change(NamedTuple):
+    """A run of positions removed from the old list, and the run in the new one that replaces it."""
+
+    removed: range
+    added: range
+
+
+def changes_between(old: Sequence[bytes], new: Sequence[bytes]) -> list[Change]:
+    """Compare packed messages: unpacked, `==` would take 1 and True for the same."""
+    pairs = enumerate(zip(old, new, strict=False))
+    same = next((at for at, (a, b) in pairs if a != b), min(len(old), len(new)))
+    matcher = SequenceMatcher(None, old[same:], new[same:])
+    return [
+        Change(range(same + a, same + b), range(same + c, same + d))
+        for action, a, b, c, d in matcher.get_opcodes()
+        if action != "equal"
+    ]
