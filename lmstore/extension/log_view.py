@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from typing import Generic, TypeVar
@@ -34,9 +33,9 @@ class LogView(ConversationView, Generic[L]):
     def logs(self) -> L:
         return self.layout(self.collections)
 
-    @abstractmethod
     def key_of(self, names: Sequence[str]) -> bytes:
         """Return a log's key or, for fewer names, what the keys under them start with."""
+        return self.logs.key_of(*names) if names else self.logs.space + self.logs.tag
 
     def names_in(self, id: str) -> list[str]:
         *outer, last = id.split("/", self.depth - 1)

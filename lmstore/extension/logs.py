@@ -6,6 +6,7 @@ log locks its record's key.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -62,6 +63,7 @@ class Logs:
     """
 
     tag = b""  # What a log's id starts with, if the space also holds other keys.
+    key_of: Callable[..., bytes]  # Takes a log's names, or the first few for a prefix of keys.
     write = staticmethod(states.write)
 
     def __init__(self, collections: KeySpace) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -109,8 +109,11 @@ class View(ABC):
         return False
 
     def delete_prefix(self, prefix: str) -> int:
+        return self.delete_each(self.ids(prefix))
+
+    def delete_each(self, ids: Iterable[str]) -> int:
         count = 0
-        for id in self.ids(prefix):
+        for id in ids:
             self.delete(id)
             count += 1
         return count

@@ -46,12 +46,7 @@ def command(
 
 
 def _by_ids(view: View, ids: list[str]) -> Deletion:
-    def run() -> int:
-        for id in ids:
-            view.delete(id)
-        return len(ids)
-
-    return Deletion(view.kind, view.noun, len(ids), run, ids[:_EXAMPLES])
+    return Deletion(view.kind, view.noun, len(ids), lambda: view.delete_each(ids), ids[:_EXAMPLES])
 
 
 def _by_prefix(view: View, prefix: str) -> Deletion:

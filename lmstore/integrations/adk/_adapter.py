@@ -131,7 +131,7 @@ class LMStoreSessionService(BaseSessionService):
         """Ids are stripped, as ADK's own services do, unless one was imported with its spaces."""
         names = Names(app_name, user_id, session_id)
         is_padded = isinstance(session_id, str) and session_id != session_id.strip()
-        if is_padded and not await in_thread(self._sessions.has, self._sessions.key_of(names)):
+        if is_padded and not await in_thread(self._sessions.has, self._sessions.key_of(*names)):
             return Names(app_name, user_id, session_id.strip())
         return names
 
@@ -255,8 +255,9 @@ class LMStoreSessionService(BaseSessionService):
 
         App and user state stay. Returns how many sessions went, or would.
         """
-        prefix = self._sessions.key_of([] if app_name is None else [app_name])
-        return await in_thread(self._sessions.remove_idle, prefix, days, dry_run)
+        sessions = self._sessions
+        prefix = sessions.key_of() if app_name is None else sessions.key_of(app_name)
+        return await in_thread(sessions.remove_idle, prefix, days, dry_run)
 
     async def close(self) -> None:
         """Stop using the store. One that was handed in stays open. Calling this is optional."""

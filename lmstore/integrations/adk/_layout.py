@@ -68,7 +68,7 @@ class AdkSessions(Logs):
 
     tag = _LOG
 
-    def key_of(self, names: Sequence[str], kind: bytes = _LOG) -> bytes:
+    def key_of(self, *names: str, kind: bytes = _LOG) -> bytes:
         parts = map(id_part, names, repeat(_NAME_BYTES), Names._fields)
         return self.space + kind + "".join(parts).encode()
 
@@ -80,12 +80,12 @@ class AdkSessions(Logs):
         return key[:1] + _LOG + names if names.count(b"\0") == 3 else None
 
     def _state_keys(self, names: Sequence[str]) -> list[bytes]:
-        return [self.key_of(names[: depth + 1], _STATE) for depth in range(len(names))]
+        return [self.key_of(*names[: depth + 1], kind=_STATE) for depth in range(len(names))]
 
     def _patches(self, names: Sequence[str], changes: States) -> dict[bytes, bytes]:
         pack = self.db.codec.pack_fields
         return {
-            self.key_of(names[:depth], _STATE): pack(through_json(change, "state"), "state")
+            self.key_of(*names[:depth], kind=_STATE): pack(through_json(change, "state"), "state")
             for depth, change in enumerate(changes, 1)
             if change
         }
@@ -125,7 +125,7 @@ class AdkSessions(Logs):
         self, names: Names, limit: int | None = None, since: float | None = None
     ) -> StoredSession | None:
         """Return a session with its last `limit` events among those stamped `since` or later."""
-        key, name = self.key_of(names), names.session_id
+        key, name = self.key_of(*names), names.session_id
 
         def fetch(snapshot: Snapshot) -> StoredSession | None:
             if not (record := self.read_record(snapshot, key)):
@@ -142,13 +142,13 @@ class AdkSessions(Logs):
 
     def load_all(self, *names: str) -> list[StoredSession]:
         """Return an app's sessions, or one user's, without their events, from one snapshot."""
-        app_key = self.key_of(names[:1], _STATE)
+        app_key = self.key_of(*names[:1], kind=_STATE)
 
         def fetch(snapshot: Snapshot) -> tuple[list[LogRecord], dict[bytes, PackedState]]:
-            packed = states.items(snapshot, *under(self.key_of(names, _STATE)))
+            packed = states.items(snapshot, *under(self.key_of(*names, kind=_STATE)))
             if app_key not in packed and (app_state := states.get(snapshot, app_key)):
                 packed[app_key] = app_state
-            return self.read_records(snapshot, *under(self.key_of(names))), packed
+            return self.read_records(snapshot, *under(self.key_of(*names))), packed
 
         records, packed = self.db.read(fetch)
         sessions = []
@@ -188,7 +188,7 @@ class AdkSessions(Logs):
         is also stored as the time of the last write. It may overwrite the session whose revision
         is `replacing`.
         """
-        key, patches = self.key_of(names), self._patches(names, initial)
+        key, patches = self.key_of(*names), self._patches(names, initial)
         texts = self._pack_texts(events)
         written = None if updated is None else max(0, int(updated * 10**6))
 
@@ -222,7 +222,7 @@ class AdkSessions(Logs):
         updated after `seen`, or else its last event must have the id `last_id`. Returns the new
         revision, the time of the update, and for each event whether it was new.
         """
-        key, name = self.key_of(names), names.session_id
+        key, name = self.key_of(*names), names.session_id
         patches = [self._patches(names, event.changes) for event in events]
         texts = self._pack_texts(events)
 
@@ -259,6 +259,6 @@ class AdkSessions(Logs):
 
     def delete(self, names: Names) -> Write[bool]:
         """Delete a session, but no shared state, and return whether there was one."""
-        key = self.key_of(names)
-        keys = [key, self.key_of(names, _STATE)]
+        key = self.key_of(*names)
+        keys = [key, self.key_of(*names, kind=_STATE)]
         return self.write(partial(self.remove, key=key), names.session_id, keys, is_delete=True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
 
 from lmstore.extension.log_view import LogView
 from lmstore.extension.view import Detail
@@ -15,9 +14,6 @@ class AdkSessionView(LogView[AdkSessions]):
     item_noun = "event"
     layout = AdkSessions
     depth = 3
-
-    def key_of(self, names: Sequence[str]) -> bytes:
-        return self.logs.key_of(names)
 
     def read(self, id: str) -> Detail | None:
         if not (found := self.logs.load(Names(*self.names_in(id)))):

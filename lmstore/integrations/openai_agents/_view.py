@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from lmstore.extension.log_view import LogView
 from lmstore.extension.view import Detail
 from lmstore.integrations.openai_agents._layout import AgentSessions
@@ -14,9 +12,6 @@ class AgentSessionView(LogView[AgentSessions]):
     item_noun = "item"
     layout = AgentSessions
     depth = 1
-
-    def key_of(self, names: Sequence[str]) -> bytes:
-        return self.logs.key_of(*names) if names else self.logs.space
 
     def read(self, id: str) -> Detail | None:
         found = self.logs.load(id)
