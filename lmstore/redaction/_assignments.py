@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator
 
 from lmstore.redaction._escapes import backslashes_before, may_end_a_string, string_end
-from lmstore.redaction._literals import Assignment, NameKind, is_secret
-from lmstore.redaction._lookalikes import is_lookalike
+from lmstore.redaction._literals import Assignment, NameKind, is_lookalike, is_secret
 from lmstore.redaction._spans import Span
 
 _SUFFIX = r"(?:_?\d{1,2}|_(?:base|value|prod|production|staging|dev|test|hex|b64))?"
