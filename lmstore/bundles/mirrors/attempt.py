@@ -31,9 +31,7 @@ MAX_OWED = 256
 _SAVE_INTERVAL = 0.5
 # One failure may be caused by the bundle. Two in a row mean that the mirror is down.
 _MAX_FAILURES_IN_A_ROW = 2
-
-
-# The tokens of the leases that this process's attempts hold.
+# The tokens of this process's running attempts, whose leases count as held even if they expire.
 _in_use: set[str] = set()
 
 
@@ -45,40 +43,6 @@ def _machine() -> str:
         parts.append(os.readlink("/proc/self/ns/pid"))
         parts.append(Path("/proc/sys/kernel/random/boot_id").read_text())
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
-
-
-class Lease:
-    """Within `with`, other stores of this process see the lease as held, even if it expires."""
-
-    def __init__(self) -> None:
-        self._token = os.urandom(8).hex()
-        self._safe_until = 0.0  # By the wall clock, which also runs while the machine sleeps.
-
-    def __enter__(self) -> Lease:
-        _in_use.add(self._token)
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        _in_use.discard(self._token)
-
-    def check(self) -> None:
-        if time.time() >= self._safe_until:
-            raise ConflictError("the lease ran out before the mirror was ready")
-
-    def extended(self, txn: Transaction, is_hung: bool = False) -> dict[str, Any]:
-        """Return the form to store. `is_hung` tells other stores' flushes not to wait."""
-        safe_until = time.time() + settings.mirror_lease * 2 / 3
-        txn.on_commit.append(lambda: setattr(self, "_safe_until", safe_until))
-        return {
-            "token": self._token,
-            "machine": _machine(),
-            "process": os.getpid(),
-            "expires": txn.now + int(settings.mirror_lease * 10**6),
-            "is_silent": is_hung,
-        }
-
-    def is_own(self, stored: dict[str, Any] | None) -> bool:
-        return stored is not None and stored["token"] == self._token
 
 
 def is_held(stored: dict[str, Any] | None, now: int) -> bool:
@@ -105,7 +69,8 @@ def _has_died(process: int) -> bool:
 class DeliveryAttempt:
     def __init__(self, db: Database, row: str, name: str) -> None:
         self._db, self._row = db, row
-        self._lease = Lease()
+        self._token = os.urandom(8).hex()
+        self._safe_until = 0.0  # By the wall clock, which also runs while the machine sleeps.
         self._record = MirrorRecord(name)
         self._unsaved: list[str] = []  # The bundles sent since the progress was last saved.
         self.is_cancelled = False
@@ -114,7 +79,8 @@ class DeliveryAttempt:
 
     def run(self, send: Callable[[DeliveryAttempt, str], str | None], should_retry: bool) -> bool:
         """Call `send` for each bundle that is due. Return False if another store has the lease."""
-        with self._lease:
+        _in_use.add(self._token)
+        try:
             if not (record := update_mirrors(self._db, self._acquire)):
                 return False
             self._record, failures, saved_at = record, 0, time.monotonic()
@@ -137,13 +103,32 @@ class DeliveryAttempt:
                         self._unsaved, saved_at = [], time.monotonic()
             finally:
                 update_mirrors(self._db, partial(self._save, is_last=True))
+        finally:
+            _in_use.discard(self._token)
         return True
+
+    def _lease(self, txn: Transaction, is_hung: bool = False) -> dict[str, Any]:
+        """Return the extended lease to store. `is_hung` tells other stores' flushes not to wait."""
+        safe_until = time.time() + settings.mirror_lease * 2 / 3
+        txn.on_commit.append(lambda: setattr(self, "_safe_until", safe_until))
+        return {
+            "token": self._token,
+            "machine": _machine(),
+            "process": os.getpid(),
+            "expires": txn.now + int(settings.mirror_lease * 10**6),
+            "is_silent": is_hung,
+        }
+
+    def _leased_record(self, snapshot: Snapshot) -> MirrorRecord | None:
+        """Return the mirror's stored record, if it has this attempt's lease."""
+        stored = change_log.read_mirror(snapshot, self._row)
+        return stored if stored and stored.lease and stored.lease["token"] == self._token else None
 
     def _acquire(self, txn: Transaction) -> MirrorRecord | None:
         record = change_log.read_mirror(txn, self._row) or MirrorRecord(self._record.name)
         if is_held(record.lease, txn.now):
             return None
-        record.lease = self._lease.extended(txn)
+        record.lease = self._lease(txn)
         change_log.store_mirror(txn, self._row, record)
         return record
 
@@ -169,8 +154,7 @@ class DeliveryAttempt:
 
     def _save(self, txn: Transaction, is_last: bool) -> bool:
         """Store the progress, and return whether this attempt still had the lease."""
-        stored = change_log.read_mirror(txn, self._row)
-        if not stored or not self._lease.is_own(stored.lease):
+        if not (stored := self._leased_record(txn)):
             # If the mirror has no shared lock, these may have overwritten the new holder's writes.
             for bundle_id in self._unsaved:
                 change_log.append_transient(txn, bundle_id)
@@ -178,23 +162,22 @@ class DeliveryAttempt:
         stored.cursor, stored.owed = self._record.cursor, self._record.owed
         stored.error = (self.error or self._record.error) if stored.owed else None
         stored.attempts += is_last
-        stored.lease = None if is_last else self._lease.extended(txn)
+        stored.lease = None if is_last else self._lease(txn)
         change_log.store_mirror(txn, self._row, stored)
         return True
 
     def check_may_write(self, mirror: Snapshot | None = None) -> None:
         """Raise unless the mirror may be written. `mirror` is its transaction, if it is a store."""
-        self._lease.check()
+        if time.time() >= self._safe_until:
+            raise ConflictError("the lease ran out before the mirror was ready")
         # A mirror that holds this very lease is the primary under another name, and a copy sent
         # there could overwrite a later write.
-        record = mirror and change_log.read_mirror(mirror, self._row)
-        if record and self._lease.is_own(record.lease):
+        if mirror and self._leased_record(mirror):
             raise InvalidArgumentError("a store cannot be a mirror of itself")
 
     def renew(self, txn: Transaction, hang_error: str | None) -> None:
         """Keep the lease through a long call. This runs for the lease job, on another thread."""
-        stored = change_log.read_mirror(txn, self._row)
-        if stored and self._lease.is_own(stored.lease):
-            stored.lease = self._lease.extended(txn, is_hung=hang_error is not None)
+        if stored := self._leased_record(txn):
+            stored.lease = self._lease(txn, is_hung=hang_error is not None)
             stored.error = hang_error or stored.error
             change_log.store_mirror(txn, self._row, stored)
