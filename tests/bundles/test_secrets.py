@@ -17,7 +17,7 @@ from lmstore.bundles import (
     WriteSession,
     WriteSummary,
     WriteTranscript,
-    redacting,
+    changes,
 )
 from lmstore.bundles.changes import redacted_bundle
 from tests.redaction.test_transcripts import random_text
@@ -129,13 +129,13 @@ def test_a_request_takes_patterns_and_exempt_fields(open_store):
 
 
 def test_redacting_in_segments_gives_the_same_result(monkeypatch):
-    monkeypatch.setattr(redacting, "SEGMENT_SIZE", 1)
-    monkeypatch.setattr(redacting, "MAX_CACHE_SIZE", 4000)
+    monkeypatch.setattr(changes, "SEGMENT_SIZE", 1)
+    monkeypatch.setattr(changes, "MAX_CACHE_SIZE", 4000)
     rng = random.Random(0)
     for _ in range(150):
         text = "\n{".join(random_text(rng) for _ in range(4))
         for transcript in (text.encode(), text.encode(), text.encode("utf-16")):
-            assert redacting.Redactor().transcript(transcript) == lmstore.redact(transcript)
+            assert changes.Redactor().transcript(transcript) == lmstore.redact(transcript)
 
 
 def test_only_the_end_of_a_transcript_that_grew_is_searched_again(open_store, monkeypatch):
@@ -143,7 +143,7 @@ def test_only_the_end_of_a_transcript_that_grew_is_searched_again(open_store, mo
     transcript = TOKEN.encode() + b"\n" + transcript_of(500)
     bundles.write(WriteSession(ID, "s", transcript=transcript))
     monkeypatch.setattr(
-        redacting, "redact", lambda text: searched.append(text) or lmstore.redact(text)
+        changes, "redact", lambda text: searched.append(text) or lmstore.redact(text)
     )
     transcript += transcript_of(1) + TOKEN.encode()
     bundles.write(WriteTranscript(ID, "s", transcript=transcript))

@@ -20,7 +20,6 @@ from lmstore.bundles import (
     check_id,
     new_id,
     open_backend,
-    redacting,
 )
 from lmstore.engines.base import Table
 from tests.support import internals
@@ -236,7 +235,7 @@ def test_the_async_api_captures_at_the_call_and_redacts_off_the_loop(store, monk
         threads.append(threading.current_thread())
         return text
 
-    monkeypatch.setattr(redacting, "redact", redact)
+    monkeypatch.setattr(changes, "redact", redact)
 
     async def main():
         bundles, prompts = store.aio.bundles, ["first"]
