@@ -13,12 +13,16 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
+from itertools import groupby
 from typing import TYPE_CHECKING, Literal
 
 from lmstore.codec.json_form import spell_bytes
+from lmstore.util.wording import counted
 
 if TYPE_CHECKING:
     from rich.console import Console
+
+    from lmstore.maintenance.reports import Counts, Problem
 
 # Controls, line separators, the marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile(
@@ -112,3 +116,18 @@ def new_console(*, stderr: bool = False) -> Console:
 
 def _raise_broken_pipe() -> None:
     raise BrokenPipeError
+
+
+def in_words(counts: Counts) -> str:
+    return (
+        f"{counted(counts.checkpoints, 'checkpoint')} of "
+        f"{counted(counts.checkpoint_sessions, 'session')}, "
+        f"{counted(counts.sessions, 'state')} and {counted(counts.entries, 'entry')}"
+    )
+
+
+def problem_lines(problems: Iterable[Problem]) -> Iterator[str]:
+    """Give one line to all the checkpoints that one damaged record makes unreadable."""
+    for _, same in groupby(problems, lambda it: (it.kind, it.space, it.id, it.detail)):
+        first, *others = same
+        yield f"{first} (and {len(others):,} more like it)" if others else str(first)

@@ -4,8 +4,7 @@ import binascii
 import re
 from collections.abc import Iterator
 
-from lmstore.redaction._placeholders import is_placeholder
-from lmstore.redaction._randomness import is_technical_name, looks_random
+from lmstore.redaction._randomness import is_placeholder, is_technical_name, looks_random
 from lmstore.redaction._spans import Span
 
 # A password may contain a quote before a letter, since such a quote cannot end a JSON string.

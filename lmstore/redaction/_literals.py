@@ -4,8 +4,7 @@ import enum
 import re
 from typing import NamedTuple, cast
 
-from lmstore.redaction._placeholders import is_placeholder
-from lmstore.redaction._randomness import is_technical_name, looks_random
+from lmstore.redaction._randomness import is_placeholder, is_technical_name, looks_random
 
 
 class NameKind(enum.Enum):

@@ -1,7 +1,9 @@
-"""Distinguishes randomly generated strings from words and identifiers."""
+"""Distinguishes randomly generated strings from words, identifiers and placeholders."""
 
 import re
 import string
+
+from lmstore.redaction._spans import MARKER
 
 _CLASSES = bytes.maketrans(
     (string.ascii_lowercase + string.ascii_uppercase + string.digits).encode(),
@@ -65,3 +67,26 @@ def is_technical_name(value: str) -> bool:
     if not terms or not _WORDS.fullmatch(rest):
         return False
     return not any(map(_UNPRONOUNCEABLE.search, re.findall("[A-Za-z][a-z]+", rest)))
+
+
+_PLACEHOLDER = re.compile(
+    rf"""
+    (?:\$[A-Za-z_]+|\$[A-Z_][A-Z0-9_]*|\$\d|\$env:\w+|%\w+%|@\w+@|__\w+__)\Z  # variables
+    | \$[a-z]+_[a-z_]+\d?\Z | \$[A-Z_]{{3,}}(?:\$[A-Z_]{{3,}}|/[\w.-]*)+\Z | <<[\w. ]+>>\Z
+    | (?:env:|os\.environ/)[A-Z_]+\Z
+    | (?:%(?:\(\w+\))?[srv]:?)+\Z | \$[\w:]+->
+    | [\w:/-]*(?:\$\{{|\$\(|\#\{{|\{{\{{)(?:[ ]|[\w.-]+(?:[ }})|:(\[\#%/]|\Z)|\{{|\Z)  # templates
+    | [\w:/-]*\{{[\w.\[\]'"\\()!:]*\}}[\w:/{{}}-]*\Z | \{{[A-Za-z_][a-z_.!\[]*\Z
+    | <[\w .:/|-]*>\Z | <[A-Za-z_-]+\Z | <%= | \[[A-Za-z _-]*\]\Z
+    | [\w-]{{0,12}}(?:\*{{3,}}|\.\.\.|…|•{{3,}})\w{{0,4}}\Z  # masks
+    | (?i:(?:[a-z]+[_-]){{0,2}}x{{3,}}[x_-]*|n/a|none|null|nil|undefined|true|false|todo|tbd)\Z
+    | (?i:(?:[a-z]+[_-])?(?:your|insert|enter|replace|placeholder|dummy|example|fake)[a-z _-]*)\Z
+    | [\[<]?{MARKER}[\]>]?\Z
+    """,
+    re.VERBOSE,
+)
+
+
+def is_placeholder(value: str) -> bool:
+    """Recognize what stands in for a secret, such as `${TOKEN}`, `<token>` and `****`."""
+    return _PLACEHOLDER.match(value) is not None

@@ -22,8 +22,13 @@ from lmstore.transfer.from_dataset import import_dataset, looks_like_dataset
 from lmstore.transfer.from_export import looks_like_export, read_export
 from lmstore.transfer.from_session import import_conversation, import_state
 from lmstore.transfer.json_text import STANDARD_STREAM, JsonText, open_rereadable
-from lmstore.transfer.sources import ImportSource
-from lmstore.transfer.store_items import IMPORTERS, SERVER_ADVICE, import_bundle, import_records
+from lmstore.transfer.store_items import (
+    IMPORTERS,
+    SERVER_ADVICE,
+    ImportSource,
+    import_bundle,
+    import_records,
+)
 
 FORMATS = "export", "conversation", "dataset", "state", *IMPORTERS, "bundles"
 _LINES_SUFFIXES = (".jsonl", ".ndjson")

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from lmstore.bundles import Bundle
 from lmstore.bundles.collection import BundleCollection
@@ -21,7 +21,7 @@ from lmstore.maintenance.walker import Walker, refuse, walk
 from lmstore.store.kinds import KINDS, SPACE_NAMES
 from lmstore.store.store import Store
 from lmstore.store.views.bundles import BundleView
-from lmstore.transfer.lines import SPACES
+from lmstore.transfer.lines import SPACES, room_to_recurse
 
 Record: TypeAlias = "Item | Bundle"
 
@@ -108,3 +108,33 @@ def import_records(run: ImportRun, records: Iterable[Record]) -> None:
         _remove_logs(run)
     written, unchanged = restore(run.db, _apply_policy(run, items), overwrite=overwrite)
     run.totals["record"].update(written=written, unchanged=unchanged)
+
+
+class ImportSource(NamedTuple):
+    """`read` is called once for each pass, and advances the progress bar by `total` in all."""
+
+    read: Callable[[ImportRun], None]
+    total: int | None = None
+    unit: Literal["bytes", "items"] = "items"
+
+    def run(self, run: ImportRun) -> ImportRun:
+        """Make one pass, and return the finished run."""
+        with room_to_recurse():
+            self.read(run)
+        run.finish()
+        return run
+
+
+def store_source(store: Store) -> ImportSource:
+    def read(run: ImportRun) -> None:
+        def counted(record: Record) -> Record:
+            run.advance(1)
+            return record
+
+        store._db.engine.read_long(
+            lambda rows: import_records(run, map(counted, items_of(Snapshot(rows))))
+        )
+        for bundle in bundles_of(store):
+            import_bundle(run, bundle)
+
+    return ImportSource(read)

@@ -6,7 +6,7 @@ import pytest
 from lmstore.extension.import_run import ImportRun, Policy
 from lmstore.transfer.detection import ImportOptions, open_source
 from lmstore.transfer.export import export
-from lmstore.transfer.sources import store_source
+from lmstore.transfer.store_items import store_source
 
 
 def ignore(amount):

@@ -3,8 +3,7 @@
 from dataclasses import asdict
 
 from lmstore.cli import options
-from lmstore.cli.output import print_result, progress
-from lmstore.cli.reports import in_words
+from lmstore.cli.output import in_words, print_result, progress
 from lmstore.engines import shown
 from lmstore.util.wording import format_size
 

@@ -8,8 +8,7 @@ from lmstore.cli import merging, options
 from lmstore.engines import is_url
 from lmstore.errors import IncompatibleFormatError, NotFoundError
 from lmstore.store.store import Store
-from lmstore.transfer.sources import store_source
-from lmstore.transfer.store_items import SERVER_ADVICE
+from lmstore.transfer.store_items import SERVER_ADVICE, store_source
 
 
 def _open_source(source: str) -> Store:

@@ -4,8 +4,7 @@ from dataclasses import asdict
 
 import lmstore
 from lmstore.cli import options
-from lmstore.cli.output import print_result, progress
-from lmstore.cli.reports import in_words, problem_lines
+from lmstore.cli.output import in_words, print_result, problem_lines, progress
 from lmstore.errors import CorruptError
 from lmstore.util.wording import counted
 
