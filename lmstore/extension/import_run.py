@@ -6,6 +6,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import InitVar, dataclass
 from enum import Enum, auto
 from typing import Any
 
@@ -64,6 +65,7 @@ def _sorted_text(packed: bytes) -> str:
     return json.dumps(to_form(packed), sort_keys=True, default=spell_bytes)
 
 
+@dataclass
 class ImportRun:
     """A source is read twice: in a dry run, which discards its writes, and then in a real one.
 
@@ -71,20 +73,15 @@ class ImportRun:
     finished `dry_run`. A `noun`, such as "ADK session", labels a line of the final summary.
     """
 
-    def __init__(
-        self,
-        store: AnyStore,
-        policy: Policy,
-        advance: Callable[[int], None],
-        skip_invalid: bool,
-        dry_run: ImportRun | None = None,
-        report: Callable[[str], None] | None = None,
-    ) -> None:
-        self._store = store
+    store: AnyStore
+    policy: Policy
+    advance: Callable[[int], None]
+    skip_invalid: bool = False
+    dry_run: InitVar[ImportRun | None] = None
+    report: Callable[[str], None] | None = None
+
+    def __post_init__(self, dry_run: ImportRun | None) -> None:
         self.db = self.key_space("checkpoints").db
-        self.policy = policy
-        self.advance = advance
-        self.skip_invalid = skip_invalid
         self.is_dry_run = dry_run is None
         self.is_in_folder = False
         # For each noun, how many were "written", "unchanged", "kept" and "skipped".
@@ -92,7 +89,6 @@ class ImportRun:
         # The keys that the dry run found to differ, for a source that compares only in that run.
         self.differing: set[bytes] = dry_run.differing if dry_run else set()
         self._files: dict[tuple[str, str], str] = {}
-        self._report = report
         self._noted: set[str] = set()
         self._problems: dict[str, None] = {}  # An ordered set.
         self._conflicts: list[str] = []
@@ -101,7 +97,7 @@ class ImportRun:
         self._size = 0
 
     def key_space(self, kind: str) -> KeySpace:
-        return key_space(self._store, kind)
+        return key_space(self.store, kind)
 
     def check_unique(self, noun: str, name: str, file_name: str) -> None:
         """Refuse a second file that would be imported under the same id."""
@@ -110,9 +106,9 @@ class ImportRun:
 
     def note(self, text: str) -> None:
         """Tell the user that something is left out or changed. A repeated note is dropped."""
-        if self._report and text not in self._noted:
+        if self.report and text not in self._noted:
             self._noted.add(text)
-            self._report(text)
+            self.report(text)
 
     def leave_out(self, what: str, why: str) -> None:
         self.note(f"Not imported: {what}: {why}")

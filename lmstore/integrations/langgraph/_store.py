@@ -155,10 +155,6 @@ class LMStoreStore(BaseStore, Closing):
     def _memories(self) -> Memories:
         return Memories(self._handle.collections, self._codec)
 
-    @property
-    def _omits_expired(self) -> bool:
-        return bool(self.ttl_config and self.ttl_config.get("omit_expired"))
-
     def _batch_of(self, ops: Iterable[Op]) -> StoreBatch:
         return StoreBatch(self._memories, ops, self._fields, self._json_values)
 
@@ -170,7 +166,7 @@ class LMStoreStore(BaseStore, Closing):
                 embed.embed_documents(batch.texts) if batch.texts else [],
                 [embed.embed_query(query) for query in batch.queries],
             )
-        results = batch.read(self._omits_expired)
+        results = batch.read(self.ttl_config)
         if write := batch.write():
             batch.memories.db.write(write)
         return results
@@ -183,8 +179,8 @@ class LMStoreStore(BaseStore, Closing):
                 await embed.aembed_documents(batch.texts) if batch.texts else [],
                 await asyncio.gather(*map(embed.aembed_query, batch.queries)),
             )
-        omits = self._omits_expired
-        results = await in_thread(batch.read, omits) if batch.has_reads else batch.read(omits)
+        ttl = self.ttl_config
+        results = await in_thread(batch.read, ttl) if batch.has_reads else batch.read(ttl)
         if write := batch.write():
             await batch.memories.db.write_async(write)
         return results

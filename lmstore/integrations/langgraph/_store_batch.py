@@ -205,8 +205,9 @@ class StoreBatch:
         for query, embedding in zip(self.queries, of_queries, strict=True):
             self._query_vectors[query] = unit_vectors([embedding])
 
-    def read(self, omits_expired: bool) -> list[Result]:
+    def read(self, ttl: Mapping[str, Any] | None) -> list[Result]:
         """Return a result for each op. Reads see none of this batch's puts."""
+        omits_expired = ttl and ttl.get("omit_expired")
         now = self.memories.db.cutoff(0) if omits_expired and self.has_reads else None
         return [self._result(op, now) for op in self._ops]
 
