@@ -148,3 +148,12 @@ def test_a_database_services_events_take_their_ids_and_order_from_columns(
     events = load(LMStoreSessionService(memory))["events"]
     assert [(event["id"], event["author"]) for event in events] == [("7", "a"), ("8", "user")]
     assert (events[0]["timestamp"], notes) == (1735689600.5, [])
+
+
+def test_a_copy_names_a_conflict_as_the_command_lists_it(memory, store, copy):
+    for each, visits in (memory, 1), (store, 2):
+        turn(LMStoreSessionService(each), "monday", **{"user:visits": visits})
+    with pytest.raises(lmstore.AlreadyExistsError) as raised:
+        copy(memory, store)
+    assert "session 'shop/ada/monday'" in str(raised.value)
+    assert "state 'shop/ada'" in str(raised.value)

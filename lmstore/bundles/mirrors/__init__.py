@@ -1,7 +1,7 @@
 """The mirrors of one open store.
 
 Each has a `MirrorWorker`, whose job makes one `DeliveryAttempt` after another. An attempt takes
-the mirror's `Lease`, and sends the bundles that the change log lists after the mirror's cursor.
+the mirror's lease, and sends the bundles that the change log lists after the mirror's cursor.
 """
 
 from __future__ import annotations
