@@ -24,7 +24,7 @@ def _count(value: object) -> int:
 COUNT = click.types.FuncParamType(_count)
 # A shell leaves `~` as it is in quotes, in a variable and after `--option=`.
 LOCATION = click.types.FuncParamType(expand_home)
-PATH = click.types.FuncParamType(lambda path: expand_home(path, os.path.lexists))
+PATH: Any = click.types.FuncParamType(lambda path: expand_home(path, os.path.lexists))
 
 destination = click.argument("destination", type=LOCATION)
 json = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object to a line.")

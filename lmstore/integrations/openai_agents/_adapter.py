@@ -38,6 +38,8 @@ class LMStoreSession(SessionABC):
         result = await Runner.run(agent, "Hello", session=session)
     """
 
+    _preserves_history_on_append = True  # Tells the SDK's compaction that adding drops no item.
+
     def __init__(
         self,
         session_id: str,
@@ -141,9 +143,10 @@ class LMStoreSession(SessionABC):
         return _CompactionSnapshot(items, is_complete, replace_suffix)
 
 
-# With a wrong key, `EncryptedSession.pop_item` removes every item, unless it wraps an instance of
-# `SQLiteSession` with that class's own `pop_item`. To keep the items, register as such a subclass.
-# Borrowing the method is safe only as long as it does nothing but call the hook.
+# With a wrong key, `EncryptedSession.pop_item` removes every item, unless it trusts the session to
+# validate first. It trusts a class that marks its `pop_item` as `_validatable_pop`. An older SDK
+# trusts only a `SQLiteSession` with that class's own method, which must just call the hook.
 if SQLiteSession.pop_item.__code__.co_names == ("_pop_item_with_validation",):
     LMStoreSession.pop_item = SQLiteSession.pop_item  # type: ignore[method-assign, assignment]
     SQLiteSession.register(LMStoreSession)
+LMStoreSession._validatable_pop = LMStoreSession.pop_item  # type: ignore[attr-defined]
