@@ -8,7 +8,7 @@ BUILD_INPUTS := pyproject.toml setup.py $(wildcard csrc/*.py csrc/*/*.[ch])
 TRANSCRIPTS_OPTION := $(if $(TRANSCRIPTS),--transcripts "$(TRANSCRIPTS)")
 
 .SILENT:
-.PHONY: demo test test-postgres lint sanitize package bench torture soak fuzz
+.PHONY: demo test test-postgres test-release lint sanitize package bench torture soak fuzz
 
 demo: $(VENV)/.core
 	$(RUN) python examples/demo.py $(if $(TRANSCRIPTS),"$(TRANSCRIPTS)")
@@ -18,6 +18,9 @@ test: $(VENV)/.test
 
 test-postgres: $(VENV)/.test
 	$(RUN) python -m pytest -q -n 2 --postgres $(ARGS)
+
+test-release: $(VENV)/.test
+	$(RUN) python -m pytest -q tests/release/test_side_by_side.py $(ARGS)
 
 lint: $(VENV)/.test
 	$(RUN) ruff check .

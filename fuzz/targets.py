@@ -8,15 +8,17 @@ import msgpack
 
 import lmstore
 from lmstore.codec import native
+from lmstore.codec._objects import unpack_plain
 from lmstore.codec.changes import PackedList
 from lmstore.codec.compression import MAX_BLOCK_SIZE, compress_block, expand_block
-from lmstore.codec.framing import append_header, encode_append, frame, unframe
+from lmstore.codec.framing import Journal, append_header, encode_append, frame, unframe
 from lmstore.codec.values import NIL, Codec
 from tests.contract.codec.test_classes import LISTED
 from tests.contract.codec.test_values import VALUES
 from tests.native import reference
 
 _CODEC = Codec([cls for cls, _ in LISTED.values()])
+_SALT = 0x0102030400000007
 _SESSION_KEY = b"\0\1\7\xff"
 
 
@@ -32,15 +34,19 @@ def records(data):
     with _refusable():
         assert len(expand_block(data)) <= max(len(data), MAX_BLOCK_SIZE)
     # A session record that passes its checksum, so that its fields get read.
-    parent, addition = (_SESSION_KEY, b"\0\xff", 0), (b"\1\0", 1, b"\xc0", b"\1", b"", b"\x80")
-    if tables := encode_append(frame(_SESSION_KEY, data), parent, addition, 9, 8, lambda: 9):
-        rows = [row for changes in tables if changes for row in changes.items() if row[1]]
-        assert len([unframe(*row) for row in rows]) >= 2
+    parent, record = (_SESSION_KEY, b"\0\xff", 0), frame(_SESSION_KEY, data)
+    for new_data in b"\1", bytes(200) + b"new":
+        addition = b"\1\0", 1, b"\xc0", new_data, b"", b"\x80", bytes(200)
+        if tables := encode_append(parent, addition, 9, record, 8, lambda: 9):
+            rows = [row for changes in tables[:3] for row in changes.items() if row[1]]
+            assert len([unframe(*row) for row in rows]) >= 2
 
 
 def record_seeds():
     header = [b"\0\xff", True, 5, 7, 2, [[0, 0, 300, 290], b"\xc0", [1, 0, 9, 2], b"\x80"], [], 0]
     chains = [[0, [300, 0, 1, 1, b"tail"]], [1, [9, 0, 1, 1, b""]]]
+    yield msgpack.packb([b"\0run", 1, 1, 7, 0, header, [2, chains]])
+    header[5][1:3] = [1, 0, 206, 200], b"\xc0"
     yield msgpack.packb([b"\0run", 1, 1, 7, 0, header, [2, chains]])
     yield b"key" + frame(b"key", b"body")
     yield compress_block(b"a message " * 400)
@@ -69,7 +75,37 @@ def revision_seeds():
     yield start.to_bytes(2, "big") + len(base).to_bytes(2, "big") + chain
 
 
+def journals(data):
+    """The bytes as a whole file, and then as the bodies of records whose checksums are right."""
+    bodies = [data[: len(data) // 3], data[len(data) // 3 :]]
+    for file in data, reference.journal_file(_SALT, bodies), reference.journal_file(_SALT, [data]):
+        journal, (versions, end) = Journal(file, _SALT, len(file)), reference.journal(file, _SALT)
+        journal.catch_up()
+        journal.is_damaged()
+        assert journal.end == end
+        for table in {table for table, _ in versions}:
+            rows = sorted((key, record) for (its, key), record in versions.items() if its == table)
+            assert [(key, journal.get(table, key, end)) for key, _ in rows] == rows
+            start, stop = rows[len(rows) // 3][0], rows[-1][0]
+            inside = [row for row in rows if start <= row[0] < stop]
+            for step in 1, -1:
+                found = journal.scan(table, start, stop, None, step < 0, 0, end)
+                assert list(found.items()) == inside[::step]
+
+
+def journal_seeds():
+    rng = random.Random(0)
+    changes = [
+        reference.change(rng.randrange(2), rng.randbytes(1) * rng.randint(1, 2), record)
+        for record in [b"", b"record", None] * 8
+    ]
+    yield b"".join(changes * 3)
+    yield reference.journal_file(_SALT, [b"".join(changes[:5]), b"", b"".join(changes)])
+
+
 def values(data):
+    if (plain := unpack_plain(data)) is not NotImplemented:
+        assert repr(plain) == repr(msgpack.unpackb(data, strict_map_key=False))
     with _refusable():
         value = _CODEC.unpack(data)
         packed = PackedList()  # It finds where each item ends in what the function returns.
@@ -86,6 +122,7 @@ def value_seeds():
 
 
 TARGETS = {
+    "journals": (journals, journal_seeds),
     "records": (records, record_seeds),
     "revisions": (revisions, revision_seeds),
     "values": (values, value_seeds),

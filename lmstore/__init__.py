@@ -43,7 +43,7 @@ _LAZY_MODULES = {
     "redaction": ("redact",),
     "store.aio": ("AsyncStore",),
     "store.batch": ("Batch",),
-    "store.maintenance": ("salvage", "verify"),
+    "store.maintenance": ("salvage", "upgrade", "verify"),
 }
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ if TYPE_CHECKING:
     from lmstore.redaction import redact
     from lmstore.store.aio import AsyncStore
     from lmstore.store.batch import Batch
-    from lmstore.store.maintenance import salvage, verify
+    from lmstore.store.maintenance import salvage, upgrade, verify
 else:
 
     def __getattr__(name):
@@ -133,6 +133,7 @@ __all__ = [
     "open",
     "redact",
     "salvage",
+    "upgrade",
     "verify",
 ]
 

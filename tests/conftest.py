@@ -9,11 +9,14 @@ from pathlib import Path
 import pytest
 
 import lmstore
+from tests.support import internals
+from tests.support.disk import make_format_1
 from tests.support.soundness import assert_sound
 
 # The engines of each fixture. With --postgres, both have that one alone.
 ENGINES = {"engine": ["disk", "memory"], "shared_engine": ["disk"]}
 POSTGRES_TESTS = Path(__file__).parent / "engines" / "postgres"
+RELEASE_TESTS = Path(__file__).parent / "release"
 
 if sys.version_info < (3, 11):  # LangGraph and ADK need 3.11.
     collect_ignore_glob = [
@@ -39,6 +42,8 @@ def pytest_configure(config):
 
 
 def pytest_ignore_collect(collection_path, config):
+    if collection_path == RELEASE_TESTS:  # They run only when their folder is named.
+        return True
     return True if collection_path == POSTGRES_TESTS and not config.option.postgres else None
 
 
@@ -114,6 +119,23 @@ def shared_location(shared_engine, new_location):
 def directory(tmp_path):
     """A path with nothing at it, for what is particular to a store on disk."""
     return tmp_path / "agent.lmstore"
+
+
+@pytest.fixture
+def format_1_directory(directory):
+    """An empty store of format 1, which a reader keeps from being upgraded.
+
+    Its buffered writes wait in the queue, as they do on PostgreSQL.
+    """
+    make_format_1(directory)
+    with lmstore.open(directory, readonly=True):
+        yield directory
+
+
+@pytest.fixture
+def no_journal(monkeypatch):
+    """Commit straight to LMDB, so that the data file shows what each write costs."""
+    monkeypatch.setattr(internals.settings, "commits_before_journal", sys.maxsize)
 
 
 @pytest.fixture

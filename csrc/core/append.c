@@ -1,5 +1,8 @@
 #include "append.h"
 
+#include <stdlib.h>
+
+enum { MAX_DIFFED_SIZE = 1 << 18 }; /* The general path diffs larger data, without the GIL. */
 enum { RAW_BLOCK = 0, RECENCY = 'r' };
 
 static Writer writer_on(uint8_t *buffer, size_t room) { return (Writer){buffer, 0, room, false}; }
@@ -66,49 +69,89 @@ static void write_revision(Writer *out, uint64_t distance, uint64_t base_size, S
     write_span(out, added);
 }
 
-/* Adds the messages to the tail of their chain. A tail that has outgrown the session record
- * becomes a loose row. Fails if the chain is due to be sealed, or the row to be compressed. */
-static bool add_messages(const Append *append, AppendRows *rows) {
-    SessionRecord *session = &rows->session;
-    Ref *ref = &session->newest.refs[MESSAGES];
-    Chain *chain = chain_of(session, ref);
+/* Starts the block that a chain's loose row would be: the chain's tail, for revisions to follow. */
+static Writer start_block(AppendRows *rows, const Chain *chain) {
+    Writer block = writer_on(rows->scratch.blocks[chain - rows->session.chains], LMS_MAX_RAW_ROW);
+    write_byte(&block, RAW_BLOCK);
+    if (chain->tail.data != block.start + 1)
+        write_span(&block, chain->tail);
+    else
+        block.used += chain->tail.size;
+    return block;
+}
+
+/* Makes the block's content the chain's tail, and `ref` its last revision. Fails if the chain
+ * must be sealed now, or if its row would be compressed. */
+static bool end_block(const Writer *block, Chain *chain, Ref *ref, uint64_t size) {
+    ref->start = chain->length;
+    ref->end = chain->length += block->used - 1 - chain->tail.size;
+    ref->size = size;
+    chain->tail = (Span){block->start + 1, block->used - 1};
+    return !block->failed && chain->length - chain->sealed < LMS_MAX_LOOSE_BYTES &&
+           chain->loose_rows < LMS_MAX_LOOSE_ROWS;
+}
+
+static bool add_messages(Span added, AppendRows *rows) {
+    Ref *ref = &rows->session.newest.refs[MESSAGES];
+    Chain *chain = chain_of(&rows->session, ref);
     if (!chain)
         return false;
-    uint64_t tail_offset = chain->length - chain->tail.size;
-    Writer block = writer_on(rows->scratch.block, sizeof rows->scratch.block);
-    write_byte(&block, RAW_BLOCK);
-    write_span(&block, chain->tail);
-    write_revision(&block, chain->length - ref->start, ref->size, append->values[MESSAGES]);
-    chain->tail = (Span){block.start + 1, block.used - 1};
-    ref->start = chain->length;
-    ref->end = chain->length = tail_offset + chain->tail.size;
-    ref->size += append->values[MESSAGES].size;
-    if (block.failed || chain->length - chain->sealed >= LMS_SEAL_BYTES ||
-        chain->loose_rows >= LMS_SEAL_ROWS)
+    Writer block = start_block(rows, chain);
+    write_revision(&block, chain->length - ref->start, ref->size, added);
+    return end_block(&block, chain, ref, ref->size + added.size);
+}
+
+/* Stores data that is not inline as a delta on the parent's, as Revisions._put_delta does. */
+static bool change_data(Span old, Span data, AppendRows *rows) {
+    Ref *ref = &rows->session.newest.refs[DATA];
+    Chain *chain = chain_of(&rows->session, ref);
+    if (!chain || old.size != ref->size || old.size + data.size > 2 * MAX_DIFFED_SIZE)
         return false;
+    size_t room = data.size + LMS_DELTA_SLACK;
+    uint8_t *delta = malloc(room);
+    int64_t size = !delta ? LMS_NO_MEMORY
+                          : lms_diff(old.data, old.size, data.data, data.size,
+                                     chain->length - ref->start, delta, room);
+    Writer block = start_block(rows, chain);
+    bool fits = size >= 0 && chain->length + (uint64_t)size <= 2 * data.size + LMS_CHAIN_SLACK;
+    if (fits)
+        write_span(&block, (Span){delta, (size_t)size});
+    free(delta);
+    return fits && end_block(&block, chain, ref, data.size);
+}
 
+/* Makes a loose row of each tail, if together they have outgrown the session record. */
+static bool store_tails(const Append *append, AppendRows *rows) {
+    Chain *chains = rows->session.chains, *end = chains + rows->session.chain_count;
     size_t all_tails = 0;
-    for (Chain *each = session->chains; each < session->chains + session->chain_count; each++)
-        all_tails += each->tail.size;
-    if (all_tails <= LMS_TAIL_ROOM)
-        return true;
-    if (all_tails != chain->tail.size)
-        return false; /* The other chains' tails would need rows too. */
-
-    Writer key = writer_on(rows->scratch.keys[0], MAX_KEY);
-    write_span(&key, object_id_of(append));
-    write_key_number(&key, chain->number);
-    write_key_number(&key, tail_offset);
-    rows->payload_row = (Row){written(&key), written(&block)};
-    chain->tail.size = 0;
-    chain->loose_rows++;
-    return !key.failed;
+    for (Chain *chain = chains; chain < end; chain++)
+        all_tails += chain->tail.size;
+    Row *row = rows->payload_rows;
+    for (Chain *chain = chains; chain < end; chain++) {
+        if (all_tails > LMS_TAIL_ROOM && chain->tail.size) {
+            Writer key = writer_on(rows->scratch.keys[PAYLOAD_KEYS + (chain - chains)], MAX_KEY);
+            Writer block = start_block(rows, chain);
+            write_span(&key, object_id_of(append));
+            write_key_number(&key, chain->number);
+            write_key_number(&key, chain->length - chain->tail.size);
+            if (key.failed || block.failed)
+                return false;
+            *row++ = (Row){written(&key), written(&block)};
+            chain->tail.size = 0;
+            chain->loose_rows++;
+        }
+        rows->is_due_to_seal |= chain->length - chain->sealed >= LMS_SEAL_BYTES ||
+                                chain->loose_rows >= LMS_SEAL_ROWS;
+    }
+    return true;
 }
 
 bool lms_plan_append(const Append *append, AppendRows *rows) {
     SessionRecord *session = &rows->session;
     CheckpointRecord *checkpoint = &session->newest;
-    rows->payload_row = rows->recency_row = (Row){{NULL, 0}, {NULL, 0}};
+    memset(rows->payload_rows, 0, sizeof rows->payload_rows);
+    rows->recency_row = (Row){{NULL, 0}, {NULL, 0}};
+    rows->is_due_to_seal = false;
     rows->old_recency_key = (Span){NULL, 0};
     /* An id that follows its parent's, at the next position, needs no index row. */
     if (append->session_key.size < 2 || !lms_decode_session(append->session_body, session) ||
@@ -118,10 +161,13 @@ bool lms_plan_append(const Append *append, AppendRows *rows) {
         return false;
 
     Ref *refs = checkpoint->refs;
-    if (!replace_value(&refs[DATA], append->values[DATA], LMS_INLINE_SIZE) ||
+    Span data = append->values[DATA];
+    if (!(data.size > LMS_INLINE_SIZE ? change_data(append->parent_data, data, rows)
+                                      : replace_value(&refs[DATA], data, LMS_INLINE_SIZE)) ||
         !replace_value(&refs[SUMMARY], append->values[SUMMARY], LMS_INLINE_SIZE) ||
         !replace_value(&refs[METADATA], append->values[METADATA], LMS_INLINE_METADATA_SIZE) ||
-        (append->values[MESSAGES].size && !add_messages(append, rows)))
+        (append->values[MESSAGES].size && !add_messages(append->values[MESSAGES], rows)) ||
+        !store_tails(append, rows))
         return false;
     for (Ref *ref = refs; ref < refs + STREAMS; ref++) {
         Chain *chain = chain_of(session, ref);
@@ -150,17 +196,17 @@ static Span recency_key(uint8_t *buffer, Span object_id, uint64_t sequence) {
 bool lms_encode_append(const Append *append, uint64_t sequence, AppendRows *rows) {
     SessionRecord *session = &rows->session;
     Span object_id = object_id_of(append);
-    Writer key = writer_on(rows->scratch.keys[1], MAX_KEY);
+    Writer key = writer_on(rows->scratch.keys[CHECKPOINT_KEY], MAX_KEY);
     Writer checkpoint_body = writer_on(rows->scratch.bodies[0], MAX_BODY);
     Writer session_body = writer_on(rows->scratch.bodies[1], MAX_BODY);
     Writer recency_body = writer_on(rows->scratch.bodies[2], MAX_BODY);
     if (sequence != session->last_write_sequence) {
         uint64_t old = session->last_write_sequence;
-        rows->old_recency_key = recency_key(rows->scratch.keys[2], object_id, old);
+        rows->old_recency_key = recency_key(rows->scratch.keys[OLD_RECENCY_KEY], object_id, old);
         write_span(&recency_body, object_id);
         write_span(&recency_body, session->name);
-        rows->recency_row =
-            (Row){recency_key(rows->scratch.keys[3], object_id, sequence), written(&recency_body)};
+        Span new = recency_key(rows->scratch.keys[RECENCY_KEY], object_id, sequence);
+        rows->recency_row = (Row){new, written(&recency_body)};
     }
     session->last_write_sequence = session->newest.last_write_sequence = sequence;
 

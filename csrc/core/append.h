@@ -1,6 +1,7 @@
-/* The append fast path: encodes the rows of a checkpoint that only adds messages to the newest.
+/* The append fast path: encodes the rows of a checkpoint that only adds messages to the newest,
+ * and perhaps changes its data.
  *
- * lmstore/checkpoints/session.py is the general path. For every write that is accepted here, it
+ * lmstore/checkpoints/session.py is the general path. For a write that is accepted here, it
  * stores the same bytes, and tests/native/test_append.py checks that it does.
  */
 #ifndef LMSTORE_APPEND_H
@@ -16,6 +17,7 @@ typedef struct {
     Span id;
     /* The packed messages to add, then the data, summary and metadata: each empty to keep it. */
     Span values[STREAMS];
+    Span parent_data; /* Empty if it is not known. */
     uint64_t added_count, now;
 } Append;
 
@@ -25,14 +27,17 @@ typedef struct {
 } Row;
 
 enum { MAX_KEY = 32, MAX_BODY = 4096 };
+enum { CHECKPOINT_KEY, OLD_RECENCY_KEY, RECENCY_KEY, PAYLOAD_KEYS }; /* In `scratch.keys`. */
 
 /* The rows to write. They point into `scratch`, and into the buffers of the Append. */
 typedef struct {
     SessionRecord session;
-    Row checkpoint_row, session_row, payload_row, recency_row;
+    Row checkpoint_row, session_row, payload_rows[STREAMS], recency_row;
     Span old_recency_key; /* To be deleted, if there is a recency_row. */
+    bool is_due_to_seal;
     struct {
-        uint8_t keys[4][MAX_KEY], bodies[3][MAX_BODY], block[LMS_MAX_RAW_ROW];
+        uint8_t keys[PAYLOAD_KEYS + STREAMS][MAX_KEY], bodies[3][MAX_BODY];
+        uint8_t blocks[STREAMS][LMS_MAX_RAW_ROW];
     } scratch;
 } AppendRows;
 

@@ -28,10 +28,13 @@ enum { LMS_DELTA_SLACK = 32 }; /* A delta is at most this much longer than its t
 enum {
     LMS_INLINE_SIZE = 128,          /* A value up to this size is kept in the checkpoint record. */
     LMS_INLINE_METADATA_SIZE = 512, /* The same for metadata, on which listings filter. */
+    LMS_CHAIN_SLACK = 32768,        /* A chain of deltas may be twice its value, plus this. */
     LMS_TAIL_ROOM = 1792,           /* The chains' tails that a session record holds, together. */
     LMS_MAX_RAW_ROW = 8192,         /* A loose row is compressed from this size. */
-    LMS_SEAL_BYTES = 49152,         /* Loose rows are sealed when they reach this size, */
-    LMS_SEAL_ROWS = 128             /* or this number. */
+    LMS_SEAL_BYTES = 49152,         /* Loose rows are due to be sealed at this size, */
+    LMS_SEAL_ROWS = 128,            /* or this number. A checkpoint leaves that for later, */
+    LMS_MAX_LOOSE_BYTES = 122880,   /* until they reach this size, */
+    LMS_MAX_LOOSE_ROWS = 250        /* or this number. */
 };
 
 void lms_init(void);

@@ -550,6 +550,14 @@ static PyObject *size_of_trace(PyObject *module, PyObject *trace) {
     return memory ? PyLong_FromSize_t(memory) : NULL;
 }
 
+static PyObject *copy_traced(PyObject *module, PyObject *trace) {
+    const State *state = PyModule_GetState(module);
+    if (Py_TYPE(trace) != state->trace_type || !Py_SIZE(trace))
+        return PyErr_Format(PyExc_TypeError, "copy_traced takes a trace that is not empty");
+    const Token *next = ((Trace *)trace)->tokens;
+    return copy_value(state, &next);
+}
+
 static PyType_Slot trace_slots[] = {{Py_tp_dealloc, (void *)free_trace}, {0, NULL}};
 
 PyType_Spec lms_trace_spec = {"lmstore.codec._objects.Trace", sizeof(Trace), sizeof(Token),
@@ -558,5 +566,6 @@ PyType_Spec lms_trace_spec = {"lmstore.codec._objects.Trace", sizeof(Trace), siz
 PyMethodDef lms_change_functions[] = {FASTCALL(repack),
                                       FASTCALL(take_trace),
                                       FASTCALL(is_unchanged),
+                                      {"copy_traced", copy_traced, METH_O, NULL},
                                       {"size_of_trace", size_of_trace, METH_O, NULL},
                                       {NULL, NULL, 0, NULL}};

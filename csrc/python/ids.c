@@ -3,8 +3,6 @@
 
 #include <string.h>
 
-enum { MAX_KEY_SIZE = 511 };
-
 static PyObject *into_ids(PyObject *module, PyObject *keys) {
     (void)module;
     if (!PyList_CheckExact(keys))

@@ -7,12 +7,15 @@ static const char *const model_parts[MODEL_PARTS] = {
 
 static int set_up(PyObject *module) {
     PyMethodDef *tables[] = {lms_change_functions, lms_id_functions, lms_row_functions,
-                             lms_size_functions};
+                             lms_size_functions, lms_unpack_functions};
     lms_init();
     for (size_t at = 0; at < sizeof tables / sizeof *tables; at++)
         if (PyModule_AddFunctions(module, tables[at]))
             return -1;
     State *state = PyModule_GetState(module);
+    state->journal_type = (PyTypeObject *)PyType_FromSpec(&lms_journal_spec);
+    if (PyModule_AddObjectRef(module, "Journal", (PyObject *)state->journal_type))
+        return -1;
     for (int part = 0; part < MODEL_PARTS; part++)
         if (!(state->parts[part] = PyUnicode_InternFromString(model_parts[part])))
             return -1;
@@ -29,6 +32,7 @@ static void tear_down(void *module) {
     for (int part = 0; part < MODEL_PARTS; part++)
         Py_CLEAR(state->parts[part]);
     Py_CLEAR(state->sizeof_name);
+    Py_CLEAR(state->journal_type);
     Py_CLEAR(state->trace_type);
 }
 

@@ -10,7 +10,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-#include <stdbool.h>
+#include "journal.h"
 
 /* Makes a table's entry for a function that takes its arguments as an array. */
 #define FASTCALL(function) {#function, (PyCFunction)(void (*)(void))function, METH_FASTCALL, NULL}
@@ -21,17 +21,35 @@ static inline bool has_count(Py_ssize_t given, Py_ssize_t expected) {
     return given == expected;
 }
 
+/* to_span and to_number accept NULL, which means that an error has been set already. */
+static inline bool to_span(PyObject *bytes, Span *span) {
+    char *data;
+    Py_ssize_t size;
+    if (!bytes || PyBytes_AsStringAndSize(bytes, &data, &size))
+        return false;
+    *span = (Span){(const uint8_t *)data, (size_t)size};
+    return true;
+}
+
+static inline bool to_number(PyObject *integer, uint64_t *number) {
+    return integer &&
+           ((*number = PyLong_AsUnsignedLongLong(integer)) != UINT64_MAX || !PyErr_Occurred());
+}
+
 enum { MODEL_PARTS = 4 };
 
-/* The module's state: attribute names, interned once, and the type of traces. */
+/* The module's state: attribute names, interned once, and its types. */
 typedef struct {
     PyObject *parts[MODEL_PARTS];
     PyObject *sizeof_name;
-    PyTypeObject *trace_type;
+    PyTypeObject *journal_type, *trace_type;
 } State;
 
+/* Returns a `Journal` object's journal if changes may be staged in it. Otherwise sets an error. */
+Journal *lms_appendable_journal(const State *state, PyObject *object);
+
 extern PyMethodDef lms_change_functions[], lms_id_functions[], lms_row_functions[],
-    lms_size_functions[];
-extern PyType_Spec lms_trace_spec;
+    lms_size_functions[], lms_unpack_functions[];
+extern PyType_Spec lms_journal_spec, lms_trace_spec;
 
 #endif

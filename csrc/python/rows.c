@@ -5,21 +5,6 @@
 #include "append.h"
 #include "frame.h"
 
-/* to_span and to_number accept NULL, which means that an error has been set already. */
-static bool to_span(PyObject *bytes, Span *span) {
-    char *data;
-    Py_ssize_t size;
-    if (!bytes || PyBytes_AsStringAndSize(bytes, &data, &size))
-        return false;
-    *span = (Span){(const uint8_t *)data, (size_t)size};
-    return true;
-}
-
-static bool to_number(PyObject *integer, uint64_t *number) {
-    return integer &&
-           ((*number = PyLong_AsUnsignedLongLong(integer)) != UINT64_MAX || !PyErr_Occurred());
-}
-
 static PyObject *new_record(Span key, Span body) {
     PyObject *record = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)body.size + LMS_FRAME_SIZE);
     if (record)
@@ -53,40 +38,62 @@ static bool add_change(PyObject *changes, Row row) {
     return is_added;
 }
 
-/* Returns the changes of one table, or None if its first row is not needed. */
-static PyObject *new_changes(const Row *rows, int count) {
-    PyObject *changes = rows->key.size ? PyDict_New() : Py_NewRef(Py_None);
-    for (int at = 0; changes && rows->key.size && at < count; at++)
-        if (!add_change(changes, rows[at]))
-            Py_CLEAR(changes);
+static bool stage_change(Journal *journal, uint8_t table, Row row) {
+    uint8_t record[LMS_MAX_RAW_ROW + LMS_FRAME_SIZE];
+    Change change = {table, row.key, {NULL, 0}};
+    if (row.body.data) {
+        lms_frame(row.key, row.body, record);
+        change.record = (Span){record, row.body.size + LMS_FRAME_SIZE};
+    }
+    return lms_journal_stage(journal, change);
+}
+
+/* The rows of an append, by table: the checkpoint records, the payloads and the index. */
+enum { TABLES = 3 };
+typedef struct {
+    Row rows[TABLES][STREAMS];
+} Changes;
+
+static Changes changes_of(const AppendRows *rows) {
+    Changes changes = {{{rows->checkpoint_row, rows->session_row},
+                        {{{NULL, 0}, {NULL, 0}}},
+                        {rows->recency_row, {rows->old_recency_key, {NULL, 0}}}}};
+    memcpy(changes.rows[1], rows->payload_rows, sizeof rows->payload_rows);
     return changes;
 }
 
-/* Reads the arguments `parent` and `checkpoint`, whose fields _objects.pyi lists. */
-static bool parse_append(PyObject *parent, PyObject *checkpoint, Append *append) {
+/* Reads the three arguments that both bindings start with. _objects.pyi lists their fields. */
+static bool parse_append(PyObject *const *arguments, Append *append) {
+    PyObject *parent = arguments[0], *checkpoint = arguments[1];
     bool is_parsed = to_span(PyTuple_GetItem(parent, 0), &append->session_key) &&
                      to_span(PyTuple_GetItem(parent, 1), &append->parent_id) &&
                      to_number(PyTuple_GetItem(parent, 2), &append->parent_position) &&
                      to_span(PyTuple_GetItem(checkpoint, 0), &append->id) &&
-                     to_number(PyTuple_GetItem(checkpoint, 1), &append->added_count);
+                     to_number(PyTuple_GetItem(checkpoint, 1), &append->added_count) &&
+                     to_span(PyTuple_GetItem(checkpoint, 2 + STREAMS), &append->parent_data) &&
+                     to_number(arguments[2], &append->now);
     for (int stream = 0; is_parsed && stream < STREAMS; stream++)
         is_parsed = to_span(PyTuple_GetItem(checkpoint, 2 + stream), &append->values[stream]);
     return is_parsed;
 }
 
+static bool plan(Append *append, Span record, AppendRows *rows) {
+    return !lms_unframe(append->session_key, record, &append->session_body) &&
+           lms_plan_append(append, rows);
+}
+
 static PyObject *encode_append(PyObject *module, PyObject *const *arguments, Py_ssize_t given) {
     (void)module;
-    enum { SESSION_RECORD, PARENT, CHECKPOINT, NOW, LAST_SEQUENCE, NEXT_SEQUENCE, ARGUMENTS };
+    enum { SESSION_RECORD = 3, LAST_SEQUENCE, NEXT_SEQUENCE, ARGUMENTS };
     Append append;
     AppendRows rows;
     Span record;
     uint64_t sequence;
-    if (!has_count(given, ARGUMENTS) || !to_span(arguments[SESSION_RECORD], &record) ||
-        !parse_append(arguments[PARENT], arguments[CHECKPOINT], &append) ||
-        !to_number(arguments[NOW], &append.now) || !to_number(arguments[LAST_SEQUENCE], &sequence))
+    if (!has_count(given, ARGUMENTS) || !parse_append(arguments, &append) ||
+        !to_span(arguments[SESSION_RECORD], &record) ||
+        !to_number(arguments[LAST_SEQUENCE], &sequence))
         return NULL;
-    if (lms_unframe(append.session_key, record, &append.session_body) ||
-        !lms_plan_append(&append, &rows))
+    if (!plan(&append, record, &rows))
         Py_RETURN_NONE;
     if (rows.session.last_write_sequence != sequence) { /* Another session was written since. */
         PyObject *taken = PyObject_CallNoArgs(arguments[NEXT_SEQUENCE]);
@@ -98,16 +105,43 @@ static PyObject *encode_append(PyObject *module, PyObject *const *arguments, Py_
     if (!lms_encode_append(&append, sequence, &rows))
         Py_RETURN_NONE;
 
-    Row records[] = {rows.checkpoint_row, rows.session_row};
-    Row index[] = {rows.recency_row, {rows.old_recency_key, {NULL, 0}}};
-    PyObject *tables[3] = {new_changes(records, 2)};
-    tables[1] = tables[0] ? new_changes(&rows.payload_row, 1) : NULL;
-    tables[2] = tables[1] ? new_changes(index, 2) : NULL;
-    PyObject *result = tables[2] ? PyTuple_Pack(3, tables[0], tables[1], tables[2]) : NULL;
-    for (int at = 0; at < 3; at++)
-        Py_XDECREF(tables[at]);
+    Changes changes = changes_of(&rows);
+    PyObject *result = Py_BuildValue("{}{}{}O", rows.is_due_to_seal ? Py_True : Py_False);
+    for (int table = 0; table < TABLES; table++)
+        for (int at = 0; result && at < STREAMS && changes.rows[table][at].key.size; at++)
+            if (!add_change(PyTuple_GetItem(result, table), changes.rows[table][at]))
+                Py_CLEAR(result);
     return result;
 }
 
-PyMethodDef lms_row_functions[] = {
-    FASTCALL(frame), FASTCALL(check_record), FASTCALL(encode_append), {NULL, NULL, 0, NULL}};
+static PyObject *stage_append(PyObject *module, PyObject *const *arguments, Py_ssize_t given) {
+    enum { JOURNAL = 3, TABLE_NUMBERS, ARGUMENTS };
+    Append append;
+    AppendRows rows;
+    Span tables;
+    Change found;
+    Journal *journal;
+    if (!has_count(given, ARGUMENTS) || !parse_append(arguments, &append) ||
+        !to_span(arguments[TABLE_NUMBERS], &tables) ||
+        !has_count((Py_ssize_t)tables.size, TABLES) ||
+        !(journal = lms_appendable_journal(PyModule_GetState(module), arguments[JOURNAL])))
+        return NULL;
+    Span key = append.session_key;
+    if (!lms_overlay_get(&journal->overlay, tables.data[0], key, journal->end, &found) ||
+        !journal->sequence || !found.record.data || !plan(&append, found.record, &rows))
+        Py_RETURN_NONE;
+    uint64_t sequence = journal->sequence + (rows.session.last_write_sequence != journal->sequence);
+    if (!lms_encode_append(&append, sequence, &rows))
+        Py_RETURN_NONE;
+
+    Changes changes = changes_of(&rows);
+    for (int table = 0; table < TABLES; table++)
+        for (int at = 0; at < STREAMS && changes.rows[table][at].key.size; at++)
+            if (!stage_change(journal, tables.data[table], changes.rows[table][at]))
+                Py_RETURN_NONE;
+    PyObject *is_due_to_seal = rows.is_due_to_seal ? Py_True : Py_False;
+    return Py_BuildValue("KO", (unsigned long long)sequence, is_due_to_seal);
+}
+
+PyMethodDef lms_row_functions[] = {FASTCALL(frame), FASTCALL(check_record), FASTCALL(encode_append),
+                                   FASTCALL(stage_append), {NULL, NULL, 0, NULL}};

@@ -6,12 +6,14 @@ import json
 import os
 import sqlite3
 import threading
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import lmdb
 import msgpack
 
+from lmstore.bench.rounds import flush_file
 from lmstore.bench.savers import Saver, State
 from lmstore.bench.workloads import Step
 from lmstore.engines.lmdb.directory import sync_directory
@@ -203,6 +205,33 @@ class SqliteStates(SqliteMessages):
         return messages, data
 
 
+class OneFlush(Saver):
+    """The limit for any store: one write to a file whose blocks exist already, and one flush."""
+
+    appends_only = True
+
+    def __init__(self, folder: Path) -> None:
+        self.path, self.packer = folder / "messages", ReusedPacker()
+        is_new = not self.path.exists()
+        self.file = self.path.open("w+b" if is_new else "r+b", buffering=0)
+        for _ in range(64 if is_new else 0):
+            self.file.write(bytes(2**16))
+        flush_file(self.file.fileno())
+        self.file.seek(0)
+
+    def put(self, step: Step) -> None:
+        self.file.write(self.packer.pack((step.session_id, step.messages[-1])))
+        flush_file(self.file.fileno())
+
+    def get(self, session_id: str) -> State:
+        with self.path.open("rb") as file:
+            rows = takewhile(bool, msgpack.Unpacker(file))  # A zero byte ends them.
+            return [message for session, message in rows if session == session_id], None
+
+    def close(self) -> None:
+        self.file.close()
+
+
 def connect_sqlite(folder: Path) -> sqlite3.Connection:
     db = sqlite3.connect(folder / "db.sqlite", timeout=BUSY_SECONDS, check_same_thread=False)
     db.executescript(FLUSH_EVERY_COMMIT)
@@ -230,6 +259,7 @@ def replace_json(path: Path, value: object) -> None:
     sync_directory(str(path.parent))
 
 
+LIMIT = "one write and one flush"
 SQLITE_SAVER = "SqliteSaver"
 SQLITE_MESSAGES = "SQLite, row per message"
 PEERS: dict[str, type[Saver]] = {

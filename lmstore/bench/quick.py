@@ -12,7 +12,7 @@ from itertools import accumulate, islice
 from pathlib import Path
 from statistics import median
 
-from lmstore.bench.peers import PEERS
+from lmstore.bench.peers import LIMIT, PEERS, OneFlush
 from lmstore.bench.rounds import Lap, run_lap
 from lmstore.bench.savers import OurAppend, OurBufferedPut, OurPut, Saver, check_newest
 from lmstore.bench.workloads import Conversation, Step, long_conversation, long_steps, short_steps
@@ -53,7 +53,7 @@ class QuickRun:
     def __init__(self, scratch: Path, on_lap: Callable[[], None]) -> None:
         self._scratch = scratch
         self._on_lap = on_lap
-        self.contenders = {**OURS, **PEERS}
+        self.contenders: dict[str, type[Saver]] = {**OURS, LIMIT: OneFlush, **PEERS}
         self.left_out: dict[str, str] = {}
 
     def run(self, conversations: list[Conversation], seconds: float) -> dict[str, Outcome]:
@@ -85,11 +85,11 @@ class QuickRun:
 
     def _replay(self, name: str, steps: Steps, outcome: Outcome, lap: Lap) -> None:
         kind, newest = self.contenders[name], {}
-        with closing(kind(lap.folder)) as saver, lap.timed(outcome.checkpoints):
+        saver = kind(lap.folder)
+        with lap.timed(outcome.checkpoints), closing(saver):
             for step in islice(steps(), outcome.checkpoints):
                 saver.put(step)
                 newest[step.session_id] = step
-            saver.flush()
         with closing(kind(lap.folder)) as saver:
             start = time.perf_counter()
             saver.get(step.session_id)

@@ -17,6 +17,8 @@ from lmstore.engines.lmdb.directory import sync_directory
 
 T = TypeVar("T")
 
+flush_file = getattr(os, "fdatasync", os.fsync)
+
 
 @dataclass
 class Lap:
@@ -78,7 +80,6 @@ def disk_bytes(folder: Path) -> int:
 
 def flush_seconds(folder: Path) -> float:
     """The median time to overwrite one page and flush it."""
-    flush = getattr(os, "fdatasync", os.fsync)
     times = []
     with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
         for _ in range(25):
@@ -86,6 +87,6 @@ def flush_seconds(folder: Path) -> float:
             file.seek(0)
             start = time.perf_counter()
             file.write(page)
-            flush(file.fileno())
+            flush_file(file.fileno())
             times.append(time.perf_counter() - start)
     return statistics.median(times)

@@ -19,7 +19,8 @@ Values: TypeAlias = tuple[bytes, bytes, bytes]
 CapturedPut: TypeAlias = tuple[bytes, memoryview, int, Values]
 # A checkpoint as an addition to its parent: its id, the count and the bytes of the added
 # messages, and its data, summary and metadata. Each of those three is empty if it is the parent's.
-Addition: TypeAlias = tuple[bytes, int, bytes, bytes, bytes, bytes]
+# Last comes the parent's data, which is empty if it is not known.
+Addition: TypeAlias = tuple[bytes, int, bytes, bytes, bytes, bytes, bytes]
 # Where a checkpoint was written: the key of its session's record, its id and its position. An
 # import can put other bytes under the same id, but never at the same place.
 Place: TypeAlias = tuple[bytes, bytes, int]
@@ -35,7 +36,16 @@ class CachedSession:
     checks the place against the stored session before it relies on it.
     """
 
-    __slots__ = ("_last_put", "_size", "id_numbers", "last_place", "lock_keys", "name", "reads")
+    __slots__ = (
+        "_last_data",
+        "_last_put",
+        "_size",
+        "id_numbers",
+        "last_place",
+        "lock_keys",
+        "name",
+        "reads",
+    )
 
     def __init__(self, name: bytes) -> None:
         self.name = name
@@ -46,7 +56,16 @@ class CachedSession:
         # The previous put's state, in a list of at most one item. `list.pop()` is atomic, so it
         # transfers ownership without a lock.
         self._last_put: list[tuple[CapturedPut, int, PackedList]] = []
+        self._last_data = -1, b""  # The id number and the data of the last append that gave any.
         self._size = 0
+
+    def replace_data(self, db: Database, number: int, data: bytes) -> bytes:
+        """Note an append's data. Return that of the id before it, or b"" if it is not known."""
+        (last_number, last), self._last_data = self._last_data, (number, data)
+        if len(data) > max(self._size, _SMALL // 32):
+            self._size = 2 * len(data)
+            db.cache.set_capture_size(self.name, self._size)
+        return last if last_number == number - 1 else b""
 
     def capture_put(
         self, db: Database, messages: list[Any], values: Values

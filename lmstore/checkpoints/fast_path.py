@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 from lmstore.checkpoints.capture import Addition, CachedSession
-from lmstore.codec.framing import encode_append
-from lmstore.db.transaction import Transaction
-from lmstore.engines.base import Table
+from lmstore.checkpoints.session import seal_later
+from lmstore.codec.framing import Journal, encode_append, stage_append
+from lmstore.db.cache import SessionCache
+from lmstore.db.transaction import ChangeSet, Transaction
+from lmstore.engines.base import TABLES, Table, local_now
+
+_TABLES = Table.CHECKPOINT_HEADERS, Table.PAYLOADS, Table.CHECKPOINT_INDEX
+_TABLE_NUMBERS = bytes(map(TABLES.index, _TABLES))
 
 
-def append_fast_path(txn: Transaction, cached: CachedSession, addition: Addition) -> bool:
+def append_fast_path(
+    cache: SessionCache, cached: CachedSession, addition: Addition, txn: Transaction
+) -> bool:
     """Store a checkpoint on top of the one that this store wrote last, if that is the newest.
 
     Return False, with nothing changed, if the write needs the general path in session.py.
@@ -21,14 +28,32 @@ def append_fast_path(txn: Transaction, cached: CachedSession, addition: Addition
     record = txn.get_framed(Table.CHECKPOINT_HEADERS, key)
     if record is None:
         return False
-    rows = encode_append(record, place, addition, txn.now, txn.last_sequence(), txn.next_sequence)
+    rows = encode_append(place, addition, txn.now, record, txn.last_sequence(), txn.next_sequence)
     if rows is None:
         return False
-    records, payloads, index = rows
+    records, payloads, index, is_due_to_seal = rows
     txn.change(Table.CHECKPOINT_HEADERS, records)
     if payloads:
         txn.change(Table.PAYLOADS, payloads)
     if index:
         txn.change(Table.CHECKPOINT_INDEX, index)
+    if is_due_to_seal:
+        seal_later(txn.changes, cache, cached.name)
     cached.last_place = key, addition[0], position + 1
     return True
+
+
+def stage_fast_path(
+    cache: SessionCache, cached: CachedSession, addition: Addition, journal: Journal
+) -> ChangeSet | None:
+    """The same for a write that commits alone: C puts its rows straight into the journal."""
+    place = cached.last_place
+    staged = place and stage_append(place, addition, local_now(), journal, _TABLE_NUMBERS)
+    if not place or not staged:
+        return None
+    changes = ChangeSet()
+    changes.last_sequence, is_due_to_seal = staged
+    if is_due_to_seal:
+        seal_later(changes, cache, cached.name)
+    cached.last_place = place[0], addition[0], place[2] + 1
+    return changes

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 from lmstore.checkpoints import ids, lookup, schema
 from lmstore.checkpoints.ids import StoredId
@@ -13,8 +14,10 @@ from lmstore.codec.framing import Row, pack_fields
 from lmstore.codec.keys import END, encode_number
 from lmstore.codec.native import INLINE_METADATA_SIZE, TAIL_ROOM, Buffer
 from lmstore.db.cache import SessionCache, StoredValues
-from lmstore.db.revisions import INLINE_SIZE, NO_REVISIONS, Ref, Revisions
-from lmstore.db.transaction import Transaction
+from lmstore.db.chain import LooseRows
+from lmstore.db.revisions import INLINE_SIZE, NO_REVISIONS, Ref, Revisions, read_due_rows
+from lmstore.db.transaction import ChangeSet, Read, Snapshot, Transaction
+from lmstore.db.write import Write
 from lmstore.engines.base import Table
 from lmstore.errors import CorruptError
 
@@ -79,6 +82,28 @@ def copy_session(cache: SessionCache, source: SessionWriter, name: bytes) -> Ses
     return copy
 
 
+def seal_later(changes: ChangeSet, cache: SessionCache, name: bytes) -> None:
+    """Have the commit thread seal a session's chains, so that no caller waits for that."""
+    changes.follow_ups = {**changes.follow_ups, name: partial(_seal, cache, name)}
+
+
+def _seal(cache: SessionCache, name: bytes, read: Read) -> Write[None] | None:
+    """Read and compress first, so that the write holds the store's lock only briefly."""
+
+    def read_due(snapshot: Snapshot) -> list[LooseRows]:
+        found = lookup.find_session(snapshot, name)
+        return read_due_rows(snapshot, found[0], found[1].revisions) if found else []
+
+    def apply(txn: Transaction) -> None:
+        if session := open_session(txn, cache, name):
+            session.revisions.seal(sealed)
+
+    if not (sealed := [rows.compressed() for rows in read(read_due)]):
+        return None
+    reads = ((Table.CHECKPOINT_SESSIONS, name),)
+    return Write(apply, (schema.lock_key(name),), None, None, reads=reads)
+
+
 def _hint_key(name: bytes, object_id: bytes) -> bytes:
     return schema.hint_prefix(name[:1], ids.session_hint(name)) + object_id
 
@@ -132,7 +157,7 @@ class SessionWriter:
         self.object_id = object_id
         self.name, self.total, self._next_position, self.last_write_sequence = record[:4]
         self._newest_position, self.newest = record.newest_position, record.newest
-        self.revisions = Revisions(txn, object_id, record.revisions)
+        self.revisions = Revisions(txn, object_id, record.revisions, seals_later=True)
         self._known: dict[Ref, Buffer] | None = None  # Values at hand, once one is stored.
         self._stored: SessionRecord | None = None  # The record as the transaction found it.
 
@@ -253,7 +278,7 @@ class SessionWriter:
             older = lookup.checkpoints_before(txn, object_id, position, 1)
             self._newest_position, self.newest = older[0] if older else (0, None)
 
-    def _put_checkpoint(self, position: int, record: CheckpointRecord) -> None:
+    def _put_checkpoint(self, position: int, record: tuple[object, ...]) -> None:
         key = schema.checkpoint_key(self.object_id, position)
         self.txn.put(Table.CHECKPOINT_HEADERS, key, pack_fields(record))
 
@@ -263,8 +288,7 @@ class SessionWriter:
 
     def _count_dependent(self, position: int, change: int) -> None:
         if record := lookup.checkpoint_at(self.txn, self.object_id, position):
-            count = record.dependent_count + change
-            self._put_checkpoint(position, record._replace(dependent_count=count))
+            self._put_checkpoint(position, (*record[:-1], record.dependent_count + change))
 
     def _become_most_recent(self) -> None:
         txn, space = self.txn, self.name[:1]
@@ -287,6 +311,8 @@ class SessionWriter:
         if record != self._stored:
             key = schema.session_record_key(self.object_id)
             self.txn.put(Table.CHECKPOINT_HEADERS, key, pack_fields(record))
+        if self.revisions.is_due_to_seal():
+            seal_later(self.txn.changes, self._cache, self.name)
         if self._known is not None:
             self.txn.on_commit.append(self._remember)
 

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from lmstore.checkpoints import ids, lookup, schema
 from lmstore.checkpoints.capture import Addition, CachedSession, CapturedPut, Place
-from lmstore.checkpoints.fast_path import append_fast_path
+from lmstore.checkpoints.fast_path import append_fast_path, stage_fast_path
 from lmstore.checkpoints.ids import ID_SIZE
 from lmstore.checkpoints.lookup import Located
 from lmstore.checkpoints.model import ThreadState
@@ -61,7 +62,7 @@ class CheckpointWriting(Collection):
 
             checkpoint_id = store.checkpoints.put("run-7", messages, data={"step": 1})
         """
-        cached, codec = self._cached(session_id), self.db.codec
+        cached, codec, cache = self._cached(session_id), self.db.codec, self.db.cache
         if expect is not UNSET:
             check_expect(expect)
         if parent is not UNSET and parent is not None:
@@ -88,10 +89,18 @@ class CheckpointWriting(Collection):
             data = b"" if values[0] == last_values[0] else values[0]
             summary = b"" if values[1] == last_values[1] else values[1]
             packed_metadata = b"" if values[2] == last_values[2] else values[2]
-            addition = stored_id, count - last_count, added, data, summary, packed_metadata
+            addition = (
+                stored_id,
+                count - last_count,
+                added,
+                data,
+                summary,
+                packed_metadata,
+                last_values[0],
+            )
 
         def apply(txn: Transaction) -> str:
-            if not (addition and append_fast_path(txn, cached, addition)):
+            if not (addition and append_fast_path(cache, cached, addition, txn)):
                 self._encode_put(txn, cached, put, last, added, parent, expect)
             return checkpoint_id
 
@@ -103,7 +112,11 @@ class CheckpointWriting(Collection):
             size = len(added)
         size += len(values[0]) + len(values[1]) + len(values[2])
         early_result = UNSET if may_be_refused else checkpoint_id
-        return Write(apply, cached.lock_keys, session_id, early_result, size, cached.reads)
+        write = Write(apply, cached.lock_keys, session_id, early_result, size, cached.reads)
+        if addition:
+            write.stage = partial(stage_fast_path, cache, cached, addition)
+            write.outcome = checkpoint_id
+        return write
 
     def _encode_put(
         self,
@@ -163,7 +176,7 @@ class CheckpointWriting(Collection):
 
             store.checkpoints.append("run-7", [reply])
         """
-        cached, codec = self._cached(session_id), self.db.codec
+        cached, codec, cache = self._cached(session_id), self.db.codec, self.db.cache
         if expect is not UNSET:
             check_expect(expect)
         messages = messages[:] if type(messages) is list else as_list(messages, "messages")
@@ -171,26 +184,38 @@ class CheckpointWriting(Collection):
         data = b"" if data is UNSET else codec.pack(data, "data")
         summary = b"" if summary is UNSET else codec.pack(summary, "summary")
         packed_metadata = EMPTY_MAP if metadata is None else self._pack_metadata(metadata)
-        stored_id = next(cached.id_numbers).to_bytes(ID_SIZE, "big")
-        addition = stored_id, count, added, data, summary, packed_metadata
+        number = next(cached.id_numbers)
+        stored_id = number.to_bytes(ID_SIZE, "big")
+        old_data = data and cached.replace_data(self.db, number, data)
+        new_data = b"" if data == old_data else data
+        addition = stored_id, count, added, new_data, summary, packed_metadata, old_data
         checkpoint_id = stored_id.hex()
+        # The fast path takes a write only if the newest checkpoint has the preceding id.
+        may_be_fast = expect is UNSET or expect == ids.preceding(stored_id).hex()
 
         def apply(txn: Transaction) -> str:
-            # The fast path takes a write only if the newest checkpoint has the preceding id.
-            may_be_fast = expect is UNSET or expect == ids.preceding(stored_id).hex()
-            if not (may_be_fast and append_fast_path(txn, cached, addition)):
-                self._encode_append(txn, cached, addition, expect)
+            if not (may_be_fast and append_fast_path(cache, cached, addition, txn)):
+                self._encode_append(txn, cached, addition, data, expect)
             return checkpoint_id
 
         size = len(added) + len(data) + len(summary) + len(packed_metadata)
         early_result = checkpoint_id if expect is UNSET else UNSET
-        return Write(apply, cached.lock_keys, session_id, early_result, size, cached.reads)
+        write = Write(apply, cached.lock_keys, session_id, early_result, size, cached.reads)
+        if may_be_fast:
+            write.stage = partial(stage_fast_path, cache, cached, addition)
+            write.outcome = checkpoint_id
+        return write
 
     def _encode_append(
-        self, txn: Transaction, cached: CachedSession, addition: Addition, expect: Expect
+        self,
+        txn: Transaction,
+        cached: CachedSession,
+        addition: Addition,
+        data: bytes,
+        expect: Expect,
     ) -> None:
         """The general path: extend the newest checkpoint's messages, without reading them."""
-        stored_id, count, added, data, summary, metadata = addition
+        stored_id, count, added, _, summary, metadata, _ = addition
         name = cached.name
         session = self._open(txn, name, expect) or create_session(txn, self.db.cache, name)
         parent = session.newest

@@ -19,6 +19,7 @@ SECTIONS = {
         "salvage": "Copy what is readable out of a damaged store",
         "backup": "Copy a store while it is in use",
         "compact": "Give free space back to the disk",
+        "upgrade": "Take a store to the newest format",
         "prune": "Delete old checkpoints, states or entries",
         "rm": "Delete by id or by prefix",
     },

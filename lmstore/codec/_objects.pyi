@@ -1,7 +1,9 @@
 """The functions of csrc/python/, by the file that defines them."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
+
+from typing_extensions import Self
 
 # rows.c
 
@@ -13,20 +15,89 @@ def frame(key: bytes, body: bytes, /) -> bytes:
 def check_record(key: bytes, record: bytes, /) -> int:
     """Return 0 if the record is sound and belongs to this key, or else an `LMS_` code."""
 
+# These are defined in lmstore/checkpoints/capture.py.
+_Place: TypeAlias = tuple[bytes, bytes, int]
+_Addition: TypeAlias = tuple[bytes, int, bytes, bytes, bytes, bytes, bytes]
+
 def encode_append(
-    session_record: bytes,
-    parent: tuple[bytes, bytes, int],
-    checkpoint: tuple[bytes, int, bytes, bytes, bytes, bytes],
+    parent: _Place,
+    checkpoint: _Addition,
     now: int,
+    session_record: bytes,
     last_sequence: int,
     next_sequence: Callable[[], int],
     /,
-) -> tuple[_Changes, _Changes | None, _Changes | None] | None:
-    """Return the changes to the checkpoint records, the payloads and the index.
+) -> tuple[_Changes, _Changes, _Changes, bool] | None:
+    """Return the changes to the checkpoint records, payloads and index, and whether to seal.
 
-    `parent` is a `Place` and `checkpoint` an `Addition`, as lmstore/checkpoints/capture.py defines
-    them. The result is None, and `next_sequence` is not called, if the general path is needed.
+    The result is None, and `next_sequence` is not called, if the general path is needed.
     """
+
+def stage_append(
+    parent: _Place, checkpoint: _Addition, now: int, journal: Journal, tables: bytes, /
+) -> tuple[int, bool] | None:
+    """Like `encode_append`, but stage the changes, under the three table numbers that are given.
+
+    Return the last sequence number, and whether to seal. The result is also None if the journal
+    has no room, or lacks the session's record or the counter.
+    """
+
+# journal.c
+
+class Journal:
+    """One epoch's records, and their changes in key order. csrc/core/journal.h has the details.
+
+    `file` is a descriptor, or a copy of a file that nobody is writing. `with` locks the file, reads
+    every whole record, and gives the status. Leaving the block drops what was not appended.
+    """
+
+    descriptor: int
+    salt: int
+    size: int
+    end: int  # Where the records that have been read end.
+    flushed: int
+    commits: int  # It rises by one with each record.
+    sequence: int  # The last sequence number that a record has stated.
+    is_half_full: bool
+
+    def __new__(cls, file: int | bytes, salt: int, size: int, /) -> Self: ...
+    def __enter__(self) -> int: ...
+    def __exit__(self, *exception: object) -> None: ...
+    def catch_up(self) -> int:
+        """Read the records that have been published, and return the status."""
+
+    def is_damaged(self) -> bool:
+        """Return whether a broken journal had been flushed past its break."""
+
+    def get(self, table: int, key: bytes, end: int, /) -> bytes | Literal[False] | None:
+        """Return a row's last record before `end`, None if it was deleted, or else False."""
+
+    def scan(
+        self,
+        table: int,
+        start: bytes,
+        stop: bytes,
+        limit: int | None,
+        reverse: bool,
+        since: int,
+        end: int,
+        /,
+    ) -> _Changes:
+        """Return a range's changes between two offsets, in order. `limit` counts only puts."""
+
+    def stage(self, table: int, changes: _Changes, /) -> bool:
+        """Add changes to the next record. Return False if they do not all fit."""
+
+    def append(self, sequence: int, flush: bool, /) -> bool:
+        """Write the staged record. False means that it is absent, and OSError that it may not be.
+
+        A record with no changes is written only if there is something to flush.
+        """
+
+    def mark(self, status: int, /) -> None:
+        """Write the end mark or the closing mark after the last record."""
+
+    def flush(self, descriptor: int, /) -> None: ...
 
 # ids.c
 
@@ -35,6 +106,11 @@ def into_ids(keys: list[bytes], /) -> list[str]:
 
 def count_up(first: bytes, count: int, /) -> list[bytes]:
     """Return `count` keys from `first` on, each one more in the hex digits that it ends with."""
+
+# unpack.c
+
+def unpack_plain(packed: bytes, /) -> Any:
+    """Return one value, or NotImplemented if it is malformed, has a tag or is otherwise unusual."""
 
 # size.c
 
@@ -55,6 +131,9 @@ def take_trace(value: Any, options: tuple[Any, ...], /) -> tuple[object, Any]:
 
 def is_unchanged(value: Any, trace: object, /) -> bool:
     """Return whether the value holds what was traced. Anything but a trace gives False."""
+
+def copy_traced(trace: object, /) -> Any:
+    """Return a new value that holds what was traced. It shares only immutable leaves."""
 
 def size_of_trace(trace: object, /) -> int:
     """Return the bytes that a trace takes, with the leaves that it keeps alive."""

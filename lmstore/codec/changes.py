@@ -9,9 +9,10 @@ dicts, lists, tuples, Pydantic models and built-in scalars always counts as chan
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
-from lmstore.codec._objects import is_unchanged, repack, size_of_trace, take_trace
+from lmstore.codec._objects import copy_traced, is_unchanged, repack, size_of_trace, take_trace
 from lmstore.codec.native import Buffer
 
 _SMALL_BUFFER = 32 * 1024  # A buffer grows faster while it is small.
@@ -54,6 +55,20 @@ class PackedValue:
     def memory(self) -> int:
         """The bytes that this object keeps alive."""
         return len(self.packed) + (size_of_trace(self._trace) if self._trace else 0)
+
+
+class Template:
+    """Makes copies of a value as it is now. It is false if the value cannot be traced."""
+
+    __slots__ = ("copy", "memory")
+
+    def __init__(self, value: Any, options: TraceOptions) -> None:
+        trace, _ = take_trace(value, options)
+        self.copy = partial(copy_traced, trace)
+        self.memory = size_of_trace(trace) if is_unchanged(value, trace) else 0
+
+    def __bool__(self) -> bool:
+        return bool(self.memory)
 
 
 class PackedList:

@@ -8,9 +8,11 @@ from typing import Any
 from msgpack import Packer, unpackb
 
 from lmstore.codec import native
+from lmstore.codec._objects import Journal as Journal
 from lmstore.codec._objects import check_record as check_record
 from lmstore.codec._objects import encode_append as encode_append
 from lmstore.codec._objects import frame as frame
+from lmstore.codec._objects import stage_append as stage_append
 from lmstore.errors import CorruptError
 
 Row = tuple[bytes, bytes]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from lmstore.codec._core import ffi, lib
+from lmstore.codec._objects import unpack_plain
 from lmstore.errors import CorruptError, IncompatibleFormatError
 
 Buffer: TypeAlias = "bytes | memoryview"
@@ -13,6 +14,9 @@ lib.lms_init()
 
 INLINE_SIZE: int = lib.LMS_INLINE_SIZE
 INLINE_METADATA_SIZE: int = lib.LMS_INLINE_METADATA_SIZE
+CHAIN_SLACK: int = lib.LMS_CHAIN_SLACK
+MAX_LOOSE_BYTES: int = lib.LMS_MAX_LOOSE_BYTES
+MAX_LOOSE_ROWS: int = lib.LMS_MAX_LOOSE_ROWS
 MAX_RAW_ROW: int = lib.LMS_MAX_RAW_ROW
 TAIL_ROOM: int = lib.LMS_TAIL_ROOM
 SEAL_BYTES: int = lib.LMS_SEAL_BYTES
@@ -67,6 +71,12 @@ def patch_in_place(whole: memoryview, lead_size: int, start: int, size: int) -> 
         if status := lib.lms_patch(chain, len(chain), start, chain, size):
             raise error_of(status)
     return whole[: lead_size + size]
+
+
+def unpack_view(packed: Buffer) -> Any:
+    """Call `unpack_plain`. Python 3.10's stable ABI can read a cffi buffer, but no memoryview."""
+    with _view(packed) as data:
+        return unpack_plain(ffi.buffer(data))
 
 
 def survey(packed: Buffer) -> tuple[int, int]:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from msgpack import ExtType, OutOfData, Packer, Timestamp, Unpacker, unpackb
 
 from lmstore.codec import native, numpy_types, standard_types, tags
+from lmstore.codec._objects import unpack_plain
 from lmstore.codec.changes import TraceOptions
 from lmstore.codec.classes import Classes, Types
 from lmstore.codec.diagnosis import diagnose
@@ -21,9 +22,6 @@ from lmstore.util.log import logger
 
 NIL = b"\xc0"
 EMPTY_MAP = b"\x80"
-
-# From this size, scanning for tags costs less than calling a hook for each list.
-_MIN_SURVEYED_SIZE = 8192
 
 
 def array_header(count: int) -> bytes:
@@ -178,12 +176,14 @@ class Codec:
     def unpack(self, packed: Buffer) -> Any:
         if packed is NIL:
             return None
+        value = unpack_plain(packed) if type(packed) is bytes else native.unpack_view(packed)
+        if value is not NotImplemented:
+            return value
         shapes = self._classes.shapes
         known = len(shapes)
         try:
-            is_plain = len(packed) > _MIN_SURVEYED_SIZE and not native.survey(packed)[0]
             try:
-                value = _unpack(packed, None if is_plain else self._decode)
+                value = _unpack(packed, self._decode)
             except TypeError:
                 # A key or a member of a set may be of a class that is no longer hashable.
                 value = _unpack(packed, self._decode_hashable)
@@ -221,7 +221,7 @@ def _refuse_extension(value: Any) -> list[Any]:
     raise Refused(f"a {qualified_name(type(value))} would be taken for one of lmstore's own tags")
 
 
-def _unpack(packed: Buffer, decode: Callable[[list[Any]], Any] | None) -> Any:
+def _unpack(packed: Buffer, decode: Callable[[list[Any]], Any]) -> Any:
     return unpackb(
         packed,
         ext_hook=read_tag,

@@ -95,6 +95,10 @@ class SessionCache(ForkAware):
                 self._resize(name, entry)
             return state
 
+    def find_capture_state(self, name: bytes) -> CaptureState | None:
+        entry = self._entries.get(name)
+        return entry.capture_state if entry else None
+
     def set_capture_size(self, name: bytes, size: int) -> None:
         """Say how many bytes the session's capture state keeps alive."""
         with self._lock:

@@ -6,13 +6,22 @@ loose rows have gathered, they are sealed: replaced by compressed blocks, which 
 are faster to read.
 """
 
-from __future__ import annotations
+# Every `open` imports this module, and postponed annotations make a NamedTuple slow to define.
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from lmstore.codec.compression import MAX_BLOCK_SIZE, compress_block, expand_block, expand_blocks
 from lmstore.codec.keys import decode_number, encode_number
-from lmstore.codec.native import MAX_RAW_ROW, SEAL_BYTES, SEAL_ROWS, Buffer, new_buffer
+from lmstore.codec.native import (
+    MAX_LOOSE_BYTES,
+    MAX_LOOSE_ROWS,
+    MAX_RAW_ROW,
+    SEAL_BYTES,
+    SEAL_ROWS,
+    Buffer,
+    new_buffer,
+)
 from lmstore.db.transaction import Snapshot, Transaction
 from lmstore.engines.base import Table
 from lmstore.errors import CorruptError
@@ -83,6 +92,30 @@ def _cut_into_blocks(pieces: Iterable[Buffer]) -> Iterator[bytes]:
         yield b"".join(parts)
 
 
+def is_due_to_seal(loose_bytes: int, loose_rows: int) -> bool:
+    return loose_bytes >= SEAL_BYTES or loose_rows >= SEAL_ROWS
+
+
+class LooseRows(NamedTuple):
+    """A chain's loose rows from `start` on: their keys, and their bytes in pieces or in blocks."""
+
+    prefix: bytes
+    start: int
+    keys: Sequence[bytes]
+    pieces: Sequence[Buffer]
+    blocks: Sequence[tuple[int, bytes]] = ()  # Each with its size before compression.
+
+    def compressed(self) -> "LooseRows":
+        blocks = [(len(block), compress_block(block)) for block in _cut_into_blocks(self.pieces)]
+        return self._replace(pieces=(), blocks=blocks)
+
+
+def read_loose_rows(snapshot: Snapshot, prefix: bytes, start: int, end: int) -> LooseRows:
+    found = list(read_rows(snapshot, prefix, start, end))
+    keys = [key for page, _ in found for key in page]
+    return LooseRows(prefix, start, keys, [content for _, content in found])
+
+
 class Chain:
     """A chain being written. `refcount` counts the references that keep it alive."""
 
@@ -108,25 +141,39 @@ class Chain:
     def tail_size(self) -> int:
         return self.end - self._stored
 
-    def append(self, *pieces: Buffer) -> None:
+    def is_due_to_seal(self, added: int = 0) -> bool:
+        return is_due_to_seal(self.end + added - self._sealed, self._loose_rows)
+
+    def append(self, pieces: Sequence[Buffer], seals_later: bool) -> None:
         size = sum(map(len, pieces))
-        if self.end + size - self._sealed < SEAL_BYTES and self._loose_rows < SEAL_ROWS:
+        may_wait = (
+            seals_later
+            and size < SEAL_BYTES  # So much at once would be compressed as a loose row anyway.
+            and self.end + size - self._sealed < MAX_LOOSE_BYTES
+            and self._loose_rows < MAX_LOOSE_ROWS
+        )
+        if may_wait or not self.is_due_to_seal(size):
             self._unstored += pieces
             self.end += size
         else:
             self._seal(pieces)
 
     def _seal(self, addition: Iterable[Buffer] = ()) -> None:
-        loose = []
-        for keys, stored in list(read_rows(self._txn, self.prefix, self._sealed, self._stored)):
-            self._txn.delete(Table.PAYLOADS, *keys)
-            loose.append(stored)
-        for block in _cut_into_blocks([*loose, *self._unstored, *addition]):
-            self._put_row(self._sealed, compress_block(block))
-            self._sealed += len(block)
+        rows = read_loose_rows(self._txn, self.prefix, self._sealed, self._stored)
+        pieces = [*rows.pieces, *self._unstored, *addition]
+        self.replace_loose_rows(rows._replace(pieces=pieces).compressed())
         self.end = self._stored = self._sealed
         self._loose_rows = 0
         self._unstored = []
+
+    def replace_loose_rows(self, rows: LooseRows) -> None:
+        """Put blocks in the rows' place, if those are still this chain's first loose rows."""
+        if (rows.prefix, rows.start) == (self.prefix, self._sealed):
+            self._txn.delete(Table.PAYLOADS, *rows.keys)
+            self._loose_rows -= len(rows.keys)
+            for size, block in rows.blocks:
+                self._put_row(self._sealed, block)
+                self._sealed += size
 
     def _put_row(self, offset: int, block: bytes) -> None:
         self._txn.put(Table.PAYLOADS, self.prefix + encode_number(offset), block)

@@ -3,6 +3,9 @@
 A lone caller commits on its own thread. While a commit is under way, other writes are queued for
 the commit thread, which then stores them all in one transaction. A caller does not commit queued
 writes, because an interrupt would hit them too, unless no commit thread can be started.
+
+In buffered mode, an engine with a journal commits as usual, and leaves only the flush for later.
+On any other engine a buffered write waits in the queue, and its caller returns at once.
 """
 
 from __future__ import annotations
@@ -10,21 +13,24 @@ from __future__ import annotations
 import sys
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy
 from itertools import islice
+from operator import methodcaller
 from time import monotonic, perf_counter
 from typing import Any, TypeVar
 
 from lmstore.db.group_commit import commit_group
+from lmstore.db.journal_upkeep import JournalUpkeep
 from lmstore.db.pending import PendingWrite, unwrap, wake
 from lmstore.db.scheduler import Job, is_exiting
 from lmstore.db.steps import PAUSE_SECONDS
+from lmstore.db.transaction import Read, Snapshot
 from lmstore.db.trash import sweep_step
-from lmstore.db.write import UNSET, Failed, Write
+from lmstore.db.write import COMMITTED, UNSET, Failed, Write
 from lmstore.engines.base import Engine, UnavailableError
-from lmstore.errors import ClosedError, StoreFullError, reentry_error
+from lmstore.errors import ClosedError, LMStoreError, StoreFullError, reentry_error
 from lmstore.util.forking import ForkAware
 from lmstore.util.locks import is_held_here
 from lmstore.util.log import log_failure, logger
@@ -37,9 +43,11 @@ _MAX_GROUP_SIZE = 1024
 _MIN_EXPECTED_GROUP_SIZE = 4
 _MAX_GROUP_WAIT_SECONDS = 0.005
 _STALL_RETRY_SECONDS = 0.25
-_JOINED_COMMIT_SECONDS = 1.0  # After this, a write that joined a commit also queues itself.
+_FOLLOW_UPS_AT_ONCE = 4
 # A fork holds other modules' locks, such as logging's, and the commit thread may need one.
 _FORK_TIMEOUT_SECONDS = 10.0
+
+_must_flush = methodcaller("must_flush")
 
 
 class CommitQueue(ForkAware):
@@ -49,7 +57,10 @@ class CommitQueue(ForkAware):
 
     def __init__(self, engine: Engine, *, is_buffered: bool, max_size: int | None) -> None:
         self._engine = engine
-        self.is_buffered = is_buffered
+        self._journaling = journaling = engine.journaling
+        self._upkeep = journaling and JournalUpkeep(journaling)
+        self._defers_flushes = is_buffered and journaling is not None
+        self.is_buffered = is_buffered and not journaling  # Whether writes wait in the queue.
         # Do not buffer a write larger than half of max_size: it might never commit, and would
         # block every write behind it.
         self.max_buffered_size = max_size // 2 if max_size else sys.maxsize
@@ -72,7 +83,8 @@ class CommitQueue(ForkAware):
         # into two groups that take turns, and flush twice as often.
         self._expected_group_size = 0
         self._deadline: float | None = None  # When the queue is committed, however few it holds.
-        self._deferred: deque[PendingWrite] = deque()  # See `write_with_next`.
+        self._follow_ups: dict[bytes, Callable[[Read], Any]] = {}  # See `ChangeSet`.
+        self._follow_up_at = 0.0
         self._unwoken: Sequence[PendingWrite] = ()  # Finished, with callers still to be woken.
         self._stall: BaseException | None = None  # Why the first buffered write will not commit.
         self._loss: BaseException | None = None  # Why a buffered write had to be dropped.
@@ -113,37 +125,14 @@ class CommitQueue(ForkAware):
         await future
         return unwrap(pending.outcome)  # type: ignore[no-any-return]
 
-    def write_with_next(self, write: Write[Any]) -> bool:
-        """Like `write`, but first wait a moment to join the next commit. Return whether one came.
-
-        Another caller's thread may commit the write and be interrupted, so it must be one that
-        does no harm if it is stored twice.
-        """
-        pending = PendingWrite(write, latch := threading.Lock())
-        has_joined = was_woken = False
-        try:
-            if not self.is_buffered:
-                self._deferred.append(pending)
-                was_woken = latch.acquire(True, settings.shared_commit_wait)
-        finally:
-            try:
-                self._deferred.remove(pending)
-            except ValueError:
-                has_joined = not self.is_buffered
-        if has_joined and not was_woken:
-            pending.wait(_JOINED_COMMIT_SECONDS)
-        if write.attempt and write.attempt.is_committed:
-            unwrap(write.outcome)
-        else:
-            self.write(write)
-        return has_joined
-
     def flush(self) -> None:
         """Wait for every queued write. Raise if a buffered one was dropped since the last flush."""
         if self.is_closed:
             raise _closed()
         if self.queue:
             unwrap(self._enqueue_and_wait(None))
+        if self._defers_flushes and self._journaling:
+            self._journaling.flush()
         if (loss := self._loss) is not None:
             self._loss = None
             raise loss
@@ -167,6 +156,8 @@ class CommitQueue(ForkAware):
             while not self.is_closed:
                 self._is_closing = True  # Otherwise busy writers would keep the queue filled.
                 self.flush()
+                for _ in range(0, len(self._follow_ups), _FOLLOW_UPS_AT_ONCE):
+                    self._follow_up()
                 with self._commit_lock, self._lock:
                     self.is_closed = not any(pending.write for pending in self.queue)
         except ClosedError:
@@ -175,6 +166,10 @@ class CommitQueue(ForkAware):
             self._is_closing = False
         self._drain()  # Only other threads' flushes can be left.
         self._job.stop()
+        if self._upkeep and self._journaling:
+            self._upkeep.job.stop()
+            if self._defers_flushes:  # Another thread may have written since the flush above.
+                self._journaling.flush()
 
     # Queueing.
 
@@ -240,9 +235,13 @@ class CommitQueue(ForkAware):
                 if (remaining := self._deadline - monotonic()) > 0:
                     return remaining
         self._commit_and_sweep()
+        if self._follow_ups and monotonic() >= self._follow_up_at:
+            self._follow_up()
         if self.queue:
             return 0
-        return PAUSE_SECONDS if self._has_trash else None
+        if self._has_trash:
+            return PAUSE_SECONDS
+        return max(self._follow_up_at - monotonic(), PAUSE_SECONDS) if self._follow_ups else None
 
     def _group_delay(self) -> float:
         """Return how long the queue may wait for more writes."""
@@ -269,33 +268,62 @@ class CommitQueue(ForkAware):
             if self._has_trash and not self.is_closed:
                 self._sweep_once()
 
+    def _follow_up(self) -> None:
+        """Store some follow-ups. One that fails is asked for again by a later write."""
+
+        def read(reading: Callable[[Snapshot], T]) -> T:
+            return self._engine.read(lambda rows: reading(Snapshot(rows)))
+
+        writes = []
+        for key in list(self._follow_ups)[:_FOLLOW_UPS_AT_ONCE]:
+            with suppress(LMStoreError, KeyError):  # A closing thread may have taken the key.
+                writes.append(self._follow_ups.pop(key)(read))
+        with self._commit_lock, suppress(LMStoreError):
+            if any(writes) and not self.is_closed:
+                self._commit(list(filter(None, writes)), is_follow_up=True)
+
     # Committing, under `_commit_lock`.
 
-    def _commit(self, writes: list[Write[Any]]) -> None:
-        """Store the writes, with any that are waiting to join, and set their outcomes."""
-        started = perf_counter()
-        joined: list[PendingWrite] = []
+    def _commit(self, writes: list[Write[Any]], is_follow_up: bool = False) -> None:
+        """Store the writes, and set their outcomes."""
+        started, first, changes = perf_counter(), writes[0], None
+        flush = not self._defers_flushes or any(map(_must_flush, writes))
+        if is_follow_up and self._journaling:
+            flush = False
         try:
-            self._is_committing = True
-            while self._deferred:
-                with suppress(IndexError):  # Its caller has just stopped waiting.
-                    joined.append(self._deferred.popleft())
-            group = [each.write for each in joined if each.write] + writes if joined else writes
-            changes = commit_group(self._engine, group)
+            self._is_committing = not is_follow_up  # It is quick, so callers wait for the lock.
+            if first.stage and self._journaling and len(writes) == 1 and not first.attempt:
+                changes = self._journaling.append(first.stage, flush)
+            if changes is not None:
+                first.attempt = COMMITTED
+            else:
+                changes = commit_group(
+                    self._engine.write if flush else self._write_unflushed, writes
+                )
         except StoreFullError:
-            if not self._has_trash and not joined:
+            if not self._has_trash:
                 raise
             while self._has_trash:  # Deleted rows still take the room that is wanted.
                 self._sweep_once()
             return self._commit(writes)
         finally:
             self._is_committing = False
-            if joined:
-                wake(joined)  # After a failure, each caller tries again by itself.
         self.commit_seconds.append(perf_counter() - started)
         self.commits += 1
         if changes is None or changes.adds_trash:
             self._has_trash = True
+        elif changes.follow_ups:
+            is_first = not self._follow_ups
+            self._follow_ups.update(changes.follow_ups)
+            if is_first:
+                self._follow_up_at = monotonic() + settings.follow_up_delay
+                self._job.wake()
+        if self._upkeep:
+            self._upkeep.after_commit(flush)
+
+    def _write_unflushed(self, writing: Any, writes: Sequence[Write[Any]]) -> Any:
+        assert self._journaling
+        return self._journaling.write(writing, writes, False)
 
     def _sweep_once(self) -> None:
         self._has_trash = False

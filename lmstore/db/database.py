@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from functools import partial
 from typing import Any, TypeVar
 
@@ -35,7 +35,9 @@ class Database:
         self.engine = engine
         self.codec = codec
         self.is_readonly = is_readonly
-        self.commit_queue = CommitQueue(engine, is_buffered=is_buffered, max_size=max_size)
+        self.commit_queue = CommitQueue(
+            engine, is_buffered=is_buffered and not is_readonly, max_size=max_size
+        )
         self.cache = SessionCache()
         if not is_readonly and self.read(has_trash):
             self.commit_queue.sweep()
@@ -54,9 +56,10 @@ class Database:
             self.check_writable()
         return self.commit_queue.write(write)  # The queue checks that the store is open.
 
-    async def write_async(self, write: Write[T]) -> T:
-        self.check_writable()
-        return await self.commit_queue.write_async(write)
+    def write_async(self, write: Write[T]) -> Coroutine[Any, Any, T]:
+        if self.is_readonly:
+            self.check_writable()
+        return self.commit_queue.write_async(write)
 
     def wait_for_buffered(self) -> None:
         """Wait until this store's buffered writes are committed, so that a read sees them."""

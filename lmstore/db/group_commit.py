@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 from lmstore.db.transaction import ChangeSet, Transaction
 from lmstore.db.write import Attempt, Failed, Write
-from lmstore.engines.base import Engine, InDoubtError, RowWriter
+from lmstore.engines.base import InDoubtError, RowWriter
 from lmstore.errors import AlreadyExistsError, ConflictError, CorruptError, NotFoundError
 
 _REFUSALS = (AlreadyExistsError, ConflictError, NotFoundError)
@@ -18,12 +18,11 @@ class _RollBack(Exception):
     """A write failed after it had changed rows, so the transaction must run again without it."""
 
 
-def commit_group(engine: Engine, writes: Sequence[Write[Any]]) -> ChangeSet | None:
+def commit_group(commit: Callable[..., Any], writes: Sequence[Write[Any]]) -> ChangeSet | None:
     """Commit the writes, set the `outcome` of each, and return what changed.
 
-    The result is None if some of the writes had been committed by an earlier call.
-
-    If this raises, the same writes may be given again, and none is stored twice.
+    `commit` is an engine's `write`. If this raises, the same writes may be given again, and none
+    is stored twice. The result is then None if some had been committed already.
     """
     to_run = writes
     for write in writes:
@@ -54,7 +53,7 @@ def commit_group(engine: Engine, writes: Sequence[Write[Any]]) -> ChangeSet | No
 
     while to_run:
         try:
-            attempt, changes = engine.write(encode, writes)
+            attempt, changes = commit(encode, writes)
             attempt.is_committed = True
         except _RollBack:
             continue

@@ -11,7 +11,7 @@ from typing import TypeVar
 from lmstore.db.database import Database
 from lmstore.db.steps import PAUSE_SECONDS, within_step
 from lmstore.db.transaction import Snapshot, Transaction
-from lmstore.db.write import Write
+from lmstore.db.write import RemovalStep
 from lmstore.util.settings import settings
 
 T = TypeVar("T")
@@ -45,7 +45,7 @@ def write_in_steps(
     while offered := pending[:size]:
         lock_keys = set(map(lock_key, offered))
         rows = {row for item in offered for row in reads(item)}
-        done = db.write(Write(partial(apply, offered), lock_keys, reads=rows, is_delete=True))
+        done = db.write(RemovalStep(partial(apply, offered), lock_keys, reads=rows, is_delete=True))
         removed += sum(done)
         size = min(step, max(size // 2, 2 * len(done)))
         del pending[: len(done)]

@@ -7,6 +7,7 @@ start with its object id.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from itertools import product
 from typing import TypeAlias
 
 from lmstore.codec import native
@@ -14,7 +15,15 @@ from lmstore.codec.changes import added_to
 from lmstore.codec.framing import append_header, is_whole_copy, pack_fields, unpack_fields
 from lmstore.codec.keys import END, encode_number
 from lmstore.codec.native import Buffer
-from lmstore.db.chain import NEW_CHAIN, Chain, ChainState, read_chain
+from lmstore.db.chain import (
+    NEW_CHAIN,
+    Chain,
+    ChainState,
+    LooseRows,
+    is_due_to_seal,
+    read_chain,
+    read_loose_rows,
+)
 from lmstore.db.transaction import Snapshot, Transaction
 from lmstore.engines.base import Table
 from lmstore.errors import CorruptError
@@ -28,8 +37,6 @@ RevisionsState: TypeAlias = tuple[int, tuple[tuple[int, ChainState], ...]]
 
 NO_REVISIONS: RevisionsState = (0, ())
 INLINE_SIZE = native.INLINE_SIZE
-# A delta is taken while its chain stays within twice the value's size, plus this.
-_CHAIN_SLACK = 32 * 1024
 
 
 def size_of(ref: Ref) -> int:
@@ -60,17 +67,30 @@ def read_revision(
     return native.patch_in_place(chain, len(lead), start, size)
 
 
+def read_due_rows(snapshot: Snapshot, object_id: bytes, state: RevisionsState) -> list[LooseRows]:
+    """Return the loose rows of each chain in current use that is due to be sealed."""
+    return [
+        read_loose_rows(snapshot, object_id + encode_number(number), sealed, length - len(tail))
+        for number, (length, sealed, loose_rows, _, tail) in state[1]
+        if is_due_to_seal(length - sealed, loose_rows)
+    ]
+
+
 class Revisions:
     """One object's chains during a transaction.
 
     `hold` and `release` count the refs to each chain, and a chain with none is deleted. The chains
     in current use keep their state in the object's own record. Each other chain has a row for it.
+    With `seals_later`, the owner calls `seal` some time after `is_due_to_seal`.
     """
 
-    __slots__ = ("_chains", "_next_number", "_object_id", "_txn")
+    __slots__ = ("_chains", "_next_number", "_object_id", "_seals_later", "_txn")
 
-    def __init__(self, txn: Transaction, object_id: bytes, state: RevisionsState) -> None:
+    def __init__(
+        self, txn: Transaction, object_id: bytes, state: RevisionsState, seals_later: bool = False
+    ) -> None:
         self._txn = txn
+        self._seals_later = seals_later
         self._object_id = object_id
         self._next_number = state[0]
         self._chains = {
@@ -79,9 +99,10 @@ class Revisions:
         }
 
     def read(self, ref: Ref, lead: bytes = b"") -> Buffer:
+        state = NO_REVISIONS
         if not isinstance(ref, bytes) and ref[0] in self._chains:
-            self._chains[ref[0]].store()  # So that all of the chain is in rows.
-        return read_revision(self._txn, self._object_id, ref, lead)
+            state = 0, ((ref[0], self._chains[ref[0]].state()),)
+        return read_revision(self._txn, self._object_id, ref, lead, state)
 
     def put(
         self,
@@ -107,7 +128,7 @@ class Revisions:
         number = self._next_number
         self._next_number += 1
         self._chains[number] = chain = Chain(self._txn, self._object_id + encode_number(number))
-        chain.append(append_header(0, 0, len(value)), value)
+        chain.append((append_header(0, 0, len(value)), value), self._seals_later)
         return number, 0, chain.end, len(value)
 
     def _put_delta(self, base: Span, old: Buffer, value: Buffer) -> Ref | None:
@@ -115,7 +136,7 @@ class Revisions:
         number, base_start, _, _ = base
         chain = self._chain(number)
         start, size = chain.end, len(value)
-        room = 2 * size + _CHAIN_SLACK - start
+        room = 2 * size + native.CHAIN_SLACK - start
         addition = added_to(old, value)
         if addition is not None:
             return self.extend(base, bytes(addition)) if len(addition) <= room else None
@@ -124,7 +145,7 @@ class Revisions:
             return base
         if len(delta) > room:
             return None
-        chain.append(bytes(delta))
+        chain.append((bytes(delta),), self._seals_later)
         return number, start, chain.end, size
 
     def extend(self, base: Ref, addition: bytes) -> Ref:
@@ -136,7 +157,8 @@ class Revisions:
         number, base_start, _, base_size = base
         chain = self._chain(number)
         start = chain.end
-        chain.append(append_header(start - base_start, base_size, len(addition)), addition)
+        header = append_header(start - base_start, base_size, len(addition))
+        chain.append((header, addition), self._seals_later)
         return number, start, chain.end, base_size + len(addition)
 
     def _chain(self, number: int) -> Chain:
@@ -149,6 +171,13 @@ class Revisions:
             self._txn.delete(Table.PAYLOADS, prefix + END)
             chain = self._chains[number] = Chain(self._txn, prefix, unpack_fields(body))
         return chain
+
+    def is_due_to_seal(self) -> bool:
+        return any(map(Chain.is_due_to_seal, self._chains.values()))
+
+    def seal(self, sealed: Iterable[LooseRows]) -> None:
+        for rows, chain in product(sealed, self._chains.values()):
+            chain.replace_loose_rows(rows)
 
     def hold(self, refs: Iterable[Ref]) -> None:
         for ref in refs:

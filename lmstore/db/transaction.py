@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import starmap
+from types import MappingProxyType
 from typing import Any
 
 from lmstore.codec.framing import Row, check_record, frame, pack_fields, unframe
@@ -62,6 +63,9 @@ class Snapshot:
         return self._reader.last_sequence()
 
 
+Read = Callable[[Callable[[Snapshot], Any]], Any]  # Runs its argument on a new snapshot.
+
+
 def _checked(table: str, key: bytes, record: bytes) -> bytes:
     try:
         return unframe(key, record)
@@ -74,11 +78,15 @@ def _checked(table: str, key: bytes, record: bytes) -> bytes:
 class ChangeSet(list[tuple[str, Collection[bytes]]]):
     """All that one commit changed: tables, each with the keys that were put or deleted.
 
-    It does not keep the rows, since one transaction may write more than fits in memory.
+    It does not keep the rows, since one transaction may write more than fits in memory. It lists
+    no keys for a write that C has staged: that write's journal record has them.
     """
 
     last_sequence = 0  # The greatest sequence number that the commit took, if it took any.
     adds_trash = False  # Whether the commit left rows to be swept.
+    # Functions that the commit thread calls a little later, once for each key. Each may read the
+    # store, and returns a `Write` that only tidies up, or None.
+    follow_ups: Mapping[bytes, Callable[[Read], Any]] = MappingProxyType({})
 
 
 class Transaction(Snapshot):
@@ -92,12 +100,12 @@ class Transaction(Snapshot):
     `on_commit` holds functions to call once the transaction is known to have committed.
     """
 
-    __slots__ = ("_changes", "_pending", "_writer", "now", "on_commit", "open_objects")
+    __slots__ = ("_pending", "_writer", "changes", "now", "on_commit", "open_objects")
 
     def __init__(self, writer: RowWriter) -> None:
         self._reader = self._writer = writer
         self._pending: dict[str, RowChanges] = {}
-        self._changes = ChangeSet()
+        self.changes = ChangeSet()
         self.now = writer.now()
         self.open_objects: dict[bytes, Any] = {}
         self.on_commit: list[Callable[[], None]] = []
@@ -142,18 +150,18 @@ class Transaction(Snapshot):
         """
         if not self.delete_under(table, prefix, _DISCARDED_AT_ONCE):
             self.put(Table.TRASH, prefix + END + table.encode(), pack_fields((table, prefix)))
-            self._changes.adds_trash = True
+            self.changes.adds_trash = True
 
     def next_sequence(self, above: int = 0) -> int:
         """Take a number from the store's counter. It is greater than `above`."""
-        self._changes.last_sequence = sequence = self._writer.next_sequence(above)
+        self.changes.last_sequence = sequence = self._writer.next_sequence(above)
         return sequence
 
     def _range_reader(self, table: str) -> RowReader:
         if table in self._pending:
             changes = self._pending.pop(table)
             self._writer.apply(table, changes)
-            self._changes.append((table, list(changes)))
+            self.changes.append((table, list(changes)))
         return self._writer
 
     def finish(self) -> ChangeSet:
@@ -164,5 +172,5 @@ class Transaction(Snapshot):
             self.open_objects.clear()  # They point back at this transaction.
         for table, changes in self._pending.items():
             self._writer.apply(table, changes)
-        self._changes += self._pending.items()
-        return self._changes
+        self.changes += self._pending.items()
+        return self.changes

@@ -6,7 +6,7 @@ from lmstore.codec.framing import unpack_fields
 from lmstore.codec.keys import END
 from lmstore.db.steps import within_step
 from lmstore.db.transaction import Snapshot, Transaction
-from lmstore.db.write import Write
+from lmstore.db.write import RemovalStep, Write
 from lmstore.engines.base import Table
 from lmstore.util.settings import settings
 
@@ -32,4 +32,4 @@ def _sweep(txn: Transaction) -> bool:
 
 def sweep_step() -> Write[bool]:
     """Return a write that deletes some of the listed rows. Its result is whether more remain."""
-    return Write(_sweep, (b"trash",), is_delete=True)
+    return RemovalStep(_sweep, (b"trash",), is_delete=True)

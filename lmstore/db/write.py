@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection, Sequence
 from enum import Enum
 from typing import Any, Final, Generic, TypeAlias, TypeVar
 
-from lmstore.db.transaction import Transaction
+from lmstore.codec.framing import Journal
+from lmstore.db.transaction import ChangeSet, Transaction
 from lmstore.errors import ConflictError
 
 T = TypeVar("T")
@@ -65,6 +66,10 @@ class Attempt:
             raise errors[0]
 
 
+COMMITTED = Attempt()
+COMMITTED.is_committed, COMMITTED.callbacks = True, []
+
+
 class Write(Generic[T]):
     """One call's change to the store, with the caller's values already packed.
 
@@ -74,7 +79,8 @@ class Write(Generic[T]):
     - `early_result` is the result of a write that cannot be refused. Buffered mode returns it
       before the commit.
     - `size` is the memory that the write holds while it is queued.
-    - `lock_keys`, `reads` and `is_delete` are for the engine: see `engines.base.WritePlan`.
+    - `lock_keys`, `reads`, `is_delete` and `is_bulk` are for the engine: see `WritePlan`.
+    - `stage`, if set, may do the work of `apply` straight in a journal. `outcome` is then preset.
     """
 
     __slots__ = (
@@ -87,11 +93,13 @@ class Write(Generic[T]):
         "outcome",
         "reads",
         "size",
+        "stage",
     )
 
     outcome: Any  # Set by `commit_group`: the result of `apply`, or its error as a `Failed`.
     # True if `apply` can be refused after it has changed rows, which needs a rollback.
     may_fail_midway = False
+    is_bulk = False
 
     def __init__(
         self,
@@ -111,6 +119,7 @@ class Write(Generic[T]):
         self.reads = reads
         self.is_delete = is_delete
         self.attempt: Attempt | None = None
+        self.stage: Callable[[Journal], ChangeSet | None] | None = None
 
     def touched(self) -> Collection[bytes]:
         """Return keys that this write shares with any delete of the same ids.
@@ -119,9 +128,20 @@ class Write(Generic[T]):
         """
         return self.lock_keys
 
+    def must_flush(self) -> bool:
+        """Return whether the caller waits for the flush in buffered mode too."""
+        return self.early_result is UNSET
+
     def return_early(self) -> T:
         """Return `early_result` to a caller whose write has been buffered."""
         return self.early_result  # type: ignore[return-value]
+
+
+class RemovalStep(Write[T]):
+    """One of the short transactions of a long removal."""
+
+    __slots__ = ()
+    is_bulk = True
 
 
 class AtomicWrites(Write[list[Any]]):
@@ -145,6 +165,9 @@ class AtomicWrites(Write[list[Any]]):
 
     def touched(self) -> Collection[bytes]:
         return [key for write in self._writes for key in write.touched()]
+
+    def must_flush(self) -> bool:
+        return any(write.must_flush() for write in self._writes)
 
     def return_early(self) -> list[Any]:
         return [write.return_early() for write in self._writes]

@@ -35,7 +35,14 @@ def shown(location: str | os.PathLike[str]) -> str:
     return shown_url(text)
 
 
-def open_engine(location: str | os.PathLike[str], *, create: bool, max_size: int | None) -> Engine:
+def open_engine(
+    location: str | os.PathLike[str],
+    *,
+    create: bool,
+    max_size: int | None,
+    will_write: bool = False,
+) -> Engine:
+    """Only if it `will_write` may an engine change the store's files as it opens and closes."""
     if location == MEMORY:
         if not create:
             raise NotFoundError("a :memory: store does not exist until it is created")
@@ -51,7 +58,9 @@ def open_engine(location: str | os.PathLike[str], *, create: bool, max_size: int
         raise InvalidArgumentError("a server is named by a str that starts with postgresql://")
     if not path or "\0" in path:
         raise InvalidArgumentError(f"location must name a directory, not {path!r}")
-    return LmdbEngine(expand_home(path), create=create, max_size=max_size)
+    return LmdbEngine(
+        expand_home(path), create=create, max_size=max_size, will_write=create or will_write
+    )
 
 
 def _open_server(text: str, *, create: bool, max_size: int | None) -> Engine:

@@ -6,13 +6,19 @@ import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Final, Protocol, TypeVar
 
-from lmstore.codec.framing import Row
+from lmstore.codec.framing import Journal, Row
 from lmstore.errors import EngineError
 
 if TYPE_CHECKING:
     from lmstore.engines.usage import Usage
 
+
+class Staged(Protocol):
+    last_sequence: int
+
+
 T = TypeVar("T")
+S = TypeVar("S", bound=Staged)
 
 
 class Table:
@@ -26,6 +32,7 @@ class Table:
     TRASH: Final = "trash"
 
 
+# A journal numbers the tables in this order, so a new one goes last.
 TABLES: tuple[str, ...] = tuple(name for key, name in vars(Table).items() if key.isupper())
 
 # Changes to one table: each key's new record, or None to delete the row.
@@ -101,11 +108,19 @@ class WritePlan(Protocol):
     def is_delete(self) -> bool:
         """Whether it may use the room that is kept spare below `max_size`."""
 
+    @property
+    def is_bulk(self) -> bool:
+        """Whether it is a step of a long removal, which a journal would only slow down."""
+
 
 class Engine(Protocol):
     @property
     def directory(self) -> str | None:
         """The store's directory, or None if the engine has no local files."""
+
+    @property
+    def journaling(self) -> JournalingEngine | None:
+        """The engine itself, if it can commit to a journal."""
 
     def read(self, reading: Callable[[RowReader], T]) -> T:
         """Run `reading` on one snapshot. It may be run more than once."""
@@ -120,7 +135,28 @@ class Engine(Protocol):
 
     def now(self) -> int: ...
 
+    def upgrade(self) -> None:
+        """Take the store to the present format, if it has an older one."""
+
     def close(self) -> None: ...
+
+
+class JournalingEngine(Protocol):
+    def write(
+        self, writing: Callable[[RowWriter], T], plans: Sequence[WritePlan], flush: bool = True
+    ) -> T:
+        """Without `flush`, the commit is visible and survives a kill, but not yet a power cut."""
+
+    def append(self, stage: Callable[[Journal], S | None], flush: bool) -> S | None:
+        """Commit what `stage` puts into the journal. None means that `write` must do the work."""
+
+    def flush(self) -> None:
+        """Make every commit so far durable."""
+
+    def should_apply(self) -> bool: ...
+
+    def apply_journal(self) -> None:
+        """Move the journal's rows into the tables, unless another process has just done so."""
 
 
 def local_now() -> int:

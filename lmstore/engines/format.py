@@ -5,13 +5,14 @@ from __future__ import annotations
 from lmstore.codec.framing import frame, pack_fields, unframe, unpack_fields
 from lmstore.errors import IncompatibleFormatError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 KNOWN_FEATURES: frozenset[str] = frozenset()
 FORMAT_KEY = b"lmstore:format"
 FORMAT_RECORD = frame(FORMAT_KEY, pack_fields({"version": FORMAT_VERSION, "features": []}))
 
 
-def check_format(framed: bytes | None, location: str) -> None:
+def check_format(framed: bytes | None, location: str) -> int:
+    """Return the format's version, if this lmstore can read it."""
     if framed is None:
         raise IncompatibleFormatError(f"{location!r} is an LMDB database, but not an lmstore")
     record = unpack_fields(unframe(FORMAT_KEY, framed))
@@ -22,3 +23,4 @@ def check_format(framed: bytes | None, location: str) -> None:
         )
     if unknown := sorted(set(record["features"]) - KNOWN_FEATURES):
         raise IncompatibleFormatError(f"{location!r} uses the features {unknown}: upgrade lmstore")
+    return int(record["version"])

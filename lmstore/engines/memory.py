@@ -101,6 +101,7 @@ class _Rows:
 
 class MemoryEngine(ForkAware):
     directory: str | None = None
+    journaling = None
     now = staticmethod(local_now)
 
     def __init__(self, max_size: int | None) -> None:
@@ -143,6 +144,9 @@ class MemoryEngine(ForkAware):
                 raise
             rows.undo = []
             return result
+
+    def upgrade(self) -> None:
+        pass
 
     def close(self) -> None:
         with self._lock:

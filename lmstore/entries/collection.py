@@ -47,6 +47,9 @@ class _Append(Write[T]):
     def touched(self) -> Sequence[bytes]:
         return self.keys
 
+    def must_flush(self) -> bool:
+        return False
+
 
 def _fetch(
     start: bytes, stop: bytes, limit: int | None, reverse: bool, budget: float, snapshot: Snapshot

@@ -97,6 +97,10 @@ class ExternalSessions:
         """Return what the session cache keeps for the integration between a session's writes."""
         return self.db.cache.capture_state(self.name_of(id), kind)
 
+    def find_capture_state(self, id: str) -> object:
+        """Return None unless this store has written to the session lately."""
+        return self.db.cache.find_capture_state(self.name_of(id))
+
     def set_capture_size(self, id: str, size: int) -> None:
         self.db.cache.set_capture_size(self.name_of(id), size)
 
@@ -111,6 +115,8 @@ class ExternalSessions:
     ) -> Write[T]:
         """Make a write to one checkpoint and its attachments, or only to the named attachment."""
         name = self.name_of(id)
+        if self.db.engine.directory:  # Only a server has any use for `reads`.
+            return Write(apply, (schema.lock_key(name),), id, early_result, size)
         # The keys to prefetch are right if the session has the object id that this store last saw.
         object_id = self.db.cache.stored(name).object_id
         attached = schema.attachment_prefix(object_id, checkpoint_id) + attachment
@@ -121,14 +127,6 @@ class ExternalSessions:
             (Table.CHECKPOINT_ATTACHMENTS, first_key(object_id, self._hinted_attachment)),
         )
         return Write(apply, (schema.lock_key(name),), id, early_result, size, reads)
-
-    def commit_with_next(self, write: Write[None]) -> bool:
-        """Wait a moment to share the next commit, and return whether one came.
-
-        The write must do no harm if it is stored twice.
-        """
-        self.db.check_writable()
-        return self.db.commit_queue.write_with_next(write)
 
     def open(self, txn: Transaction, id: str) -> SessionTransaction | None:
         writer = open_session(txn, self.db.cache, self.name_of(id))

@@ -22,6 +22,7 @@ from lmstore.engines.base import Engine, RowReader, local_now
 from lmstore.engines.lmdb.directory import (
     DATA_FILE,
     DRAFT_PREFIX,
+    JOURNAL_FILE,
     LOCK_FILE,
     make_directory,
     sync_directory,
@@ -29,7 +30,7 @@ from lmstore.engines.lmdb.directory import (
 from lmstore.engines.lmdb.directory_lock import exclusive_lock
 from lmstore.engines.lmdb.pages.reader import PageReader, open_pages
 from lmstore.engines.lmdb.pages.snapshot_read import read_snapshot
-from lmstore.engines.lmdb.pages.survey import MAIN
+from lmstore.engines.lmdb.pages.survey import JOURNAL, MAIN
 from lmstore.errors import AlreadyExistsError, CorruptError, InvalidArgumentError
 from lmstore.maintenance.child_process import Draft, in_child
 from lmstore.maintenance.items import CounterItem, Item, Tally
@@ -76,8 +77,10 @@ def salvage(source: str | os.PathLike[str], destination: str | os.PathLike[str])
 def _salvage_files(path: str, draft: str) -> SalvageReport:
     def reading(pages: PageReader) -> SalvageReport:
         losses = [each for each in pages.damage if each.is_permanent]
-        has_lost_commits = any(each.table == MAIN for each in losses)
-        return _salvage_rows(pages, draft, list(map(page_problem, losses)), has_lost_commits)
+        has_lost_commits = any(each.table in (MAIN, JOURNAL) for each in losses)
+        return _salvage_rows(
+            pages.with_journal, draft, list(map(page_problem, losses)), has_lost_commits
+        )
 
     with translating_errors(path):
         return read_snapshot(path, reading, expects_writers=False, may_go_back=True)
@@ -121,8 +124,10 @@ def compact(location: str | os.PathLike[str]) -> CompactReport:
             with open_pages(path) as pages:
                 for damage in pages.damage:
                     _refuse(page_problem(damage))
-                build(draft, walk(Snapshot(pages), on_damage=_refuse))
+                build(draft, walk(Snapshot(pages.with_journal), on_damage=_refuse))
             replace_file(os.path.join(path, DATA_FILE), os.path.join(draft, DATA_FILE))
+            sync_directory(path)  # The old data file must be gone before its journal is.
+            Path(path, JOURNAL_FILE).unlink(missing_ok=True)
             sync_directory(path)
         return CompactReport(bytes_before=before, bytes_after=_data_bytes(path))
 

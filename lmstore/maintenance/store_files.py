@@ -11,7 +11,7 @@ from lmstore.engines import MEMORY, is_url, shown
 from lmstore.engines.base import Table
 from lmstore.engines.lmdb.directory import DATA_FILE
 from lmstore.engines.lmdb.failures import translate
-from lmstore.engines.lmdb.pages.survey import Damage
+from lmstore.engines.lmdb.pages.survey import JOURNAL, Damage
 from lmstore.engines.paths import expand_home
 from lmstore.errors import InvalidArgumentError, LMStoreError, NotFoundError
 from lmstore.maintenance.reports import Kind, Problem
@@ -54,6 +54,8 @@ def translating_errors(path: str) -> Iterator[None]:
 
 def page_problem(damage: Damage) -> Problem:
     """Describe damage. A lost page's ids are unknown, so give the ids on either side."""
+    if damage.table == JOURNAL:
+        return Problem(kind="store", detail=damage.detail)
     detail = f"LMDB's table {damage.table!r}: {damage.detail}"
     if damage.table in _KEYED_BY_ID and damage.is_loss:
         low = repr(decode_id(damage.low)) if damage.low else "the first"

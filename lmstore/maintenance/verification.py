@@ -250,4 +250,4 @@ def _verify_files(path: str, *, expects_writers: bool) -> VerifyReport:
 
 
 def verify_pages(pages: PageReader) -> VerifyReport:
-    return audit(Snapshot(pages), map(page_problem, pages.damage))
+    return audit(Snapshot(pages.with_journal), map(page_problem, pages.damage))

@@ -10,9 +10,9 @@ class Durability(str, Enum):
 
     - `CRASH_DURABLE`: a write returns once it is on stable storage. If the process is killed,
       nothing acknowledged is lost. If the power fails, the same.
-    - `BUFFERED`: a write returns once its value is captured, and a commit starts within 10 ms.
-      If the process is killed, the newest writes are lost, whole and in order. If the power
-      fails, the same, since every commit is flushed.
+    - `BUFFERED`: a write does not wait for its flush, which starts within 10 ms. If the power
+      fails, the newest writes are lost, whole and in order. A kill loses nothing in a directory
+      of format 2, and otherwise the same as a power cut.
     - `PROCESS_LOCAL`: a ":memory:" store, which ends with its process.
     """
 
@@ -25,5 +25,5 @@ class Durability(str, Enum):
 
     @property
     def survives_process_loss(self) -> bool:
-        """Whether every acknowledged write outlives a kill: true for `CRASH_DURABLE` alone."""
+        """Whether an acknowledged write outlives a kill on every engine: only `CRASH_DURABLE`."""
         return self is Durability.CRASH_DURABLE

@@ -1,12 +1,14 @@
-"""`lmstore.verify` and `lmstore.salvage`, which add the key spaces' names to the reports."""
+"""`lmstore.upgrade`; and `verify` and `salvage`, which add the key spaces' names to the reports."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from contextlib import closing
 from dataclasses import replace
 
 from lmstore.codec.keys import unnamed_space
+from lmstore.engines import open_engine
 from lmstore.engines.base import Engine
 from lmstore.maintenance import rebuild, verification
 from lmstore.maintenance.reports import Problem, SalvageReport, VerifyReport
@@ -31,6 +33,16 @@ def verify(location: str | os.PathLike[str]) -> VerifyReport:
 def verify_engine(engine: Engine) -> VerifyReport:
     report = verification.verify_engine(engine)
     return replace(report, problems=_with_space_names(report.problems))
+
+
+def upgrade(location: str | os.PathLike[str]) -> None:
+    """Take a store to the newest format, which older versions of lmstore cannot open.
+
+    It is atomic, and quick at any size. Running it again does nothing. A directory must not be
+    open elsewhere, or this raises `ConflictError`; `open` upgrades it too, when it can.
+    """
+    with closing(open_engine(location, create=False, max_size=None)) as engine:
+        engine.upgrade()
 
 
 def salvage(source: str | os.PathLike[str], destination: str | os.PathLike[str]) -> SalvageReport:

@@ -179,7 +179,9 @@ def open(
         from lmstore.bundles.mirrors import Mirrors
 
         mirrors = Mirrors(bundle_mirrors, location)
-    engine = open_engine(location, create=create and not readonly, max_size=max_size)
+    engine = open_engine(
+        location, create=create and not readonly, max_size=max_size, will_write=not readonly
+    )
     try:
         is_buffered = mode is Durability.BUFFERED
         db = Database(

@@ -1,14 +1,20 @@
-"""The timings that tests shorten. They are private, and all are in seconds."""
+"""The timings, in seconds, and the sizes that tests change. They are private."""
 
 from __future__ import annotations
 
 
 class Settings:
-    # How long buffered writes gather. With the GIL's 5 ms switch interval, a commit starts
+    # The bytes in a new journal. A larger one is applied less often, but takes longer to make,
+    # to apply, and for each new process to read.
+    journal_size = 2**21
+    # How many commits a process makes before it gives a store a journal.
+    commits_before_journal = 4
+    # How long buffered writes gather. With the GIL's 5 ms switch interval, a flush starts
     # within the 10 ms that `Durability.BUFFERED` documents.
     commit_delay = 0.004
-    # How long a write waits for another one to share its commit. See `write_with_next`.
-    shared_commit_wait = 0.003
+    # How long after a write its follow-up, such as sealing, starts. An agent's writes come in
+    # bursts, with a call to a model between them.
+    follow_up_delay = 0.01
     # How often a thread that waits for a commit checks whether it is blocking that commit itself.
     deadlock_check_interval = 1.0
     # How long a background job keeps its thread when it has nothing to do.

@@ -18,7 +18,7 @@ def test_a_relative_directory_is_made_with_its_parents(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("last_write", ["put", "delete"])
-def test_a_store_that_turns_newer_while_open_takes_no_more_writes(tmp_path, last_write):
+def test_a_store_that_turns_newer_while_open_is_refused(tmp_path, last_write):
     newer = pack_fields({"version": 1, "features": ["journal"]})
     with lmstore.open(tmp_path) as store, lmstore.open(tmp_path) as other:
         store.entries.put("kept", 1)
@@ -29,7 +29,8 @@ def test_a_store_that_turns_newer_while_open_takes_no_more_writes(tmp_path, last
 
         with pytest.raises(lmstore.IncompatibleFormatError, match="journal"):
             store.entries.put("refused", 2)
-        assert store.entries.list() == ["kept"]
+        with pytest.raises(lmstore.IncompatibleFormatError, match="journal"):
+            store.entries.list()
 
 
 def test_stores_that_take_turns_never_hand_out_a_number_twice(open_store, directory):

@@ -1,8 +1,6 @@
 """What may go wrong around one commit, without costing the write."""
 
 import os
-import threading
-import time
 import tracemalloc
 
 import pytest
@@ -18,7 +16,7 @@ from tests.support.damage import flip_row, keys_of
 def test_a_put_does_not_need_the_damaged_rows_of_earlier_ones(tmp_path, durability):
     messages = []
     with lmstore.open(tmp_path / "store", durability=durability) as store:
-        for step in range(100):
+        for step in range(200):
             messages.append({"content": str(step) * 500})
             store.checkpoints.put("a", messages)
             store.flush()
@@ -69,17 +67,9 @@ def test_a_transaction_lets_go_of_the_rows_that_it_has_handed_over(tmp_path):
     assert peak < 10 * 2**20
 
 
-def test_a_write_that_joined_a_slow_commit_makes_no_other(monkeypatch):
-    monkeypatch.setattr(internals.settings, "shared_commit_wait", 0.3)
-    with lmstore.open(":memory:") as store:
-        queue = internals.commit_queue(store)
-        before = queue.commits
-        joining = threading.Thread(
-            target=queue.write_with_next, args=(Write(lambda txn: None, (b"a",)),)
-        )
-        joining.start()
-        while joining.is_alive() and not internals.has_deferred_writes(store):
-            time.sleep(0.001)
-        queue.write(Write(lambda txn: time.sleep(0.4), (b"a",)))
-        joining.join()
-        assert queue.commits == before + 1
+def test_an_error_of_the_readers_own_is_not_blamed_on_the_store(store):
+    def write_to_a_closed_pipe(snapshot):
+        raise BrokenPipeError(32, "Broken pipe")
+
+    with pytest.raises(BrokenPipeError):
+        internals.database(store).read(write_to_a_closed_pipe)

@@ -105,7 +105,7 @@ def test_a_program_that_never_closes_ends_and_loses_nothing(
         ledger.count(store, "daemon")
 
 
-def test_a_program_whose_writes_cannot_be_stored_says_so_and_ends(directory):
+def test_a_program_whose_writes_cannot_be_stored_says_so_and_ends(format_1_directory):
     program = """
         import logging, os, sys, lmstore
         logging.basicConfig(stream=sys.stdout)
@@ -114,4 +114,4 @@ def test_a_program_whose_writes_cannot_be_stored_says_so_and_ends(directory):
         store.flush()
         store.entries.put("too much", os.urandom(110_000))
     """
-    assert "exiting with writes not stored (1)" in run_python(program, directory)
+    assert "exiting with writes not stored (1)" in run_python(program, format_1_directory)

@@ -43,19 +43,19 @@ def one_long_session(store):
 
 def write_until(store, is_ready, is_done, results):
     """Send each write's time, and how many other commits it had to let go first."""
-    engine, waits = internals.engine(store), []
+    waits = []
     for step in itertools.count():
-        before, started = engine.read(lambda rows: rows.txn.id()), time.perf_counter()
+        before, started = internals.commits_so_far(store), time.perf_counter()
         write, commits = (
             internals.key_space(store, internals.Space.USER).checkpoints.append("new", [step]),
             [],
         )
-        apply = write.apply
+        apply, write.stage = write.apply, None
         write.apply = lambda txn, a=apply, c=commits: (
-            c.append(internals.lmdb_commit_id(txn)) or a(txn)
+            c.append(internals.commits_before(txn)) or a(txn)
         )
         internals.database(store).write(write)
-        waits.append((time.perf_counter() - started, commits[-1] - before - 1))
+        waits.append((time.perf_counter() - started, commits[-1] - before))
         is_ready.set()
         if is_done.wait(0.001):
             return results.put(waits)

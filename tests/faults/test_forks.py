@@ -140,8 +140,8 @@ def test_a_pre_forking_server_shares_the_store_that_its_parent_opened(
     assert len(store.checkpoints.list("served")) == len(ids)
 
 
-def test_writes_that_are_stalled_at_a_fork_land_once(open_store, directory):
-    store = open_store(directory, durability="buffered", max_size=2**20)
+def test_writes_that_are_stalled_at_a_fork_land_once(open_store, format_1_directory):
+    store = open_store(format_1_directory, durability="buffered", max_size=2**20)
     store.entries.put("ballast", os.urandom(500_000))
     store.flush()
     store.checkpoints.append("run", [os.urandom(500_000)])

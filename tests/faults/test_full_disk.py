@@ -5,7 +5,7 @@ import random
 import pytest
 
 import lmstore
-from tests.faults.rig import IS_TORTURE, ledger, sized
+from tests.faults.rig import IS_TORTURE, ledger, shim, sized
 from tests.faults.rig.checks import assert_sound
 from tests.faults.rig.children import run_unshared
 from tests.faults.rig.readers import suspended_reader
@@ -21,7 +21,9 @@ _ON_A_SMALL_DISK = """
     import contextlib, os, random, subprocess, sys, lmstore
     from tests.faults.rig import ledger
     from tests.faults.rig.checks import error_of
+    from tests.support.internals import settings
     from tests.support.processes import run_in_threads
+    settings.journal_size = 2**17
     subprocess.run(f"mkdir disk && {sys.argv[2]}", shell=True, check=True, cwd=sys.argv[1])
     directory, ballast = f"{sys.argv[1]}/disk/store", f"{sys.argv[1]}/disk/ballast"
 
@@ -65,10 +67,7 @@ def test_a_full_disk_refuses_writes_until_there_is_room(
                 step += 1
         except lmstore.StoreFullError as error:
             assert "is full" in str(error)
-        if store.durability.survives_process_loss:
-            assert ledger.count(store, "run") == step
-        else:
-            assert ledger.count(store, "run") <= step
+        assert ledger.count(store, "run") == step
         make_room()
         store.flush()
         assert ledger.count(store, "run") == step
@@ -145,6 +144,8 @@ def test_a_store_goes_on_after_a_failed_system_call(shimmed, directory, point, c
     program = """
         import sys, lmstore
         from tests.faults.rig import ledger, shim
+        from tests.support.internals import settings
+        settings.commits_before_journal = 100
         for durability in ["crash_durable", "buffered"]:
             with lmstore.open(sys.argv[1], durability=durability) as store:
                 for step in range(10):
@@ -162,6 +163,42 @@ def test_a_store_goes_on_after_a_failed_system_call(shimmed, directory, point, c
                 assert ledger.count(store, durability) == 10
     """
     assert (run_python(program, directory, point, code) or "stored").split()[0] == outcome
+
+
+_FAIL_ONCE = """
+    import errno, os, sys, lmstore
+    from tests.faults.rig import ledger, shim
+    from tests.support.internals import settings
+    directory, durability, point, passes = sys.argv[1:]
+    settings.journal_size, step, steps_left = 2**17, 0, 40
+    store = lmstore.open(directory, durability=durability)
+    shim.arm(point, passes=int(passes), errno=errno.EIO)
+    while steps_left:
+        try:
+            ledger.write(store, "run", step)
+        except lmstore.EngineError:
+            assert ledger.count(store, "run") == step
+        else:
+            step += 1
+        if point == "before end mark":
+            store.entries.put(str(step), 1, overwrite=False)  # In either mode, this is flushed.
+        steps_left -= shim.has_struck()
+    store.flush()
+    print(step, flush=True)
+    os._exit(0)
+"""
+
+
+@pytest.mark.parametrize(
+    "point", [*shim.APPEND_POINTS, *shim.APPLY_POINTS, "amid journal creation"]
+)
+def test_an_io_error_at_each_step_of_the_journal_loses_nothing(
+    shimmed, open_store, directory, durability, point
+):
+    passes = {"amid journal creation": 0, "before pages": 30, "amid pages": 30}.get(point, 5)
+    steps = int(run_python(_FAIL_ONCE, directory, durability, point, passes).split()[-1])
+
+    assert ledger.count(open_store(directory), "run") == steps
 
 
 def fill(store, rng, prefix, sizes):

@@ -51,6 +51,10 @@ def write_past_the_map(store, number):
     store.entries.put("large", os.urandom(60_000))
 
 
+def append_checkpoint(store, number):
+    store.checkpoints.append("run", ["x" * 200])
+
+
 def open_and_close(store, number):
     directory = f"{internals.engine(store).directory}-other"
     other = None
@@ -67,6 +71,7 @@ CALLS = {
     "a lone write": ("crash_durable", write_and_read),
     "a buffered write and a read": ("buffered", write_and_read),
     "a queued write": ("buffered", write_behind_another),
+    "an append in C": ("crash_durable", append_checkpoint),
     "a resize": ("crash_durable", write_past_the_map),
     "opening and closing": ("crash_durable", open_and_close),
 }
@@ -127,7 +132,7 @@ def test_an_interrupt_at_any_bytecode_leaves_writes_whole_and_no_lock_held(
     report(f"interrupted at {count} bytecodes")
 
 
-@pytest.mark.parametrize("name", list(CALLS)[:4])
+@pytest.mark.parametrize("name", list(CALLS)[:5])
 def test_a_handler_that_uses_the_store_at_any_bytecode_succeeds_or_is_refused(
     hasty_writer, open_store, directory, name, report, monkeypatch
 ):
@@ -179,8 +184,8 @@ def test_a_real_signal_handler_is_refused_during_a_commit(directory, use):
     assert ids == ["interrupted"]
 
 
-def test_a_finalizer_that_runs_on_the_commit_thread_is_refused(open_store, directory):
-    store, errors = open_store(directory, durability="buffered"), []
+def test_a_finalizer_that_runs_on_the_commit_thread_is_refused(open_store, format_1_directory):
+    store, errors = open_store(format_1_directory, durability="buffered"), []
 
     class Agent:
         def __del__(self):
@@ -241,11 +246,11 @@ def test_a_hail_of_real_interrupts_leaves_a_whole_prefix(directory, durability, 
     report(f"{interrupts} interrupts")
 
 
-def test_an_interrupt_ends_the_wait_of_a_queued_write(directory):
+def test_an_interrupt_ends_the_wait_of_a_queued_write(format_1_directory):
     def run():
-        store = lmstore.open(directory, durability="buffered")
+        store = lmstore.open(format_1_directory, durability="buffered")
         signal.signal(signal.SIGALRM, signal.default_int_handler)
-        with write_lock_held(directory), pytest.raises(KeyboardInterrupt):
+        with write_lock_held(format_1_directory), pytest.raises(KeyboardInterrupt):
             store.entries.put("buffered", 1)
             signal.setitimer(signal.ITIMER_REAL, 0.05)
             store.close()

@@ -1,4 +1,4 @@
-"""Rebuilds the data file as a power cut could have left it, from a record of a real run."""
+"""Rebuilds a store's files as a power cut could have left them, from a record of a real run."""
 
 import random
 import shutil
@@ -15,22 +15,24 @@ from tests.support.processes import run_python
 SECTOR = 512
 NAMES = ["first", "second", "third"]
 
-# Two threads that share commits, and another process.
+# Two threads that share commits, and another process. The journal is small, so it is applied often.
 _RECORD = """
     import os, sys, lmstore
     from lmstore.engines.lmdb.directory import LMDB_OPTIONS
     from tests.faults.rig import ledger, shim
+    from tests.support.internals import settings
     from tests.support.processes import run_in_threads
-    directory, journal, durability, steps, *switched_off = sys.argv[1:]
-    journal = shim.Journal(journal)
-    store = lmstore.open(directory, durability=durability)
-    if switched_off:
-        store.close()
+    directory, log, durability, steps, *switched_off = sys.argv[1:]
+    settings.journal_size, log = 2**17, shim.EventLog(log)
+    lmstore.open(directory).close()
+    if switched_off == ["journal"]:
+        shim.skip_journal_flushes()
+    else:
         LMDB_OPTIONS.update(dict.fromkeys(switched_off, False))
-        store = lmstore.open(directory, durability=durability)
+    store = lmstore.open(directory, durability=durability)
 
     def write(name):
-        ledger.write_and_tell(store, name, range(int(steps)), lambda n: journal.mark(name, n))
+        ledger.write_and_tell(store, name, range(int(steps)), lambda n: log.mark(name, n), True)
 
     if child := os.fork():
         run_in_threads(2, lambda number: write(["first", "second"][number]))
@@ -46,43 +48,71 @@ def put(image, offset, content):
     image[offset : offset + len(content)] = content
 
 
-class Disk:
+class File:
     """Keeps what was flushed. Of the rest, any sectors may have arrived, in any order."""
 
     def __init__(self):
-        self.flushed, self.unflushed = bytearray(), []
-        self.is_named = self.is_name_flushed = False
-        self.safe = Counter()
+        self.flushed, self.writes, self.flushed_count = bytearray(), [], 0
+        self.flushing = {}  # By thread, how many writes its flush covers.
 
     def see(self, event):
         if event.kind == shim.WRITE:
-            self.unflushed.append(event)
+            self.writes.append(event)
         elif event.kind == shim.FLUSHED_WRITE:
-            put(self.flushed, event.offset, event.content)
-        elif event.kind == shim.FLUSH:
-            for write in self.unflushed:
-                put(self.flushed, write.offset, write.content)
-            self.unflushed = []
-        elif event.kind == shim.RENAME:
-            self.is_named = True
-        elif event.kind == shim.DIRECTORY_FLUSH:
-            self.is_name_flushed = True
-        else:
-            self.safe[event.content.decode()] = event.offset
+            put(self.flushed, event.number, event.content)
+        elif event.kind == shim.FLUSH_BEGINS:
+            self.flushing[event.number] = len(self.writes)
+        elif event.kind == shim.FLUSH_ENDS:
+            for write in self.writes[self.flushed_count : self.flushing.pop(event.number)]:
+                put(self.flushed, write.number, write.content)
+                self.flushed_count += 1
 
     def after_power_cut(self, rng):
-        """Return the data file, or None if there is none."""
-        if not (self.is_name_flushed or (self.is_named and rng.random() < 0.5)):
-            return None
-        image, chance = self.flushed.copy(), rng.choice([0, 0.2, 0.5, 0.9, 1])
-        for write in rng.sample(self.unflushed, len(self.unflushed)):
-            for start in range(0, len(write.content), SECTOR):
+        """A sector arrives as the cache held it after one of the writes to it, or not at all."""
+        image, cache = self.flushed.copy(), self.flushed.copy()
+        chance = rng.choice([0, 0.2, 0.5, 0.9, 1])
+        for _, _, offset, content in self.writes[self.flushed_count :]:
+            put(cache, offset, content)
+            for start in range(offset - offset % SECTOR, offset + len(content), SECTOR):
                 if rng.random() < chance:
-                    put(image, write.offset + start, write.content[start : start + SECTOR])
+                    put(image, start, cache[start : start + SECTOR])
         return image
 
 
+class Disk:
+    """A change to the directory may or may not have arrived until the directory is flushed."""
+
+    def __init__(self):
+        self.files = {"data.mdb": File()}
+        self.named, self.flushed_names = {}, {}
+        self.safe = Counter()
+
+    def see(self, event):
+        if event.kind == shim.CREATE:
+            self.files[event.file] = File()
+        if event.kind in (shim.CREATE, shim.RENAME):
+            self.named[event.file] = self.files[event.file]
+        elif event.kind == shim.UNLINK:
+            del self.named[event.file]
+        elif event.kind == shim.DIRECTORY_FLUSH:
+            self.flushed_names = self.named.copy()
+        elif event.kind == shim.MARK:
+            self.safe[event.content.decode()] = event.number
+        elif event.file:
+            self.files[event.file].see(event)
+
+    def write_after_power_cut(self, directory, rng):
+        directory.mkdir()
+        for name in self.files:
+            if file := rng.choice([self.named, self.flushed_names]).get(name):
+                (directory / name).write_bytes(file.after_power_cut(rng))
+                # Nothing flushes the lock file.
+                (directory / "lock.mdb").write_bytes(rng.randbytes(rng.choice([0, 16384])))
+
+
 def recover(directory, safe, must_verify):
+    if must_verify and (directory / "data.mdb").exists():
+        assert lmstore.verify(directory).ok
     with lmstore.open(directory) as store:
         for name in NAMES:
             stored = ledger.count(store, name)
@@ -95,19 +125,16 @@ def recover(directory, safe, must_verify):
 
 def failures_after_power_cuts(tmp_path, cuts, durability, *switched_off):
     """Yield, for each cut, None or why the store did not recover."""
-    rng, steps, journal = random.Random(durability), sized(30, 150), tmp_path / "journal"
-    run_python(_RECORD, tmp_path / "recorded", journal, durability, steps, *switched_off)
-    events, disk, rebuilt = shim.read_journal(journal), Disk(), tmp_path / "rebuilt"
-    # The first ten events make the store.
-    moments = Counter([*range(10), *rng.choices(range(10, len(events)), k=cuts - 10)])
+    rng, steps, log = random.Random(durability), sized(40, 150), tmp_path / "events"
+    run_python(_RECORD, tmp_path / "recorded", log, durability, steps, *switched_off)
+    events, disk, rebuilt = shim.read_events(log), Disk(), tmp_path / "rebuilt"
+    # The first events make the store, and the last remove its journal.
+    ends = [*range(12), *range(len(events) - 8, len(events))] if not switched_off else []
+    moments = Counter([*ends, *rng.choices(range(12, len(events)), k=cuts - len(ends))])
     for moment, event in enumerate(events):
         disk.see(event)
         for _ in range(moments[moment]):
-            rebuilt.mkdir()
-            if (image := disk.after_power_cut(rng)) is not None:
-                (rebuilt / "data.mdb").write_bytes(image)
-                # Nothing flushes the lock file.
-                (rebuilt / "lock.mdb").write_bytes(rng.randbytes(rng.choice([0, 16384])))
+            disk.write_after_power_cut(rebuilt, rng)
             try:
                 must_verify = not switched_off and rng.random() < 0.05
                 yield in_child(recover, rebuilt, disk.safe, must_verify, timeout=20)
@@ -115,19 +142,22 @@ def failures_after_power_cuts(tmp_path, cuts, durability, *switched_off):
                 yield f"after event {moment}: {failure}"
             shutil.rmtree(rebuilt)
     assert disk.safe == dict.fromkeys(NAMES, steps)
-    assert disk.flushed == (tmp_path / "recorded" / "data.mdb").read_bytes() or switched_off
+    assert sum(event.file == "journal" and event.kind == shim.WRITE for event in events) > steps
+    recorded = (tmp_path / "recorded" / "data.mdb").read_bytes()
+    assert disk.files["data.mdb"].flushed == recorded or switched_off
 
 
 def test_a_power_cut_at_any_moment_loses_nothing_acknowledged(
     shimmed, tmp_path, durability, report
 ):
-    failures = list(failures_after_power_cuts(tmp_path, sized(40, 750), durability))
+    failures = list(failures_after_power_cuts(tmp_path, sized(60, 750), durability))
 
     assert not any(failures), next(filter(None, failures))
     report(f"{len(failures)} power cuts, all recovered")
 
 
-@pytest.mark.parametrize("flush", ["sync", "metasync"])
+# Without "metasync", the journal is reset before LMDB's commit is on disk.
+@pytest.mark.parametrize("flush", ["journal", "sync", "metasync"])
 def test_the_same_cuts_lose_writes_once_a_flush_is_taken_out(shimmed, tmp_path, flush, report):
     failures = failures_after_power_cuts(tmp_path, 200, "crash_durable", flush)
 

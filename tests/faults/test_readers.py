@@ -27,7 +27,7 @@ def slot_count(store):
     return internals.lmdb_handle(store).max_readers()
 
 
-def test_a_suspended_reader_holds_pages_and_stats_shows_it(open_store, directory):
+def test_a_suspended_reader_holds_pages_and_stats_shows_it(no_journal, open_store, directory):
     store = open_store(directory)
     with suspended_reader(directory):
         assert growth_from_overwrites(store, directory) > 100 * 8 * KIB
@@ -38,7 +38,7 @@ def test_a_suspended_reader_holds_pages_and_stats_shows_it(open_store, directory
     assert (stats.readers, stats.reader_lag) == (0, 0)
 
 
-def test_a_killed_readers_pages_are_reused_unasked(open_store, directory):
+def test_a_killed_readers_pages_are_reused_unasked(no_journal, open_store, directory):
     store = open_store(directory)
     for _ in range(sized(2, 10)):
         with suspended_reader(directory) as reader:
@@ -209,7 +209,7 @@ def test_a_store_uses_what_addresses_there_are_and_then_names_the_limit(
     """
     stored = int(run_python(_UNDER_AN_ADDRESS_LIMIT + program, directory))
 
-    assert stored >= 25
+    assert stored >= 15  # The stack of the journal's thread takes addresses too.
     report(f"{stored} MiB stored in 40 MiB of addresses")
 
 

@@ -19,7 +19,7 @@ NEW_TAG = [msgpack.ExtType(13, b""), 1]
 NEW_KIND = [msgpack.ExtType(37, b""), "a.B", {"c": 1}, "attrs", "what it adds"]
 # A later version need not keep the list of features.
 LATER = {
-    "version": frame(FORMAT, msgpack.packb({"version": 2})),
+    "version": frame(FORMAT, msgpack.packb({"version": 3})),
     "feature": frame(FORMAT, msgpack.packb({"version": 1, "features": ["journal"]})),
     "frame": frame(FORMAT, b"", first=b"\x20"),
 }
@@ -82,7 +82,8 @@ def test_an_open_store_stops_writing_once_another_process_upgrades_it(tmp_path, 
         ]:
             with pytest.raises(lmstore.IncompatibleFormatError, match=r"upgrade|newer"):
                 write()
-        assert store.checkpoints.get("run").messages == ["kept"]  # Reads do not check.
+        with pytest.raises(lmstore.IncompatibleFormatError):
+            store.checkpoints.get("run")
     assert (tmp_path / "data.mdb").read_bytes() == before
 
 

@@ -9,7 +9,7 @@ from tests.golden.reader.export import Export
 from tests.golden.reader.store import Store, records_in
 
 
-def test_what_lmstore_writes_today_is_format_1_and_is_never_made_twice(tmp_path):
+def test_what_lmstore_writes_today_is_as_the_docs_say_and_is_never_made_twice(tmp_path):
     folder = tmp_path / "sample"
     make(folder)
     files = {path.stem: path.read_bytes() for path in folder.iterdir()}

@@ -62,9 +62,9 @@ def test_commits_are_counted_and_timed(store):
     assert 0 < stats.commit_latency.median <= stats.commit_latency.p99 <= stats.commit_latency.max
 
 
-def test_a_stuck_queue_is_shown_without_waiting_for_it(open_store, directory):
-    store = open_store(directory, durability="buffered")
-    with write_lock_held(directory):
+def test_a_stuck_queue_is_shown_without_waiting_for_it(open_store, format_1_directory):
+    store = open_store(format_1_directory, durability="buffered")
+    with write_lock_held(format_1_directory):
         for step in range(3):
             store.entries.put(str(step), message(step, 1000))
         stats = store.stats()

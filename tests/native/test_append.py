@@ -7,7 +7,7 @@ import pytest
 
 import lmstore
 from lmstore.checkpoints import ids, writing
-from lmstore.checkpoints.fast_path import append_fast_path
+from lmstore.checkpoints.fast_path import append_fast_path, stage_fast_path
 from tests.support import internals
 
 
@@ -16,12 +16,17 @@ def write_at_random(store, rng):
     histories = {"run": [], "other": []}
     sizes = rng.choice([(2, 20), (20, 300, 300, 3000, 8160, 8170)])
 
+    notes = [rng.randbytes(200) for _ in range(20)]
+
     def text(*sizes):
         return rng.randbytes(rng.choice(sizes) // 2).hex()
 
     def write(target, session_id, **options):
         history, added = histories[session_id], [text(*sizes) for _ in range(rng.randrange(3))]
         options |= {n: text(0, 124, 128, 600) for n in ("data", "summary") if rng.random() < 0.05}
+        if has_large_data and rng.random() < 0.95:
+            notes[rng.randrange(len(notes))] = text(0, 20, 300, 300)
+            options["data"] = notes
         if rng.random() < 0.2:
             options["metadata"] = {"note": text(4, 300, 502, 504)}
         history += added
@@ -32,12 +37,13 @@ def write_at_random(store, rng):
         return target.checkpoints.put(session_id, history, **options)
 
     for step in range(300):
-        is_putting = step // 25 % 2
+        is_putting, has_large_data = step // 25 % 2, step // 100 == 1
         session_id, roll = rng.choice(["run"] * 6 + ["other"]), rng.random()
         if roll < 0.1:
             with store.batch() as batch:
-                for _ in range(4):
-                    write(batch, rng.choice(list(histories)))
+                # Two writes of one session would give the same bytes, but cut into other rows.
+                for each in histories:
+                    write(batch, each)
         elif roll < 0.2:
             newest = store.checkpoints.list(session_id, limit=1)
             write(store, session_id, expect=newest[0].id if newest else None)
@@ -59,7 +65,7 @@ def write_at_random(store, rng):
 def stored_by(monkeypatch, open_store, new_location, engine):
     """Return a function that runs seeded calls on a new store, and returns all that it holds."""
 
-    def stored_by(fast_path, seed):
+    def stored_by(wrap, seed):
         id_bytes = random.Random(seed)
 
         def new_run(name):
@@ -68,7 +74,9 @@ def stored_by(monkeypatch, open_store, new_location, engine):
             return itertools.count(int.from_bytes(start, "big"))
 
         with monkeypatch.context() as patch:
-            patch.setattr(writing, "append_fast_path", fast_path)
+            patch.setattr(writing, "append_fast_path", wrap(append_fast_path))
+            patch.setattr(writing, "stage_fast_path", wrap(stage_fast_path))
+            patch.setattr(internals.settings, "follow_up_delay", 60)
             patch.setattr(ids, "new_run", new_run)
             internals.fix_commit_time(patch, 1_800_000_000 * 10**6)
             # A step that ended by the clock would make the number of commits differ.
@@ -84,15 +92,33 @@ def stored_by(monkeypatch, open_store, new_location, engine):
 def test_the_fast_path_stores_the_same_rows_and_counter_as_the_general_path(stored_by, seed):
     outcomes = []
 
-    def counted(*arguments):
-        outcomes.append(append_fast_path(*arguments))
-        return outcomes[-1]
+    def counted(fast_path):
+        def call(cache, cached, addition, target):
+            outcome = fast_path(cache, cached, addition, target)
+            outcomes.append((outcome not in (False, None), len(addition[3]) > 1000))
+            return outcome
+
+        return call
 
     fast = stored_by(counted, seed)
-    general = stored_by(lambda *arguments: False, seed)
+    general = stored_by(lambda _: lambda *arguments: None, seed)
 
-    assert outcomes.count(True) > 80 and outcomes.count(False) > 10
+    assert outcomes.count((True, False)) > 50 and outcomes.count((False, False)) > 10
+    assert outcomes.count((True, True)) > 15
     assert fast == general
+
+
+def test_many_writes_of_a_session_in_one_batch_each_load(store):
+    rng, history, ids = random.Random(1), [], []
+    store.checkpoints.put("run", history, data=(notes := [rng.randbytes(300)] * 9))
+    with store.batch() as batch:
+        for step in range(60):
+            history.append(rng.randbytes(rng.choice([20, 900, 9000])))
+            ids.append(batch.checkpoints.put("run", history, data=[*notes, step]))
+
+    for step, handle in enumerate(ids):
+        found = store.checkpoints.get("run", handle.result)
+        assert (found.messages, found.data) == (history[: step + 1], [*notes, step])
 
 
 def test_puts_follow_what_another_store_did_to_the_session(open_store, shared_location):

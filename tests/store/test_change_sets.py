@@ -11,7 +11,7 @@ from tests.native.test_append import write_at_random
 from tests.support import internals
 
 
-def test_the_change_sets_of_a_store_rebuild_it(store, open_store, monkeypatch):
+def test_the_change_sets_of_a_store_rebuild_it(no_journal, store, open_store, monkeypatch):
     change_sets = []
 
     def recorded(engine, writes):

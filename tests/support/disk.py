@@ -4,12 +4,18 @@ import contextlib
 from pathlib import Path
 
 import lmdb
+import msgpack
 
+import lmstore
+from tests.golden.reader.store import frame
 from tests.support.processes import python_process
 
+_FORMAT = b"lmstore:format"
 _HOLD_WRITE_LOCK = """
-import select, sys, lmdb
+import fcntl, os, select, sys, lmdb
 transaction = lmdb.open(sys.argv[1]).begin(write=True)
+if os.path.exists(journal := os.path.join(sys.argv[1], "journal")):
+    fcntl.flock(os.open(journal, os.O_RDONLY), fcntl.LOCK_EX)
 print("held", flush=True)
 asked_to_release = select.select([sys.stdin], [], [], 20)[0]
 transaction.abort()
@@ -21,10 +27,25 @@ def disk_bytes(directory):
     return sum(path.stat().st_size for path in Path(directory).rglob("*") if path.is_file())
 
 
-def commit_count(directory):
-    """Return how many transactions were committed. This process must not have the store open."""
+def format_version(directory):
+    """The store must be closed in this process."""
     with lmdb.open(str(directory), readonly=True, lock=False) as environment:
-        return environment.info()["last_txnid"]
+        return msgpack.unpackb(environment.begin().get(_FORMAT)[1:-4])["version"]
+
+
+def make_format_1(directory):
+    """Make an empty store as the first release did."""
+    lmstore.open(directory).close()
+    record = frame(_FORMAT, msgpack.packb({"version": 1, "features": []}))
+    with lmdb.open(str(directory)) as environment, environment.begin(write=True) as transaction:
+        transaction.put(_FORMAT, record)
+        transaction.delete(b"lmstore:epoch")
+
+
+def commit_count(directory):
+    """Return how many transactions were committed. The store must be closed everywhere."""
+    with lmdb.open(str(directory), readonly=True, lock=False) as environment:
+        return int.from_bytes(environment.begin().get(b"lmstore:epoch")[1:9], "big")
 
 
 @contextlib.contextmanager

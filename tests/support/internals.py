@@ -45,18 +45,6 @@ def forget_outlines():
     _layout._unpack_outline.cache_clear()
 
 
-def deferred_writes(saver):
-    return saver_database(saver).commit_queue._deferred
-
-
-def set_deferred_writes(saver, writes):
-    saver_database(saver).commit_queue._deferred = writes
-
-
-def saver_overlaps(saver):
-    return saver._overlaps
-
-
 def saver_thread_ids(saver):
     return list(saver._threads.ids())
 
@@ -73,10 +61,6 @@ def commit_queue(store):
 
 def engine(store):
     return store._db.engine
-
-
-def has_deferred_writes(store):
-    return bool(commit_queue(store)._deferred)
 
 
 def state_lock(state):
@@ -169,6 +153,7 @@ def last_sequence(store):
 
 def fix_commit_time(monkeypatch, microseconds):
     """Stamp every write with one time, whichever clock the engine has."""
+    monkeypatch.setattr("lmstore.checkpoints.fast_path.local_now", lambda: microseconds)
     monkeypatch.setattr(Transaction, "now", property(lambda _: microseconds, lambda *_: None))
 
 
@@ -207,8 +192,13 @@ def lmdb_handle(store):
     return _environment(store).connection.lmdb
 
 
-def lmdb_commit_id(txn):
-    return txn._writer.txn.id()
+def commits_so_far(store):
+    """Count every process's commits, in the journal or in LMDB."""
+    return engine(store).read(lambda _: _environment(store).connection.journal.epoch.commits)
+
+
+def commits_before(txn):
+    return getattr(txn._writer, "journal", txn._writer).commits
 
 
 def set_initial_map_size(monkeypatch, size):
@@ -261,6 +251,7 @@ def limit_replay_window(monkeypatch, size):
 COMMIT_LOCKS = {
     "memory engine": lambda store, _: store._db.engine._lock,
     "LMDB writer": lambda store, _: _environment(store).write_lock,
+    "journal": lambda store, _: _environment(store).connection.journal.lock,
     "remap, as a reader": lambda store, _: _environment(store).remap_lock.this_thread.lock,
     "remap, as the remapper": lambda store, _: _environment(store).remap_lock.exclusive,
     "session cache": lambda store, _: store._db.cache._lock,

@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from lmstore.bench.peers import LIMIT
 from lmstore.bench.quick import BASELINE, Outcome, QuickRun
 from lmstore.bench.rounds import flush_seconds, scratch_folder
 from lmstore.bench.workloads import TranscriptError, load_conversations
@@ -147,8 +148,9 @@ def _print_report(
         f"LONG: a checkpoint in one growing conversation ({long}).",
         f"SHORT: a checkpoint in short conversations ({short}).",
         "RESUME and DISK: the first read after opening, and all files, after LONG.",
-        "Every write is flushed but the buffered ones, whose last flush is counted.",
-        "'append' and 'row per message' are given only the new message.",
+        "Every write is flushed but the buffered ones. Closing the store is counted.",
+        f"'{LIMIT}' is the limit for any store on this disk.",
+        "It, 'append' and 'row per message' are given only the new message.",
         f"Messages: {'generated' if transcripts is None else f'from {transcripts}'}. "
         f"One flush of this disk: {_milliseconds(flush)} ms.",
         *(f"Left out: {name} ({reason})." for name, reason in run.left_out.items()),

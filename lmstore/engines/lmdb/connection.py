@@ -13,6 +13,7 @@ import lmdb
 from lmstore.engines.base import TABLES
 from lmstore.engines.lmdb import directory, lockfile
 from lmstore.engines.lmdb.header import checked_extent
+from lmstore.engines.lmdb.journal import JournalFile
 from lmstore.errors import CorruptError, EngineError
 
 # A map only reserves addresses; the file grows as pages are written.
@@ -36,6 +37,7 @@ class Connection:
         self._data_file = os.path.join(path, directory.DATA_FILE)
         self._lock_file = os.path.join(path, directory.LOCK_FILE)
         self._locks = lockfile.DescriptorLocks()
+        self.journal = JournalFile(path)
         self.lmdb: Any = None
         self.databases: dict[str, Any] = {}
         self.asked_size = self.map_size = 0
@@ -163,6 +165,7 @@ class Connection:
         if self.lmdb is not None:
             self.lmdb.close()
         self._locks.release()
+        self.journal.close()
         self.lmdb = None
 
 

@@ -11,13 +11,13 @@ import lmdb
 
 from lmstore.engines.base import TABLES
 from lmstore.engines.format import FORMAT_KEY, FORMAT_RECORD, check_format
-from lmstore.engines.lmdb.rows import COUNTER_KEY, counter_record
+from lmstore.engines.lmdb.rows import COUNTER_KEY, EPOCH_KEY, FIRST_EPOCH, counter_record
 from lmstore.errors import CorruptError, EngineError, IncompatibleFormatError, NotFoundError
 
 if sys.platform != "win32":
     import fcntl
 
-DATA_FILE, LOCK_FILE = "data.mdb", "lock.mdb"
+DATA_FILE, LOCK_FILE, JOURNAL_FILE = "data.mdb", "lock.mdb", "journal"
 _DRAFT_FILE = ".new"
 DRAFT_PREFIX = ".lmstore-draft-"  # A directory in which one process builds a store.
 
@@ -63,6 +63,7 @@ def _write_empty_store(draft: str) -> None:
             env.open_db(table.encode(), txn)
         txn.put(FORMAT_KEY, FORMAT_RECORD)
         txn.put(COUNTER_KEY, counter_record(0))
+        txn.put(EPOCH_KEY, FIRST_EPOCH)
         txn.commit()
 
 

@@ -1,4 +1,4 @@
-"""A lock on a store's directory: shared by all who have it open, exclusive for a compaction.
+"""A lock on a store's directory: shared by all who have it open, or exclusive for work done alone.
 
 LMDB's own lock will not do: a process that waited on it would go on to trust a lock file that
 describes the data file from before the compaction.
@@ -26,20 +26,22 @@ def _close(descriptors: list[int]) -> None:
 
 
 class DirectoryLock:
-    """The shared lock. A forked child inherits it, so it lasts until both have released it.
+    """A forked child inherits it, so it lasts until both have released it.
 
     Descriptors enter and leave the list through `map`, which runs in C, so an interrupt cannot come
     between a system call and the list's update.
     """
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, *, is_exclusive: bool = False) -> None:
+        """An exclusive lock is not waited for: it raises `BlockingIOError`."""
         self._descriptors: list[int] = []
         if sys.platform != "win32":
             # An interrupt may drop this object before the caller has stored it.
             weakref.finalize(self, _close, self._descriptors).atexit = False
             try:
                 self._descriptors.extend(map(os.open, [path], [os.O_RDONLY]))
-                fcntl.flock(self._descriptors[0], fcntl.LOCK_SH)
+                mode = fcntl.LOCK_EX | fcntl.LOCK_NB if is_exclusive else fcntl.LOCK_SH
+                fcntl.flock(self._descriptors[0], mode)
             except BaseException:
                 self.release()
                 raise
@@ -50,6 +52,10 @@ class DirectoryLock:
 
     def release(self) -> None:
         _close(self._descriptors)
+
+
+def in_use_error(path: str) -> ConflictError:
+    return ConflictError(f"{path!r} is open, in this process or another: close it everywhere first")
 
 
 @contextmanager
@@ -68,7 +74,5 @@ def exclusive_lock(path: str) -> Iterator[None]:
                     with open(lock_file, "r+b") as file:
                         fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1)
             except BlockingIOError:
-                raise ConflictError(
-                    f"{path!r} is open, in this process or another: close it everywhere first"
-                ) from None
+                raise in_use_error(path) from None
         yield

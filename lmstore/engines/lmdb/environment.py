@@ -28,6 +28,7 @@ class Environment:
         self.connection = Connection(path)
         # Kept here and not in each engine, so that an unclosed store holds no descriptor.
         self.directory_lock: DirectoryLock | None = None
+        self.has_had_writer = False
         self._is_idle = True  # Whether a child would inherit no transaction.
         self._is_abandoned = False
         self._make_locks()
@@ -100,10 +101,12 @@ class Environment:
         Closing it then would hang, or free the parent's reader slot.
         """
         self._make_locks()
+        self.connection.journal.make_locks()
         if self._is_idle and not self._is_abandoned:
             self.connection.disconnect()
         else:
             self._is_abandoned = True
+            self.connection.journal.close()  # Its lock is shared with the parent's descriptor.
 
 
 class _Registry(ForkAware):
@@ -128,6 +131,25 @@ class _Registry(ForkAware):
         if not environment.remap_lock.is_open:
             environment.ensure_open()
         return environment
+
+    def if_alone(self, engine: object, environment: Environment, work: Callable[[], None]) -> None:
+        """Do `work` under the exclusive directory lock, unless the store is open elsewhere.
+
+        The shared lock is given up, not converted, since a forked child may share it. No
+        compaction can come in between, because LMDB's own lock file is still in use.
+        """
+        with self._lock:
+            if environment.engines != {engine} or not environment.directory_lock:
+                return
+            try:
+                environment.directory_lock.release()
+                environment.directory_lock = DirectoryLock(environment.path, is_exclusive=True)
+                work()
+            except BlockingIOError:
+                pass
+            finally:
+                environment.directory_lock.release()
+                environment.directory_lock = DirectoryLock(environment.path)
 
     def release(self, engine: object) -> None:
         """Close environments that no engine uses. Calling it again finishes an interrupted call."""

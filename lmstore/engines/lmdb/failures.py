@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+from typing import NoReturn
 
 import lmdb
 
@@ -73,6 +74,13 @@ def translate(error: Exception, path: str) -> LMStoreError:
             "store must be in one PID namespace"
         )
     return EngineError(f"cannot use the store at {path!r}: {error}")
+
+
+def raise_from_journal(error: OSError, path: str) -> NoReturn:
+    """Translate a failed system call. Any other error, such as a signal handler's, stays."""
+    if error.errno is None:
+        raise error
+    raise translate(error, path) from None
 
 
 def out_of_addresses(path: str) -> EngineError:

@@ -4,33 +4,46 @@ from __future__ import annotations
 
 import sys
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice, takewhile
 from typing import Any
 
 from lmstore.codec.framing import Row, frame, unframe
-from lmstore.engines.base import RowChanges, local_now
+from lmstore.engines.base import RowChanges, RowReader, local_now
 from lmstore.errors import CorruptError
 
-# Like the format record, it is in LMDB's main database, whose page every commit rewrites anyway.
-COUNTER_KEY = b"lmstore:counter"
+# Like the format record, these are in LMDB's main database, whose page each commit rewrites.
+COUNTER_KEY, EPOCH_KEY = b"lmstore:counter", b"lmstore:epoch"
+FIRST_EPOCH = frame(EPOCH_KEY, bytes(20))  # No commit has been counted, and there is no journal.
 
 _FIRST_BATCH, _NEXT_BATCH, _COUNTED_AT_ONCE = 128, 512, 4096
-_MAX_SINGLE_PUTS = 4
 
 
 def counter_record(sequence: int) -> bytes:
     return frame(COUNTER_KEY, sequence.to_bytes(8, "big"))
 
 
+def count_keys(rows: RowReader, table: str, start: bytes, stop: bytes) -> int:
+    count = 0
+    while keys := rows.keys(table, start, stop, _COUNTED_AT_ONCE, False):
+        count, start = count + len(keys), keys[-1] + b"\0"
+    return count
+
+
 class LmdbRows:
-    __slots__ = ("_has_new_sequence", "databases", "has_put", "sequence", "txn")
+    __slots__ = ("commits", "databases", "has_changes", "sequence", "txn")
+    commits: int  # In a write: how many commits came before it, in LMDB or in the journal.
 
     def __init__(self, txn: Any, databases: dict[str, Any]) -> None:
         self.txn = txn
         self.databases = databases
-        self.sequence: int | None = None  # The last sequence number, once it has been read.
-        self._has_new_sequence = self.has_put = False
+        self.sequence = 0  # The last sequence number, once it has been read.
+        self.has_changes = False
+
+    def get_own(self, key: bytes) -> bytes | None:
+        """Return a record of LMDB's main database."""
+        record: bytes | None = self.txn.get(key)
+        return record
 
     def get(self, table: str, key: bytes) -> bytes | None:
         record: bytes | None = self.txn.get(key, None, self.databases[table])
@@ -71,10 +84,7 @@ class LmdbRows:
         return keys
 
     def count(self, table: str, start: bytes, stop: bytes) -> int:
-        count = 0
-        while keys := self.keys(table, start, stop, _COUNTED_AT_ONCE, False):
-            count, start = count + len(keys), keys[-1] + b"\0"
-        return count
+        return count_keys(self, table, start, stop)
 
     def rows(
         self, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool
@@ -85,20 +95,26 @@ class LmdbRows:
 
     def apply(self, table: str, changes: RowChanges) -> None:
         txn, database = self.txn, self.databases[table]
-        if len(changes) > _MAX_SINGLE_PUTS and None not in changes.values():
-            txn.cursor(database).putmulti(changes.items())
-            self.has_put = True
-            return
-        for key, record in changes.items():
-            if record is None:
-                txn.delete(key, b"", database)
-            else:
-                txn.put(key, record, True, True, False, database)
-                self.has_put = True
+        puts: Collection[tuple[bytes, bytes | None]] = changes.items()
+        if None in changes.values():
+            puts = [change for change in puts if change[1] is not None]
+            self._delete(database, [key for key, record in changes.items() if record is None])
+        if puts:
+            txn.cursor(database).putmulti(puts)
+            self.has_changes = True
+
+    def _delete(self, database: Any, keys: list[bytes]) -> None:
+        """Most keys that a journal deletes never reached LMDB, so pass over each gap at once."""
+        keys.sort()
+        cursor, at = self.txn.cursor(database), 0
+        while at < len(keys) and cursor.set_range(keys[at]):
+            if (found := cursor.key()) == keys[at]:
+                self.has_changes |= cursor.delete()
+            at = bisect_left(keys, found, at + 1)
 
     def last_sequence(self) -> int:
-        if self.sequence is None:
-            record = self.txn.get(COUNTER_KEY)
+        if not self.sequence:
+            record = self.get_own(COUNTER_KEY)
             if record is None:
                 raise CorruptError("the store's counter is missing")
             self.sequence = int.from_bytes(unframe(COUNTER_KEY, record), "big")
@@ -106,12 +122,12 @@ class LmdbRows:
 
     def next_sequence(self, above: int = 0) -> int:
         self.sequence = max(self.last_sequence(), above) + 1
-        self._has_new_sequence = True
+        self.has_changes = True
         return self.sequence
 
     now = staticmethod(local_now)
 
     def commit(self) -> None:
-        if self._has_new_sequence:
-            self.txn.put(COUNTER_KEY, counter_record(self.last_sequence()))
+        if self.sequence:
+            self.txn.put(COUNTER_KEY, counter_record(self.sequence))
         self.txn.commit()

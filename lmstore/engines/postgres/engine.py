@@ -66,7 +66,7 @@ class _Sent(NamedTuple):
 class PostgresEngine(ForkAware):
     """Runs one write at a time, as the commit queue does. Other stores' writes run in parallel."""
 
-    directory = None
+    directory = journaling = None
 
     def __init__(self, url: Url, *, create: bool) -> None:
         self._url = url
@@ -178,6 +178,9 @@ class PostgresEngine(ForkAware):
                 f"{self._url.shown} has lost writes that it acknowledged, as after a restore or "
                 "a failover to a standby that lagged: open the store again to go on from there"
             )
+
+    def upgrade(self) -> None:
+        self._connections.run(self._schema.upgrade, is_write=True)
 
     def close(self) -> None:
         self._connections.close()

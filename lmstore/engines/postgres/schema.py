@@ -38,6 +38,7 @@ class Schema:
     def __init__(self, url: Url) -> None:
         self.name = url.schema.encode()
         self.store_lock = self.lock_of(b"")
+        self._lock_store = b"SELECT pg_advisory_xact_lock($1::int8)", [self.store_lock]
         self._location = url.shown
         self._quoted = '"' + url.schema.replace('"', '""') + '"'
         path = f"{self._quoted}, pg_temp".encode()  # Temporary tables would otherwise come first.
@@ -55,8 +56,7 @@ class Schema:
         listing: Statement = (_RELATIONS, [self.name])
         found = column(wire.exchange(listing)[0], 0)  # [] for no schema, [None] for an empty one.
         if create and not any(found):
-            lock: Statement = (b"SELECT pg_advisory_xact_lock($1::int8)", [self.store_lock])
-            found = column(wire.exchange(_BEGIN_WRITE, lock, listing)[-1], 0)
+            found = column(wire.exchange(_BEGIN_WRITE, self._lock_store, listing)[-1], 0)
             if not any(found):
                 self._create(wire, has_schema=bool(found))
                 return
@@ -67,8 +67,18 @@ class Schema:
                 f"the schema {self.name.decode()!r} of {self._location} holds something else, "
                 f"such as {found[0].decode()!r}: name an unused one with ?schema="
             )
+        self._read_format(wire)
+
+    def _read_format(self, wire: Wire) -> bytes:
         query = f"SELECT record FROM {self._quoted}.lmstore_format"
-        self.check_format(b"".join(column(wire.exchange((query.encode(), ()))[0], 0)))
+        self.check_format(record := b"".join(column(wire.exchange((query.encode(), ()))[0], 0)))
+        return record
+
+    def upgrade(self, wire: Wire) -> None:
+        """The store's lock waits for the writes under way. An older lmstore's next write fails."""
+        wire.exchange(*self.begin_write, self._lock_store)
+        if self._read_format(wire) != FORMAT_RECORD:
+            wire.exchange((b"UPDATE lmstore_format SET record = $1", [FORMAT_RECORD]), COMMIT)
 
     def check_format(self, record: bytes) -> None:
         if record != FORMAT_RECORD:

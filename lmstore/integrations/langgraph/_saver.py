@@ -22,10 +22,8 @@ from lmstore.integrations.langgraph import _layout as layout
 from lmstore.integrations.langgraph import _reading as reading
 from lmstore.integrations.langgraph import _translation as translation
 from lmstore.integrations.langgraph._latest import latest_ids
-from lmstore.integrations.langgraph._overlap import Overlaps
 from lmstore.integrations.langgraph._sync_async import AdapterContext, Closing, Done
 from lmstore.integrations.langgraph._translation import Translator, key_of, matches
-from lmstore.integrations.langgraph._writing import DELTA_COUNTERS
 
 if TYPE_CHECKING:
     from langchain_core.runnables import RunnableConfig
@@ -58,7 +56,6 @@ class LMStoreSaver(base.BaseCheckpointSaver[str], Closing):
         super().__init__(serde=serde)
         self._handle = StoreHandle(store, "langgraph", lmstore.open)
         self._sessions = layout.threads_in(self._handle.collections)
-        self._overlaps = Overlaps()
 
     @classmethod
     def from_conn_string(
@@ -107,8 +104,6 @@ class LMStoreSaver(base.BaseCheckpointSaver[str], Closing):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         key = key_of(config)
-        if DELTA_COUNTERS not in metadata:  # With a delta channel, a `put` waits for the writes.
-            self._overlaps.note_put(key.thread_id)
         metadata = base.get_checkpoint_metadata(config, metadata)
         write = self._translator.put(key, checkpoint, metadata, new_versions)
         translation.raise_refusal(self._threads.db.write(write))
@@ -134,14 +129,9 @@ class LMStoreSaver(base.BaseCheckpointSaver[str], Closing):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        if not writes:
-            return
-        key = key_of(config)
-        write = self._translator.put_writes(key, writes, task_id, task_path)
-        if writes[0][0] in base.WRITES_IDX_MAP:  # No checkpoint follows an interrupt or an error.
+        if writes:
+            write = self._translator.put_writes(key_of(config), writes, task_id, task_path)
             self._threads.db.write(write)
-        else:
-            self._overlaps.store_writes(self._threads, key.thread_id, write)
 
     async def aput_writes(
         self,
@@ -159,7 +149,7 @@ class LMStoreSaver(base.BaseCheckpointSaver[str], Closing):
         threads, prefix = self._threads, layout.id_prefix(namespace)
         if not (loaded := reading.fetch(threads, thread_id, prefix, checkpoint_id, reading.load)):
             return None
-        found = self._translator.checkpoint_tuple(loaded)
+        found = self._translator.checkpoint_tuple(loaded, starts_turn=not namespace)
         return found._replace(config=config) if checkpoint_id else found
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
@@ -216,7 +206,7 @@ class LMStoreSaver(base.BaseCheckpointSaver[str], Closing):
         prefix = layout.id_prefix(namespace)
         found = reading.fetch(self._threads, thread_id, prefix, checkpoint_id, walk)
         found = found or {channel: layout.History(None, []) for channel in channels}
-        return {channel: self._translator.history(found[channel]) for channel in found}
+        return self._translator.histories(thread_id, found)
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from operator import is_
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
@@ -21,6 +22,7 @@ from lmstore.integrations.langgraph import _layout as layout
 from lmstore.integrations.langgraph import _transcripts as transcripts
 from lmstore.integrations.langgraph import _writing as writing
 from lmstore.integrations.langgraph._layout import CheckpointKey, Value, plain
+from lmstore.integrations.langgraph._message_cache import MessageCache
 from lmstore.integrations.langgraph._reading import LoadedCheckpoint
 from lmstore.integrations.langgraph._transcripts import TranscriptWrite
 from lmstore.integrations.langgraph._value_cache import ValueCache
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
     from langgraph.checkpoint.serde.base import CipherProtocol, SerializerProtocol
 
 T = TypeVar("T")
+
+_MAX_UNCOUNTED = 16 * 1024
 
 
 def key_of(config: RunnableConfig) -> CheckpointKey:
@@ -90,11 +94,27 @@ class _CachingCipher(NamedTuple):
         return self.cipher.decrypt(ciphername, ciphertext)
 
 
+def _has_custom_hook(serde: SerializerProtocol) -> bool:
+    return getattr(serde, "_custom_unpack_ext_hook", True)
+
+
 class _CachedThread:
     """What the session cache keeps of a thread between its writes."""
 
     def __init__(self, name: bytes) -> None:
         self._value_cache: ValueCache | None = None
+        self._message_cache: MessageCache | None = None
+        self.value_cache_size = 0
+        self.uncounted = _MAX_UNCOUNTED  # The bytes encoded since `value_cache_size` was set.
+
+    @property
+    def memory(self) -> int:
+        return self.value_cache_size + (self._message_cache.memory if self._message_cache else 0)
+
+    def message_cache(self, serde: SerializerProtocol) -> MessageCache:
+        if (cache := self._message_cache) is None or cache.serde is not serde:
+            cache = self._message_cache = MessageCache(serde)
+        return cache
 
     def value_cache(self, serde: SerializerProtocol) -> ValueCache:
         """Return the thread's cache, or a new one if this serializer may give other bytes."""
@@ -112,16 +132,18 @@ class _CachedThread:
 
 
 class Translator:
-    """The conversions that need the saver's serializer."""
+    """The conversions that need the saver's serializer. An instance serves one call."""
 
     def __init__(self, serde: SerializerProtocol, threads: ExternalSessions) -> None:
         self.serde = serde
+        self._loads: Callable[[layout.Typed], Any] = serde.loads_typed
         self.threads = threads
 
     def _encode(self, thread_id: str, capture: Callable[..., T], *arguments: object) -> T:
         """Call `capture` with an encoder that remembers the thread's earlier values."""
         serde = piece_serde = self.serde
-        cache = self.threads.capture_state(thread_id, _CachedThread).value_cache(serde)
+        cached = self.threads.capture_state(thread_id, _CachedThread)
+        cache = cached.value_cache(serde)
         if type(serde) is EncryptedSerializer:
             piece_serde = EncryptedSerializer(_CachingCipher(serde.cipher, cache), serde.serde)
         is_stock = type(serde) is JsonPlusSerializer
@@ -129,7 +151,30 @@ class Translator:
         try:
             return capture(encoder, *arguments)
         finally:
-            self.threads.set_capture_size(thread_id, cache.trim(encoder.size, encoder.pieces))
+            # Count the memory anew only once it may have grown by much.
+            cached.uncounted += encoder.size
+            if cached.uncounted > _MAX_UNCOUNTED:
+                cached.uncounted = 0
+                cached.value_cache_size = cache.trim(encoder.size, encoder.pieces)
+                self.threads.set_capture_size(thread_id, cached.memory + 4 * _MAX_UNCOUNTED)
+
+    @contextmanager
+    def _loading(self, thread_id: str, starts_turn: bool = False) -> Iterator[None]:
+        """Load a thread that this store is writing through its message cache."""
+        serde, cached = self.serde, self.threads.find_capture_state(thread_id)
+        is_stock = type(serde) is JsonPlusSerializer
+        if not isinstance(cached, _CachedThread) or not is_stock or _has_custom_hook(serde):
+            self._loads = serde.loads_typed
+            yield
+            return
+        cache = cached.message_cache(serde)
+        if starts_turn:
+            cache.start_turn()
+        self._loads = cache.loads
+        try:
+            yield
+        finally:
+            self.threads.set_capture_size(thread_id, cached.memory)
 
     def put(
         self,
@@ -177,23 +222,33 @@ class Translator:
     def _value(self, value: Value) -> Any:
         if value.kind == layout.TRANSCRIPT:
             return types._TranscriptRef(value.shape[1], value.pieces)
-        return decode(value, self.serde.loads_typed, types._DeltaSnapshot)
+        return decode(value, self._loads, types._DeltaSnapshot)
 
     def _writes(self, writes: list[layout.ChannelWrite]) -> list[tuple[str, str, Any]]:
         return [(task_id, channel, self._value(value)) for task_id, channel, value in writes]
 
-    def checkpoint_tuple(self, loaded: LoadedCheckpoint) -> CheckpointTuple:
+    def checkpoint_tuple(
+        self, loaded: LoadedCheckpoint, starts_turn: bool = False
+    ) -> CheckpointTuple:
         key, parent_id = loaded.described.key, loaded.described.parent_id
-        values = {channel: self._value(value) for channel, value in loaded.channels.items()}
+        with self._loading(key.thread_id, starts_turn):
+            values = {channel: self._value(value) for channel, value in loaded.channels.items()}
+            writes = self._writes(loaded.writes)
         return CheckpointTuple(
             config_of(*key),
             cast(Checkpoint, {**self.serde.loads_typed(loaded.core), "channel_values": values}),
             self.serde.loads_typed(loaded.described.metadata),
             config_of(key.thread_id, key.namespace, parent_id) if parent_id else None,
-            self._writes(loaded.writes),
+            writes,
         )
 
-    def history(self, history: layout.History) -> base.DeltaChannelHistory:
+    def histories(
+        self, thread_id: str, found: Mapping[str, layout.History]
+    ) -> dict[str, base.DeltaChannelHistory]:
+        with self._loading(thread_id):
+            return {channel: self._history(history) for channel, history in found.items()}
+
+    def _history(self, history: layout.History) -> base.DeltaChannelHistory:
         found: base.DeltaChannelHistory = {"writes": self._writes(history.writes)}
         if history.seed is not None:
             found["seed"] = self._value(history.seed)

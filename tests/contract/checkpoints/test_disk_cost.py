@@ -65,8 +65,9 @@ def test_a_put_costs_about_what_changed(open_store, directory, change):
         change(messages, rng)
         store.checkpoints.put("run", messages)
 
-    assert disk_bytes(directory) - before < 4 * STEPS * SIZE
     assert store.checkpoints.get("run").messages == messages
+    store.close()
+    assert disk_bytes(directory) - before < 4 * STEPS * SIZE
 
 
 def test_a_put_just_after_opening_costs_about_what_changed(open_store, directory):
@@ -86,6 +87,7 @@ def test_a_branch_costs_what_differs_from_its_parent(open_store, directory):
 
     for _ in range(STEPS):
         store.checkpoints.put("run", [*messages, message(rng, SIZE)], parent=trunk)
+    store.close()
 
     assert disk_bytes(directory) - before < 4 * STEPS * SIZE
 
@@ -96,6 +98,7 @@ def test_large_data_with_a_counter_in_it_is_not_stored_again(open_store, directo
     notes = noise(random.Random(1), 300 * KIB)
     for step in range(STEPS):
         getattr(store.checkpoints, call)("run", [], data={"step": step, "notes": notes})
+    store.close()
 
     assert disk_bytes(directory) < 3 * len(notes)
 
@@ -106,6 +109,7 @@ def test_a_long_summary_that_carries_over_is_not_stored_again(open_store, direct
     store.checkpoints.put("run", [], summary=summary)
     for step in range(STEPS):
         store.checkpoints.append("run", [step])
+    store.close()
 
     assert disk_bytes(directory) < STEPS * len(summary) / 4
 
@@ -114,6 +118,7 @@ def test_all_the_steps_of_a_run_take_about_as_much_as_the_last(open_store, direc
     store = open_store(directory)
     for each in conversation(1000, size=SIZE):
         store.checkpoints.append("run", [each])
+    store.close()
 
     assert disk_bytes(directory) < 1.5 * 1000 * SIZE
 
@@ -128,7 +133,7 @@ def test_all_the_steps_of_a_run_take_about_as_much_as_the_last(open_store, direc
     ],
     ids=["prune", "delete_session", "delete_prefix", "cleanup_old"],
 )
-def test_removed_checkpoints_leave_space_that_is_reused(open_store, directory, remove):
+def test_removed_checkpoints_leave_space_that_is_reused(no_journal, open_store, directory, remove):
     store = open_store(directory)
     sizes = []
     for round in range(10):
@@ -140,7 +145,7 @@ def test_removed_checkpoints_leave_space_that_is_reused(open_store, directory, r
     assert sizes[-1] < 3 * sizes[0]
 
 
-def test_a_pruned_sliding_window_stops_growing(open_store, directory):
+def test_a_pruned_sliding_window_stops_growing(no_journal, open_store, directory):
     store, rng = open_store(directory), random.Random(1)
     window = conversation(20, size=8 * KIB)
     sizes = []

@@ -117,7 +117,7 @@ def test_a_scan_beside_writes_skips_and_repeats_nothing_that_stayed(store, rever
     assert len(set(seen)) == len(seen)
 
 
-def test_a_paused_scan_does_not_grow_the_file(open_store, directory):
+def test_a_paused_scan_does_not_grow_the_file(no_journal, open_store, directory):
     store = open_store(directory)
     store.entries.extend(range(3000), prefix="log:")
     scan = store.entries.scan("log:")

@@ -139,7 +139,7 @@ def test_disk_use_does_not_grow_with_the_number_of_commits(open_store, directory
         state["scratch"] = noise(rng, 10 * KIB)
         store.sessions.commit("run", state)
 
-    assert disk_bytes(directory) < MIB
+    assert (directory / "data.mdb").stat().st_size < MIB
     assert store.sessions.load("run") == state.snapshot()
 
 

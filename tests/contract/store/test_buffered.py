@@ -109,12 +109,12 @@ def test_a_count_includes_the_queued_writes(buffered):
     assert buffered.entries.delete_prefix("log:") == 50
 
 
-def test_a_plain_write_does_not_wait_for_the_lock(open_store, directory):
-    store = open_store(directory, durability="buffered")
+def test_a_plain_write_does_not_wait_for_the_lock(open_store, format_1_directory):
+    store = open_store(format_1_directory, durability="buffered")
     state = store.sessions.state("committed")
     state["key"] = 1
 
-    with write_lock_held(directory):
+    with write_lock_held(format_1_directory):
         for slot in SLOTS.values():
             slot.write(store, 1)
         store.sessions.commit("committed", state)
@@ -129,8 +129,8 @@ def test_a_plain_write_does_not_wait_for_the_lock(open_store, directory):
     assert [value for _, value in store.entries.scan()] == ["appended"]
 
 
-def test_a_full_queue_slows_its_writers(open_store, directory):
-    store = open_store(directory, durability="buffered")
+def test_a_full_queue_slows_its_writers(open_store, format_1_directory):
+    store = open_store(format_1_directory, durability="buffered")
     value = random.Random(1).randbytes(2 * MIB)
     accepted, stop = [], threading.Event()
 
@@ -140,7 +140,7 @@ def test_a_full_queue_slows_its_writers(open_store, directory):
             accepted.append(len(value))
 
     with ThreadPoolExecutor(1) as pool:
-        with write_lock_held(directory):
+        with write_lock_held(format_1_directory):
             writer = pool.submit(write)
             wait_until(lambda: accepted)
             seen = 0
@@ -155,8 +155,11 @@ def test_a_full_queue_slows_its_writers(open_store, directory):
     assert store.entries.load("id") == value
 
 
-def test_a_failed_commit_stays_queued_until_there_is_room(open_store, directory):
-    store, rng = open_store(directory, durability="buffered", max_size=4 * MIB), random.Random(1)
+def test_a_failed_commit_stays_queued_until_there_is_room(open_store, format_1_directory):
+    store, rng = (
+        open_store(format_1_directory, durability="buffered", max_size=4 * MIB),
+        random.Random(1),
+    )
     for number in range(25):
         store.entries.put(f"old:{number}", rng.randbytes(100 * KIB))
     store.flush()
@@ -172,6 +175,24 @@ def test_a_failed_commit_stays_queued_until_there_is_room(open_store, directory)
         store.entries.delete(f"old:{number}")
     store.flush()
     assert store.entries.load_all() == [("new", value)]
+
+
+def test_with_a_journal_others_see_a_write_at_once_and_a_full_store_refuses_it(
+    open_store, directory
+):
+    store, other = (
+        open_store(directory, durability="buffered", max_size=4 * MIB),
+        open_store(directory),
+    )
+    rng, count = random.Random(1), 0
+    with pytest.raises(lmstore.StoreFullError):
+        while True:
+            store.entries.append(rng.randbytes(50 * KIB))
+            count += 1
+            assert other.entries.count() == count
+    store.flush()
+
+    assert store.entries.count() == count > 40
 
 
 def test_a_value_that_can_never_fit_is_refused_and_holds_up_nothing(open_store, directory):

@@ -99,7 +99,7 @@ def test_tables_on_the_role_s_own_search_path_are_not_touched(server, new_schema
     assert (store.entries.list(), other.entries.list()) == (["id"], [])
 
 
-LATER_FORMATS = [{"version": 2}, {"version": 1, "features": ["journal"]}]
+LATER_FORMATS = [{"version": 3}, {"version": 1, "features": ["journal"]}]
 
 
 def set_format(server, schema, fields):

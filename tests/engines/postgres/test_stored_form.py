@@ -27,7 +27,7 @@ def test_the_documented_queries_read_a_store(server, schema, open_store, url):
         results = connection.execute(script.replace("lmstore.", f"{schema}.")).results()
         ((format,),), rows = [each.fetchall() for each in results if each.description]
 
-    assert format[1:-4] == b"\x82\xa7version\x01\xa8features\x90"
+    assert format[1:-4] == b"\x82\xa7version\x02\xa8features\x90"
     assert [(key, record[9:-4]) for key, record in rows] == [
         (b"\0log:1", b"\xa4text"),
         (b"\0log:2", b"\xa4text"),

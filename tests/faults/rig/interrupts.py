@@ -11,10 +11,11 @@ from lmstore.db.pending import PendingWrite
 from lmstore.db.scheduler import Job
 from lmstore.engines.lmdb.engine import LmdbEngine
 from lmstore.engines.lmdb.environment import Environment
+from lmstore.engines.lmdb.journal import JournalFile
 from tests.faults.rig import sized
 
 # The quick run interrupts the code that takes locks and starts threads, and the full run all.
-_LOCKING_CLASSES = CommitQueue, Job, PendingWrite, LmdbEngine, Environment
+_LOCKING_CLASSES = CommitQueue, Job, PendingWrite, LmdbEngine, Environment, JournalFile
 _TRACED = sized(tuple(map(inspect.getfile, _LOCKING_CLASSES)), lmstore.__path__[0])
 
 

@@ -42,11 +42,14 @@ def write(store, name, step):
         batch.sessions.save(name, {"saved": message})
 
 
-def write_and_tell(store, name, steps, tell):
-    """Call `tell` with the count of writes whenever that many are known to be safe."""
+def write_and_tell(store, name, steps, tell, needs_flush=False):
+    """Call `tell` with the count of writes whenever that many are known to be safe.
+
+    With `needs_flush`, a buffered write is safe only after a flush.
+    """
     for step in steps:
         write(store, name, step)
-        if store.durability.survives_process_loss:
+        if store.durability.survives_process_loss or not needs_flush:
             tell(step + 1)
         elif step % STEPS_PER_FLUSH == STEPS_PER_FLUSH - 1:
             store.flush()

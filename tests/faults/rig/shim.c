@@ -1,6 +1,6 @@
-/* Preloaded into a test's interpreter, this stands between LMDB and the kernel. It can record the
- * writes and flushes of a data file, limit its size, and kill, stop or fail the process at a named
- * point. shim.py is its interface. */
+/* Preloaded into a test's interpreter, this stands between a store and the kernel. It can record
+ * the writes and flushes of the data file and the journal, limit the data file's size, and kill,
+ * stop or fail the process at a named point. shim.py is its interface. */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
@@ -13,8 +13,11 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+enum { OTHER, DATA, JOURNAL };
+enum { JOURNAL_HEADER_SIZE = 32 };
+
 static char armed_point[32];
-static int passes_left, armed_signal, armed_errno, journal = -1;
+static int passes_left, armed_signal, armed_errno, event_log = -1, skips_journal_flushes;
 static off_t room = -1;
 
 void shim_arm(const char *point, int passes, int signal_number, int error) {
@@ -24,7 +27,9 @@ void shim_arm(const char *point, int passes, int signal_number, int error) {
     armed_errno = error;
 }
 
-void shim_record(int descriptor) { journal = descriptor; }
+int shim_has_struck(void) { return passes_left < 0; }
+void shim_record(int descriptor) { event_log = descriptor; }
+void shim_skip_journal_flushes(void) { skips_journal_flushes = 1; }
 
 /* As on a full disk, the data file may be overwritten but not grow past this. -1 lifts it. */
 void shim_limit(long size) { room = size; }
@@ -35,7 +40,9 @@ static int lacks_room(const struct iovec *parts, int count, off_t end) {
 }
 
 /* Whether the armed point is this one, and its turn has come. It comes once. */
-static int is_due(const char *point) { return !strcmp(point, armed_point) && passes_left-- == 0; }
+static int is_due(const char *point) {
+    return !strcmp(point, armed_point) && __sync_fetch_and_sub(&passes_left, 1) == 0;
+}
 
 static int strike(void) {
     if (armed_signal) kill(getpid(), armed_signal);
@@ -51,18 +58,25 @@ static int is_named(int descriptor, const char *name) {
     return readlink(link, path, sizeof path - 1) > 0 && !strcmp(basename(path), name);
 }
 
-static int is_data(int descriptor) {
-    return is_named(descriptor, "data.mdb") || is_named(descriptor, ".new");
+static int file_of(int descriptor) {
+    if (is_named(descriptor, "data.mdb") || is_named(descriptor, ".new")) return DATA;
+    return is_named(descriptor, "journal") ? JOURNAL : OTHER;
 }
 
 /* One append, so that the events of several processes stay whole and in order. */
-static void note(char kind, off_t offset, const struct iovec *parts, int count) {
-    int64_t head[3] = {kind, offset, 0};
+static void note(char kind, int file, off_t offset, const struct iovec *parts, int count) {
+    int64_t head[4] = {kind, file, offset, 0};
     struct iovec all[count + 1];
-    if (journal < 0) return;
+    if (event_log < 0) return;
     all[0] = (struct iovec){head, sizeof head};
-    for (int i = 0; i < count; i++) head[2] += (all[i + 1] = parts[i]).iov_len;
-    syscall(SYS_writev, journal, all, count + 1);
+    for (int i = 0; i < count; i++) head[3] += (all[i + 1] = parts[i]).iov_len;
+    syscall(SYS_writev, event_log, all, count + 1);
+}
+
+static ssize_t write_half(int descriptor, const struct iovec *part, off_t offset) {
+    ssize_t half = syscall(SYS_pwrite64, descriptor, part->iov_base, part->iov_len / 2, offset);
+    strike();
+    return half;
 }
 
 static ssize_t write_data(int descriptor, const struct iovec *parts, int count, off_t offset) {
@@ -70,34 +84,71 @@ static ssize_t write_data(int descriptor, const struct iovec *parts, int count, 
     int is_header = fcntl(descriptor, F_GETFL) & O_DSYNC;
     if (fails_at(is_header ? "before header" : "before pages")) return -1;
     if (lacks_room(parts, count, offset)) return -1;
-    if (!is_header && is_due("amid pages")) {
-        ssize_t half = syscall(SYS_pwrite64, descriptor, parts->iov_base, parts->iov_len / 2, offset);
-        strike();
-        return half;
-    }
+    if (!is_header && is_due("amid pages")) return write_half(descriptor, parts, offset);
     ssize_t written = syscall(SYS_pwritev, descriptor, parts, count, offset, 0);
-    note(is_header ? 'S' : 'W', offset, parts, count);
+    note(is_header ? 'S' : 'W', DATA, offset, parts, count);
     return is_header && fails_at("after header") ? -1 : written;
 }
 
+/* A mark is a lone header whose size is 0xFFFFFFFE for the end, or 0xFFFFFFFF for closing. */
+static const char *point_before(const struct iovec *part, off_t offset) {
+    const uint8_t *header = part->iov_base;
+    if (part->iov_len != JOURNAL_HEADER_SIZE || header[8] != 0xff) return "before record";
+    return header[11] == 0xff ? "before closing mark" : offset ? "before end mark" : "before reset";
+}
+
+static ssize_t write_journal(int descriptor, const struct iovec *part, off_t offset) {
+    const char *point = point_before(part, offset);
+    if (fails_at(point)) return -1;
+    if (!strcmp(point, "before record") && is_due("amid record"))
+        return write_half(descriptor, part, offset);
+    note('W', JOURNAL, offset, part, 1); /* First, since another process may flush it at once. */
+    return syscall(SYS_pwritev, descriptor, part, 1, offset, 0);
+}
+
 ssize_t pwrite(int descriptor, const void *bytes, size_t size, off_t offset) {
-    if (!is_data(descriptor)) return syscall(SYS_pwrite64, descriptor, bytes, size, offset);
-    return write_data(descriptor, &(struct iovec){(void *)bytes, size}, 1, offset);
+    struct iovec part = {(void *)bytes, size};
+    switch (file_of(descriptor)) {
+    case DATA: return write_data(descriptor, &part, 1, offset);
+    case JOURNAL: return write_journal(descriptor, &part, offset);
+    }
+    return syscall(SYS_pwrite64, descriptor, bytes, size, offset);
 }
 
 ssize_t pwrite64(int, const void *, size_t, off64_t) __attribute__((alias("pwrite")));
 
 ssize_t writev(int descriptor, const struct iovec *parts, int count) {
-    if (!is_data(descriptor)) return syscall(SYS_writev, descriptor, parts, count);
+    if (file_of(descriptor) != DATA) return syscall(SYS_writev, descriptor, parts, count);
     return write_data(descriptor, parts, count, lseek(descriptor, 0, SEEK_CUR));
 }
 
+/* Only the zeros of a new journal are written with `write`. */
+ssize_t write(int descriptor, const void *bytes, size_t size) {
+    if ((event_log >= 0 || *armed_point) && file_of(descriptor) == JOURNAL) {
+        off_t offset = lseek(descriptor, 0, SEEK_CUR);
+        if (offset && fails_at("amid journal creation")) return -1;
+        if (!offset) note('C', JOURNAL, 0, NULL, 0);
+        note('W', JOURNAL, offset, &(struct iovec){(void *)bytes, size}, 1);
+    }
+    return syscall(SYS_write, descriptor, bytes, size);
+}
+
+int unlink(const char *path) {
+    int is_journal = !strcmp(basename(path), "journal") && !access(path, F_OK);
+    if (is_journal && fails_at("before journal removal")) return -1;
+    if (is_journal) note('U', JOURNAL, 0, NULL, 0);
+    return unlinkat(AT_FDCWD, path, 0);
+}
+
+/* A flush covers only what was written before it began, so both of its ends are noted. */
 static int flush(int descriptor, int call) {
-    int is_file = is_data(descriptor);
-    if (is_file && fails_at("before flush")) return -1;
+    int file = file_of(descriptor), thread = syscall(SYS_gettid);
+    if (file == JOURNAL && skips_journal_flushes) return 0;
+    if (file && fails_at(file == DATA ? "before flush" : "before journal flush")) return -1;
+    if (file) note('B', file, thread, NULL, 0);
     int result = syscall(call, descriptor);
-    if (is_file) note('F', 0, NULL, 0);
-    else if (!faccessat(descriptor, "data.mdb", F_OK, 0)) note('D', 0, NULL, 0);
+    if (file) note('F', file, thread, NULL, 0);
+    else if (!faccessat(descriptor, "data.mdb", F_OK, 0)) note('D', OTHER, 0, NULL, 0);
     return result;
 }
 
@@ -108,7 +159,7 @@ int rename(const char *from, const char *to) {
     int is_creation = !strcmp(basename(to), "data.mdb");
     if (is_creation && fails_at("before rename")) return -1;
     int result = renameat(AT_FDCWD, from, AT_FDCWD, to);
-    if (is_creation) note('R', 0, NULL, 0);
+    if (is_creation) note('R', DATA, 0, NULL, 0);
     return is_creation && fails_at("after rename") ? -1 : result;
 }
 

@@ -118,7 +118,11 @@ class Store:
             table: {key: unframe(key, record) for key, record in rows.items()}
             for table, rows in records.items()
         }
-        assert unpack(self.tables[MAIN][b"lmstore:format"]) == {"version": 1, "features": []}
+        format = unpack(self.tables[MAIN][b"lmstore:format"])
+        assert format in [{"version": version, "features": []} for version in (1, 2)]
+        self.version = format["version"]
+        # The journal's size is 0 once the last writer has closed the store.
+        assert self.tables[MAIN].get(b"lmstore:epoch", bytes(20))[16:] == bytes(4)
         self.counter = int.from_bytes(self.tables[MAIN][b"lmstore:counter"], "big")
         self.dead = self._sweep()
         self.spaces, self.chains, self.heads, self.headers = defaultdict(Space), {}, {}, {}

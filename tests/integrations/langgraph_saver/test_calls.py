@@ -1,10 +1,7 @@
 """Names, bad arguments, sharing a store, and when a write is committed."""
 
 import asyncio
-import threading
 import uuid
-from collections import deque
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
@@ -14,10 +11,9 @@ import lmstore
 from lmstore.db.database import Database
 from lmstore.integrations.langgraph import LMStoreSaver
 from lmstore.integrations.langgraph import _layout as _records
-from tests.support import internals
 from tests.support.adapters import AWKWARD_NAMES, commits_held_up, in_a_loop
 from tests.support.graphs import CHATS, approval_graph, ids_in, noise, put, said, texts, thread
-from tests.support.processes import run_python, wait_until
+from tests.support.processes import run_python
 
 
 def test_any_thread_id_and_namespace_is_kept_apart_and_comes_back(saver):
@@ -167,68 +163,6 @@ async def test_the_loop_runs_on_while_a_commit_is_held_up(open_store, directory)
         assert (await saver.aget_tuple(config)).pending_writes == [("task", "a", 1)]
 
 
-@pytest.fixture
-def waiting_write(saver, monkeypatch):
-    """A `put_writes` on checkpoint "1" that is waiting for the next `put`."""
-    monkeypatch.setattr(internals.settings, "shared_commit_wait", 60)
-    config = put(saver, "1")
-    internals.saver_overlaps(saver).overlapping.add("thread")
-    with ThreadPoolExecutor(1) as pool:
-        write = pool.submit(saver.put_writes, config, [("a", 1)], "task")
-        wait_until(lambda: internals.deferred_writes(saver))
-        yield write
-
-
-def test_a_steps_writes_and_checkpoint_share_one_commit(saver, store, waiting_write):
-    assert not waiting_write.done()
-    commits = internals.database(store).commit_queue.commits
-    put(saver, "2", parent="1")
-    waiting_write.result()
-    assert internals.database(store).commit_queue.commits == commits + 1
-    assert saver.get_tuple(thread(checkpoint_id="1")).pending_writes == [("task", "a", 1)]
-
-
-def test_writes_are_stored_alone_if_the_shared_commit_fails(
-    saver, store, waiting_write, monkeypatch
-):
-    write = internals.database(store).engine.write
-
-    def fail_here(*arguments):
-        if threading.current_thread() is threading.main_thread():
-            raise lmstore.StoreFullError("the disk is full")
-        return write(*arguments)
-
-    with monkeypatch.context() as patch, pytest.raises(lmstore.StoreFullError):
-        patch.setattr(internals.database(store).engine, "write", fail_here)
-        put(saver, "2", parent="1")
-    waiting_write.result()
-    assert saver.get_tuple(thread()).pending_writes == [("task", "a", 1)]
-
-
-def test_writes_stop_waiting_once_no_checkpoint_has_followed(saver, monkeypatch):
-    config = put(saver, "1")
-    internals.saver_overlaps(saver).overlapping.add("thread")
-    saver.put_writes(config, [("a", 1)], "first")
-    monkeypatch.setattr(internals.settings, "shared_commit_wait", 10**6)
-    saver.put_writes(config, [("a", 2)], "second")
-    assert saver.get_tuple(config).pending_writes == [("first", "a", 1), ("second", "a", 2)]
-
-
-@in_a_loop
-async def test_writes_start_waiting_once_a_checkpoint_has_come_during_their_commit(saver, store):
-    config = put(saver, "1")
-    async with commits_held_up(store):
-        writing = asyncio.create_task(asyncio.to_thread(saver.put_writes, config, [("a", 1)], "t"))
-        await asyncio.to_thread(wait_until, lambda: internals.saver_overlaps(saver).writing)
-        assert not internals.saver_overlaps(saver).overlapping
-        putting = asyncio.create_task(asyncio.to_thread(put, saver, "2", parent="1"))
-        await asyncio.to_thread(
-            wait_until, lambda: internals.saver_overlaps(saver).overlapping == {"thread"}
-        )
-    await asyncio.gather(writing, putting)
-    assert ids_in(saver) == ["2", "1"]
-
-
 def test_from_conn_string_serves_code_written_for_the_sqlite_and_postgres_savers(shared_location):
     with LMStoreSaver.from_conn_string(shared_location, pipeline=True) as saver:
         saver.setup()
@@ -288,17 +222,3 @@ def test_no_code_of_the_callers_runs_inside_a_transaction(saver, monkeypatch):
     assert ids_in(saver, filter={"run_id": Name("2")}) == ["2"]
     saver.delete_for_runs(["2"])
     assert calls and not any(calls)
-
-
-def test_writes_are_stored_though_the_put_that_took_them_never_wakes_them(saver, monkeypatch):
-    class Taken(deque):
-        """The writes that wait for a commit, as one leaves them if it is then interrupted."""
-
-        def append(self, pending):
-            pass
-
-    config = put(saver, "1")
-    internals.set_deferred_writes(saver, Taken())
-    internals.saver_overlaps(saver).overlapping.add("thread")
-    saver.put_writes(config, [("a", 1)], "task")
-    assert saver.get_tuple(config).pending_writes == [("task", "a", 1)]

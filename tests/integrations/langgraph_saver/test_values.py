@@ -164,6 +164,7 @@ def test_only_new_and_edited_messages_are_serialized(store, make_serde, dumped):
     put(saver, "2b", {"history": chat}, parent="2")
     assert dumped == ["100"]
 
+    values_of(saver, thread())  # The first load checks each message that it will keep.
     dumped.clear()
     reloaded = values_of(saver, thread())["history"]
     put(saver, "3", {"history": reloaded[10:]}, parent="2")

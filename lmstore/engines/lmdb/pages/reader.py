@@ -3,32 +3,59 @@
 from __future__ import annotations
 
 import os
+import time
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from itertools import islice
 from operator import itemgetter
 from typing import Any
 
 from lmstore.codec.framing import Row, unframe
+from lmstore.engines.base import RowReader
 from lmstore.engines.format import FORMAT_KEY, check_format
-from lmstore.engines.lmdb.directory import DATA_FILE
+from lmstore.engines.lmdb.directory import DATA_FILE, JOURNAL_FILE
+from lmstore.engines.lmdb.journal import BROKEN, check_size, damage_in, read_epoch
+from lmstore.engines.lmdb.overlay import OverlayReader
 from lmstore.engines.lmdb.pages.layout import PageFile
-from lmstore.engines.lmdb.pages.survey import MAIN, Damage, Survey
-from lmstore.engines.lmdb.rows import COUNTER_KEY
+from lmstore.engines.lmdb.pages.survey import JOURNAL, MAIN, Damage, Survey
+from lmstore.engines.lmdb.rows import COUNTER_KEY, EPOCH_KEY
 from lmstore.errors import CorruptError
 
 _CACHED_PAGES = 512
+_LOCK_SECONDS = 2
+
+
+def copy_journal(path: str) -> bytes | None:
+    """Call this before the data file's headers are read: a later commit has all of the copy.
+
+    It keeps writers out meanwhile, since a record that is half copied would look like damage.
+    """
+    with suppress(FileNotFoundError), open(os.path.join(path, JOURNAL_FILE), "rb") as file:
+        import fcntl  # No journal is made on Windows.
+
+        # A writer that holds the lock for so long is suspended, and changes nothing either.
+        deadline = time.monotonic() + _LOCK_SECONDS
+        while time.monotonic() < deadline:
+            with suppress(BlockingIOError):
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                break
+            time.sleep(0)
+        return file.read()
+    return None
 
 
 class PageReader:
     """Valid while no later commit reuses its pages: see `snapshot_read.read_snapshot`.
 
     With `may_go_back`, it reads the previous commit if that is sound and the newest lost rows.
+    `with_journal` adds the readable records of `journal` to its rows.
     """
 
-    def __init__(self, file: PageFile, path: str, *, may_go_back: bool = False) -> None:
+    def __init__(
+        self, journal: bytes | None, file: PageFile, path: str, *, may_go_back: bool = False
+    ) -> None:
         self._file = file
         newest, *older = file.metas
         survey = Survey(file, newest)
@@ -44,6 +71,28 @@ class PageReader:
             lost = "one of the first two pages is damaged, which may have undone the newest commit"
             self.damage.append(Damage(MAIN, lost))
         self._check_format(path)
+        self.with_journal: RowReader = self
+        try:
+            self._read_journal(journal, path)
+        except CorruptError as error:
+            # The file may have been made or replaced since the copy. Its first bytes name it.
+            if (copy_journal(path) or b"")[:4] == (journal or b"")[:4]:
+                self.damage.append(Damage(JOURNAL, str(error)))
+
+    def _read_journal(self, journal: bytes | None, path: str) -> None:
+        def content(salt: int, size: int) -> bytes:
+            return (journal or b"")[:size].ljust(size, b"\0")
+
+        if journal is None and EPOCH_KEY not in self.survey.main:
+            return  # Format 1.
+        epoch = read_epoch(self._own_record(EPOCH_KEY), content)
+        status = epoch.catch_up()
+        if epoch.end:
+            self.with_journal = OverlayReader(self, epoch)
+        if epoch.size:
+            check_size(path, None if journal is None else len(journal), epoch.size)
+        if status == BROKEN and epoch.is_damaged():
+            raise damage_in(epoch, path)
 
     def _check_format(self, path: str) -> None:
         has_own_record = {FORMAT_KEY, COUNTER_KEY} & self.survey.main.keys()
@@ -103,4 +152,4 @@ class PageReader:
 @contextmanager
 def open_pages(path: str) -> Iterator[PageReader]:
     with open(os.path.join(path, DATA_FILE), "rb", buffering=0) as file:
-        yield PageReader(PageFile(file), path)
+        yield PageReader(copy_journal(path), PageFile(file), path)

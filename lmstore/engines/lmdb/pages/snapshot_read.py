@@ -13,7 +13,7 @@ from lmstore.engines.lmdb.directory import DATA_FILE, LMDB_OPTIONS, LOCK_FILE, c
 from lmstore.engines.lmdb.directory_lock import DirectoryLock
 from lmstore.engines.lmdb.failures import translate
 from lmstore.engines.lmdb.pages.layout import PageFile
-from lmstore.engines.lmdb.pages.reader import PageReader
+from lmstore.engines.lmdb.pages.reader import PageReader, copy_journal
 from lmstore.errors import LMStoreError
 
 T = TypeVar("T")
@@ -36,16 +36,18 @@ def read_snapshot(
                 held.enter_context(_pinned(path))
                 is_pinned = True
         if not is_pinned:
-            file = PageFile(data)
+            journal, file = copy_journal(path), PageFile(data)
             try:
-                result = reading(PageReader(file, path, may_go_back=may_go_back))
+                result = reading(PageReader(journal, file, path, may_go_back=may_go_back))
                 if file.read_metas() == file.metas:
                     return result
             except Exception:
                 if file.read_metas() == file.metas:
                     raise
             held.enter_context(_pinned(path))
-        return reading(PageReader(PageFile(data), path, may_go_back=may_go_back))
+        return reading(
+            PageReader(copy_journal(path), PageFile(data), path, may_go_back=may_go_back)
+        )
 
 
 @contextmanager

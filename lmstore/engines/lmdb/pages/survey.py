@@ -23,7 +23,7 @@ from lmstore.engines.lmdb.pages.layout import (
 )
 from lmstore.errors import CorruptError, LMStoreError
 
-MAIN, FREE = "main", "free list"
+MAIN, FREE, JOURNAL = "main", "free list", "journal"
 _REBUILDABLE = (FREE, Table.CHECKPOINT_INDEX, Table.TRASH)
 _NO_ROOT = 2 ** (8 * WORD.size) - 1
 

@@ -1,0 +1,71 @@
+"""Loose rows are sealed after the write that made them due, and not by its caller."""
+
+import pytest
+
+import lmstore
+from lmstore.codec.native import MAX_LOOSE_BYTES, SEAL_BYTES
+from lmstore.db import chain
+from lmstore.engines.base import Table
+from tests.support import internals
+from tests.support.processes import wait_until
+
+MESSAGE = "a message that compresses well " * 64
+
+
+def payload_bytes(store):
+    return sum(len(body) for _, body in internals.all_rows(store)[Table.PAYLOADS])
+
+
+def append(store, size):
+    messages = [MESSAGE] * (size // len(MESSAGE))
+    for message in messages:
+        store.checkpoints.append("run", [message])
+    return messages
+
+
+@pytest.fixture
+def never_due(monkeypatch):
+    monkeypatch.setattr(internals.settings, "follow_up_delay", 60)
+
+
+def test_they_are_sealed_unasked(store):
+    messages = append(store, SEAL_BYTES + 4000)
+
+    wait_until(lambda: payload_bytes(store) < SEAL_BYTES / 4)
+    assert store.checkpoints.get("run").messages == messages
+
+
+def test_closing_seals_what_is_due(never_due, open_store, shared_location):
+    with lmstore.open(shared_location) as store:
+        append(store, 2 * SEAL_BYTES)
+        assert payload_bytes(store) > SEAL_BYTES
+
+    assert payload_bytes(open_store(shared_location)) < SEAL_BYTES / 4
+
+
+def test_a_writer_that_never_pauses_seals_for_itself(never_due, store):
+    append(store, 5 * MAX_LOOSE_BYTES)
+
+    assert payload_bytes(store) < 1.1 * MAX_LOOSE_BYTES
+
+
+@pytest.mark.parametrize("meanwhile", ["append", "seal", "replace"])
+def test_a_write_between_the_compression_and_its_commit_is_kept(
+    never_due, open_store, shared_location, monkeypatch, meanwhile
+):
+    store, other = open_store(shared_location), open_store(shared_location)
+    messages, compressed = append(store, 2 * SEAL_BYTES), chain.LooseRows.compressed
+
+    def write_first(rows):
+        monkeypatch.setattr(chain.LooseRows, "compressed", compressed)
+        if meanwhile == "replace":
+            other.checkpoints.delete_session("run")
+            messages.clear()
+        messages.extend(append(other, 6000 if meanwhile == "append" else 2 * SEAL_BYTES))
+        return compressed(rows)
+
+    monkeypatch.setattr(chain.LooseRows, "compressed", write_first)
+    store.close()
+
+    assert chain.LooseRows.compressed is compressed
+    assert other.checkpoints.get("run").messages == messages
