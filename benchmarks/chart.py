@@ -9,6 +9,7 @@ from benchmarks.results import Result
 
 # A row, its peer, and what a reader of the README would call the work.
 BARS = [
+    ("agent, a turn", "SqliteSaver", "A turn of LangChain's stock agent"),
     ("long, buffered append", "SqliteSaver", "Buffered append, flushed later"),
     ("long, durable put", "SqliteSaver", "Durable checkpoint, 1,000 messages"),
     ("swarm, 64 tasks", "AsyncSqliteSaver", "64 agents checkpointing at once"),

@@ -19,7 +19,7 @@ To add rows, add a `test_*.py` file here and use the `bench` fixture:
 - `bench.compare(*rows, peers, rounds=5)` runs each contender once a round, in turn. Rows that have
   the same peers share one call, and a test makes one call at most.
 - `bench.compare_growth(row, trial, (small, large), noun)` compares `trial(size, lap)` with itself.
-- `bench.record(row, ours, peers, target=None, unit="bytes")` takes any other cost, where less is
+- `bench.record(row, ours, peers, *targets, unit="bytes")` takes any other cost, where less is
   better. For a fixed limit, name it as a peer: `{"8 MB": 8e6}` with `at_most("8 MB", 1)`.
 - `for write in lap.each(writes)` adds the latency of single writes to the row.
 - A peer imports its optional package inside its trial. If that is missing, the table says so.

@@ -5,10 +5,12 @@ from __future__ import annotations
 import gc
 import shutil
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from pytest_benchmark.fixture import BenchmarkFixture
 
@@ -18,10 +20,9 @@ from lmstore.bench.rounds import Lap, Trial, flush_seconds, run_lap
 from lmstore.engines.lmdb.directory import sync_directory
 
 
-class Row(NamedTuple):
-    name: str
-    ours: Trial
-    target: Target | None = None
+class Row:
+    def __init__(self, name: str, ours: Trial, *targets: Target | None) -> None:
+        self.name, self.ours, self.targets = name, ours, targets
 
 
 def copy_store(closed_store: Path, destination: Path) -> Path:
@@ -30,6 +31,11 @@ def copy_store(closed_store: Path, destination: Path) -> Path:
     for path in [*destination.rglob("*"), destination]:
         sync_directory(str(path))  # It flushes a file just as well.
     return destination
+
+
+def in_new_process(function: Callable[..., Any], *arguments: object) -> Any:
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 class OurClock:
@@ -59,15 +65,16 @@ class Bench:
 
         Returns the laps of each, by name. A test may call this once.
         """
-        named = {row.target.against for row in rows if row.target}
+        named = {target.against for row in rows for target in row.targets if target}
         assert named <= peers.keys(), f"a target names no peer: {named - peers.keys()}"
         peers = {name: peers[name] for name in peers if name in named or not self.required_only}
         laps = self._race({row.name: row.ours for row in rows}, peers, self.rounds or rounds)
         times = {name: [lap.seconds / lap.operations for lap in laps[name]] for name in laps}
         peer_times = {name: times[name] for name in peers if name in times}
         latencies = {name: Latency.of(laps[name]) for name in laps}
-        for name, _, target in rows:
-            self.record(name, times[name], peer_times, target, unit=unit, latencies=latencies)
+        for row in rows:
+            ours = times[row.name]
+            self.record(row.name, ours, peer_times, *row.targets, unit=unit, latencies=latencies)
         return laps
 
     def compare_growth(
@@ -89,8 +96,7 @@ class Bench:
         row: str,
         ours: float | Sequence[float],
         peers: Mapping[str, float | Sequence[float]],
-        target: Target | None = None,
-        *,
+        *targets: Target | None,
         unit: str = "bytes",
         latencies: Mapping[str, Latency | None] = {},
     ) -> None:
@@ -98,7 +104,7 @@ class Bench:
         our_samples = list(ours) if isinstance(ours, Sequence) else [ours]
         for name, cost in peers.items():
             samples = list(cost) if isinstance(cost, Sequence) else [cost] * len(our_samples)
-            its_target = target if target and target.against == name else None
+            its_target = next((each for each in targets if each and each.against == name), None)
             if its_target or not self.required_only:
                 both = latencies.get(row), latencies.get(name)
                 self.report.results.append(

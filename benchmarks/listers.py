@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import itertools
+import multiprocessing
 import sqlite3
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 import msgpack
 
@@ -64,6 +67,49 @@ def sqlite_lister(folder: Path) -> Iterator[ListIds]:
 
     with closing(connect_sqlite(folder)) as db:
         yield list_ids
+
+
+def our_appends(folder: Path, prefixes: Iterator[str]) -> None:
+    with lmstore.open(folder) as store:
+        for prefix in prefixes:
+            store.entries.append(VALUES[0], prefix=prefix)
+
+
+def sqlite_appends(folder: Path, prefixes: Iterator[str]) -> None:
+    with closing(connect_sqlite(folder)) as db:
+        for prefix in prefixes:
+            row = f"{prefix}z{time.time_ns()}", msgpack.packb(VALUES[0])
+            with db:
+                db.execute("INSERT INTO entries VALUES (?, ?)", row)
+
+
+def _append_until(
+    append: Callable[..., None], folder: Path, prefixes: list[str], *flags: Any
+) -> None:
+    has_begun, is_done = flags
+
+    def in_turn() -> Iterator[str]:
+        while not is_done.is_set():
+            yield from prefixes
+            has_begun.set()
+
+    append(folder, in_turn())
+
+
+@contextmanager
+def appending(append: Callable[..., None], folder: Path, prefixes: list[str]) -> Iterator[None]:
+    """Have another process append without rest, under each prefix in turn."""
+    context = multiprocessing.get_context("spawn")
+    has_begun, is_done = flags = context.Event(), context.Event()
+    process = context.Process(target=_append_until, args=(append, folder, prefixes, *flags))
+    process.start()
+    try:
+        assert has_begun.wait(60)
+        yield
+    finally:
+        is_done.set()
+        process.join()
+    assert process.exitcode == 0
 
 
 @contextmanager

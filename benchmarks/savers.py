@@ -18,10 +18,19 @@ from lmstore.bench.workloads import Conversation, Message, Step
 AsyncPut = Callable[[Step], Awaitable[object]]
 
 EDITED_WINDOW = 200
+SQLITE_UNFLUSHED = "SQLite rows, synchronous=NORMAL"
 
 
 class OurBufferedAppend(OurAppend):
     durability = "buffered"
+
+
+class UnflushedSqliteMessages(peers.SqliteMessages):
+    """Like a buffered write, each of these survives a kill but not a power cut."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self.db.execute("PRAGMA synchronous=NORMAL")
 
 
 class BareLmdbMessages(peers.BareLmdb):

@@ -8,7 +8,7 @@ import multiprocessing
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from multiprocessing.synchronize import Barrier
 from pathlib import Path
@@ -83,10 +83,12 @@ def with_tasks(
             await put(step)
 
     async def swarm() -> None:
-        async with open_async(kind, location) as put:
-            ready()
-            with watching_the_loop(lap), lap.timed(_puts(sessions)):
-                await asyncio.gather(*(agent(put, session_id) for session_id in sessions))
+        with ExitStack() as timing:  # It ends after the store has closed.
+            async with open_async(kind, location) as put:
+                ready()
+                timing.enter_context(lap.timed(_puts(sessions)))
+                with watching_the_loop(lap):
+                    await asyncio.gather(*(agent(put, session_id) for session_id in sessions))
 
     asyncio.run(swarm())
 
@@ -97,11 +99,8 @@ def with_threads(kind: type[Saver], location: Path, sessions: Sessions, lap: Lap
             for step in lap.each(long_steps(conversation, session_id)):
                 saver.put(step)
 
-    with (
-        closing(kind(location)) as saver,
-        ThreadPoolExecutor(THREADS) as pool,
-        lap.timed(_puts(sessions)),
-    ):
+    saver = kind(location)
+    with ThreadPoolExecutor(THREADS) as pool, lap.timed(_puts(sessions)), closing(saver):
         list(pool.map(agents, _divide(sessions, THREADS)))
 
 

@@ -101,11 +101,22 @@ def make_tables(results: Results) -> dict[str, str]:
         ]
 
     return {
+        "agents": ratios(of("agent")),
+        "slow disk": ratios(of("slow_disk")),
         "checkpoints": ratios([result for result in of(*_WRITES) if result.target]),
         "every peer": every_peer(of(*_WRITES)),
         "busy": ratios(of("busy")),
         "latency": latencies(
-            of(*_WRITES, "busy", "graph", "session_backends", "sessions", "bundles", "postgres")
+            of(
+                *_WRITES,
+                "busy",
+                "agent",
+                "graph",
+                "session_backends",
+                "sessions",
+                "bundles",
+                "postgres",
+            )
         ),
         "stalls": stalls(of("swarm", "busy")),
         "frameworks": ratios(of("graph", "session_backends")),

@@ -16,6 +16,7 @@ import pytest
 
 from benchmarks import swarm
 from benchmarks.harness import Bench, Row
+from benchmarks.results import at_least
 from benchmarks.savers import OurBufferedAppend, edited_steps
 from lmstore.bench.peers import PEERS, SQLITE_MESSAGES, SQLITE_SAVER
 from lmstore.bench.rounds import Lap, Trial
@@ -28,7 +29,7 @@ OUR_STEPS, PEER_STEPS = 60, 12
 OUR_SWARM_STEPS, PEER_SWARM_STEPS = 4, 1
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def has_no_target(bench: Bench) -> None:
     if bench.required_only:
         pytest.skip("no target names a peer of these rows")
@@ -88,6 +89,7 @@ def middle_steps(kind: type[Saver], steps: Callable[[], Iterator[Step]]) -> Tria
 
 
 def test_long(bench: Bench, messages: Conversation) -> None:
+    bench.required_only = False  # The row with a target is made from the others' laps.
     steps = partial(long_steps, messages)
     ours = {
         "durable put": OurPut,
@@ -95,12 +97,21 @@ def test_long(bench: Bench, messages: Conversation) -> None:
         "buffered put": OurBufferedPut,
         "buffered append": OurBufferedAppend,
     }
-    bench.compare(
+    laps = bench.compare(
         *(Row(f"busy, long, {name}", middle_steps(kind, steps)) for name, kind in ours.items()),
         peers={name: middle_steps(PEERS[name], steps) for name in (SQLITE_SAVER, SQLITE_MESSAGES)},
     )
+    worst = {name: [max(lap.latencies) for lap in laps[name]] for name in laps}
+    bench.record(
+        "busy, worst durable write",
+        list(map(max, worst["busy, long, durable put"], worst["busy, long, durable append"])),
+        {SQLITE_SAVER: worst[SQLITE_SAVER]},
+        at_least(SQLITE_SAVER, 1, 2),
+        unit="seconds",
+    )
 
 
+@pytest.mark.usefixtures("has_no_target")
 def test_short(bench: Bench, conversations: list[Conversation]) -> None:
     steps = partial(short_steps, conversations)
     bench.compare(
@@ -109,6 +120,7 @@ def test_short(bench: Bench, conversations: list[Conversation]) -> None:
     )
 
 
+@pytest.mark.usefixtures("has_no_target")
 def test_edited(bench: Bench, messages: Conversation) -> None:
     steps = partial(edited_steps, messages)
     bench.compare(
@@ -117,6 +129,7 @@ def test_edited(bench: Bench, messages: Conversation) -> None:
     )
 
 
+@pytest.mark.usefixtures("has_no_target")
 @pytest.mark.parametrize(
     ("row", "write", "agents", "peer"),
     [

@@ -12,8 +12,14 @@ import msgpack
 import lmstore
 from benchmarks.harness import Bench, Row
 from benchmarks.results import Target, at_least, at_most
-from benchmarks.savers import BareLmdbMessages, OurBufferedAppend, edited_steps
-from lmstore.bench.peers import PEERS, SQLITE_SAVER
+from benchmarks.savers import (
+    SQLITE_UNFLUSHED,
+    BareLmdbMessages,
+    OurBufferedAppend,
+    UnflushedSqliteMessages,
+    edited_steps,
+)
+from lmstore.bench.peers import LIMIT, PEERS, SQLITE_MESSAGES, SQLITE_SAVER, OneFlush
 from lmstore.bench.rounds import Lap, Trial
 from lmstore.bench.savers import OurAppend, OurBufferedPut, OurPut, Saver, check_newest
 from lmstore.bench.workloads import Conversation, Step, long_steps, short_steps
@@ -26,10 +32,10 @@ def replay(kind: type[Saver], steps: Steps) -> Trial:
     newest = {step.session_id: step for step in steps()}
 
     def trial(lap: Lap) -> None:
-        with closing(kind(lap.folder)) as saver, lap.timed(count):
+        saver = kind(lap.folder)
+        with lap.timed(count), closing(saver):  # Closing does the work that a store has put off.
             for step in lap.each(steps()):
                 saver.put(step)
-            saver.flush()
         check_newest(kind, lap.folder, newest)
         if kind is OurPut and lap.number == 0:
             check_every_checkpoint(lap.folder, steps)
@@ -60,15 +66,24 @@ def record_disk(
 def test_long(bench: Bench, messages: Conversation) -> None:
     steps = partial(long_steps, messages)
     laps = bench.compare(
-        Row("long, durable put", replay(OurPut, steps), at_least(SQLITE_SAVER, 7, 12)),
+        Row(
+            "long, durable put",
+            replay(OurPut, steps),
+            at_least(SQLITE_SAVER, 20, 30),
+            at_least(SQLITE_MESSAGES, 0.85, 1.3),
+        ),
         Row("long, buffered put", replay(OurBufferedPut, steps), at_least(SQLITE_SAVER, 15, 25)),
         Row(
             "long, buffered append",
             replay(OurBufferedAppend, steps),
             at_least(SQLITE_SAVER, 100, 200),
+            at_least(SQLITE_UNFLUSHED, 1.5, 4),
         ),
         Row("long, durable append", replay(OurAppend, steps)),
-        peers={name: replay(kind, steps) for name, kind in PEERS.items()},
+        peers={
+            name: replay(kind, steps)
+            for name, kind in {**PEERS, SQLITE_UNFLUSHED: UnflushedSqliteMessages}.items()
+        },
     )
     record_disk(bench, "long, disk", laps, messages, at_most("the last state packed", 1.0, 0.6))
 
@@ -77,9 +92,16 @@ def test_durable_append(bench: Bench, messages: Conversation) -> None:
     """Both sides mostly wait for the disk, so it takes many rounds to tell them apart."""
     steps = partial(long_steps, messages)
     floor = "bare LMDB, one message"
+    peers = {SQLITE_MESSAGES: PEERS[SQLITE_MESSAGES], LIMIT: OneFlush, floor: BareLmdbMessages}
     bench.compare(
-        Row("long, durable append", replay(OurAppend, steps), at_most(floor, 1.35, 1.15)),
-        peers={floor: replay(BareLmdbMessages, steps)},
+        Row(
+            "long, durable append",
+            replay(OurAppend, steps),
+            at_least(SQLITE_MESSAGES, 1.1, 1.6),
+            at_most(LIMIT, 1.6, 1.2),
+            at_most(floor, 1.35, 1.15),
+        ),
+        peers={name: replay(kind, steps) for name, kind in peers.items()},
         rounds=15,
     )
 
@@ -87,7 +109,12 @@ def test_durable_append(bench: Bench, messages: Conversation) -> None:
 def test_short(bench: Bench, conversations: list[Conversation]) -> None:
     steps = partial(short_steps, conversations)
     bench.compare(
-        Row("short, durable put", replay(OurPut, steps), at_least(SQLITE_SAVER, 1.15, 1.5)),
+        Row(
+            "short, durable put",
+            replay(OurPut, steps),
+            at_least(SQLITE_SAVER, 1.15, 1.5),
+            at_least(SQLITE_MESSAGES, 1, 1.4),
+        ),
         peers={name: replay(kind, steps) for name, kind in PEERS.items()},
         rounds=11 if bench.required_only else 5,
     )
@@ -132,7 +159,7 @@ def test_first_get(bench: Bench, messages: Conversation, folder: Path) -> None:
             assert state == messages
             del state
 
-    target = at_most("msgpack.unpackb", 2.5, 1.6)
+    target = at_most("msgpack.unpackb", 1.4, 1)
     bench.compare(
         Row("long, first get after puts", first_get(OurPut), target),
         Row("long, first get after appends", first_get(OurAppend), target),

@@ -91,6 +91,33 @@ def test_listing(
     )
 
 
+def test_listing_while_another_process_appends(bench: Bench, ids: Ids, folder: Path) -> None:
+    """The other process appends under the listed prefixes, with a flush for each entry."""
+    sample = PREFIXES[::10]
+    with lmstore.open(folder / "ours") as store:
+        for prefix in sample:
+            store.entries.extend(VALUES, prefix=prefix)
+    with listers.sqlite_loader(folder) as load:
+        for prefix in sample:
+            load(pack_batch(ids[prefix]))
+
+    def trial(lister: Lister, append: Callable[..., None], location: Path, lap: Lap) -> None:
+        with lister(location) as list_ids, listers.appending(append, location, sample):
+            for prefix in sample * 300:
+                with lap.timed():
+                    page = list_ids(prefix, PAGE)
+                assert len(page) == PAGE and page[-1].startswith(prefix)
+
+    target = at_least("SQLite, indexed range", 1.7, 3)
+    ours = partial(trial, listers.our_lister, listers.our_appends, folder / "ours")
+    bench.compare(
+        Row("listing, a page, while another process appends", ours, target),
+        peers={
+            target.against: partial(trial, listers.sqlite_lister, listers.sqlite_appends, folder)
+        },
+    )
+
+
 def test_extend(bench: Bench, ids: Ids) -> None:
     """Batches of 10,000. Our time includes packing and making ids; the peers are given both."""
 

@@ -6,6 +6,7 @@ import math
 import random
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import msgpack
@@ -23,6 +24,7 @@ from benchmarks.heap import (
 from benchmarks.results import at_most
 from lmstore.bench.rounds import Lap, Trial
 from lmstore.bench.workloads import Conversation
+from tests.support import release
 
 
 def record_heap(bench: Bench, row: str, heap: int, largest_value: object) -> None:
@@ -48,6 +50,28 @@ def test_heap_with_a_large_value(bench: Bench, folder: Path) -> None:
     attachments = [{"role": "tool", "content": rng.randbytes(2**20)} for _ in range(64)]
     heap = heap_growth(put_edit_and_get, folder, attachments)
     record_heap(bench, "heap, one 64 MiB checkpoint", heap, attachments)
+
+
+def test_open_put_and_close(bench: Bench, messages: Conversation, folder: Path) -> None:
+    """A program that writes once must not pay for a journal. The peer is the first release."""
+    program = """if True:
+        import sys, time, lmstore
+        for number in range(21):
+            start = start if number > 1 else time.perf_counter()
+            with lmstore.open(sys.argv[1]) as store:
+                store.checkpoints.put("a", ["Hi"] * number)
+        print(time.perf_counter() - start)"""
+
+    def trial(source: Path, lap: Lap) -> None:
+        command = [sys.executable, "-c", program, lap.folder]
+        lap.add(float(subprocess.check_output(command, cwd=source)), 20)
+
+    target = at_most(f"lmstore at {release.COMMIT}", 1.25, 1)
+    bench.compare(
+        Row("open, one durable put, close", partial(trial, release.PROJECT_ROOT), target),
+        peers={target.against: partial(trial, release.built())},
+        rounds=15,
+    )
 
 
 def test_import_and_open(bench: Bench, messages: Conversation, folder: Path) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import subprocess
 import sys
 import time
@@ -15,7 +16,7 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
 from benchmarks import graphs
-from benchmarks.harness import Bench, Row
+from benchmarks.harness import Bench, Row, in_new_process
 from benchmarks.results import at_least
 from lmstore.bench.peers import SQLITE_SAVER, connect_sqlite
 from lmstore.bench.rounds import Lap, Trial, disk_bytes
@@ -33,6 +34,18 @@ def sqlite_saver(folder: Path) -> Iterator[Any]:
         yield SqliteSaver(connection)
 
 
+def time_resume(open_saver: Opener, folder: Path, state: type, messages: Conversation) -> float:
+    replies = graphs.script(messages)
+    with open_saver(folder) as saver:
+        graph = graphs.looping_graph(replies, saver, state)
+        gc.collect()
+        start = time.perf_counter()
+        loaded = graphs.resume(graph)
+        seconds = time.perf_counter() - start
+    assert loaded == replies
+    return seconds
+
+
 @pytest.mark.parametrize("state", [graphs.Chat, graphs.DeltaChat], ids=["add_messages", "delta"])
 def test_graph(bench: Bench, messages: Conversation, state: type) -> None:
     replies = graphs.script(messages)
@@ -46,13 +59,11 @@ def test_graph(bench: Bench, messages: Conversation, state: type) -> None:
                 graph = graphs.looping_graph(replies, saver, state, lap)
                 with lap.timed(operations=len(replies)):
                     assert len(graphs.run(graph)) == len(replies)
+                closing_from = time.perf_counter()
+            lap.add(time.perf_counter() - closing_from, 0)
             if resumes_as:
-                with open_saver(lap.folder) as saver:
-                    graph = graphs.looping_graph(replies, saver, state)
-                    start = time.perf_counter()
-                    loaded = graphs.resume(graph)
-                    resumes[resumes_as].append(time.perf_counter() - start)
-                assert loaded == replies
+                arguments = open_saver, lap.folder, state, messages
+                resumes[resumes_as].append(in_new_process(time_resume, *arguments))
 
         return take_turn
 
@@ -60,7 +71,7 @@ def test_graph(bench: Bench, messages: Conversation, state: type) -> None:
         Row(
             f"{row}, a step",
             trial(LMStoreSaver, row),
-            at_least(SQLITE_SAVER, required=3, aim=5) if is_plain else None,
+            at_least(SQLITE_SAVER, 4, 6) if is_plain else at_least(SQLITE_SAVER, 1.05, 1.4),
         ),
         peers={
             SQLITE_SAVER: trial(sqlite_saver, SQLITE_SAVER),
@@ -74,8 +85,10 @@ def test_graph(bench: Bench, messages: Conversation, state: type) -> None:
         )
         target = at_least(SQLITE_SAVER, required=50) if is_plain else None
         bench.record(f"{row}, disk", ours, {SQLITE_SAVER: theirs}, target)
+        target = at_least(SQLITE_SAVER, 0.95, 1.2) if is_plain else None
+        theirs = {SQLITE_SAVER: resumes[SQLITE_SAVER]}
         bench.record(
-            f"{row}, resume", resumes[row], {SQLITE_SAVER: resumes[SQLITE_SAVER]}, unit="seconds"
+            f"{row}, resume in a new process", resumes[row], theirs, target, unit="seconds"
         )
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import json
 import sqlite3
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from functools import partial
@@ -121,11 +122,16 @@ def compare(
     async def run(opener: Opener, lap: Lap) -> None:
         async with opener(lap.folder, writers) as sessions:
             await work(sessions, lap)
+            closing_from = time.perf_counter()
+        if lap.latencies:  # Closing finishes the writes' work.
+            lap.add(time.perf_counter() - closing_from, 0)
 
     def trial(opener: Opener, lap: Lap) -> None:
         asyncio.run(run(opener, lap))
 
     target = at_least(framework.peer, 1) if writers > 1 else None
+    if (framework.name, row) == ("Agents", "one writer"):
+        target = at_least(framework.peer, 1.2, 2)
     bench.compare(
         Row(f"{framework.name}, {row}", partial(trial, framework.ours), target),
         peers={framework.peer: partial(trial, framework.theirs)},

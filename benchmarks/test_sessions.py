@@ -13,7 +13,7 @@ import pytest
 
 import lmstore
 from benchmarks.harness import Bench, Row
-from benchmarks.results import at_most
+from benchmarks.results import at_least, at_most
 from lmstore.bench.peers import replace_json
 from lmstore.bench.rounds import Lap, disk_bytes
 from lmstore.bench.workloads import Conversation
@@ -99,7 +99,11 @@ def test_load(bench: Bench, messages: Conversation, folder: Path, kilobytes: int
             assert loaded == state
             del loaded
 
-    row = Row(f"sessions.load, {kilobytes:,} KB", ours)
+    row = Row(
+        f"sessions.load, {kilobytes:,} KB",
+        ours,
+        at_least(JSON_FILE, 1, 1.5) if kilobytes == 1 else None,
+    )
     bench.compare(row, peers={JSON_FILE: json_file}, rounds=11)
 
 

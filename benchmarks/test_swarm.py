@@ -22,11 +22,13 @@ def compare(
     ours: Swarm,
     peers: dict[str, tuple[type[Saver], Swarm]],
 ) -> None:
+    target = at_least(ASYNC_SAVER, *((7, 12) if ours is with_threads else (10, 15)))
+
     def trial(kind: type[Saver], write: Swarm) -> Trial:
         return lambda lap: swarm.run(write, messages, kind, lap.folder, lap)
 
     bench.compare(
-        Row(row, trial(OurPut, ours), at_least(ASYNC_SAVER, 5, 10)),
+        Row(row, trial(OurPut, ours), target),
         peers={name: trial(*peer) for name, peer in peers.items()},
         rounds=9 if bench.required_only else 5,
     )
