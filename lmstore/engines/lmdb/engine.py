@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import lmdb
 
@@ -272,7 +272,7 @@ class LmdbEngine:
         is_last_try: bool = False,
         keeps_journal: bool = True,
         only_after: int | None = None,
-    ) -> Any:
+    ) -> T:
         """Commit the journal's rows and then `writing`, in one LMDB transaction.
 
         Given `only_after`, do nothing unless that is still the id of LMDB's last commit.
@@ -309,7 +309,7 @@ class LmdbEngine:
                             map_size = connection.map_size
                             with env.begin(write=True) as rows.txn:
                                 if only_after not in (None, rows.txn.id() - 1):
-                                    return None
+                                    return cast(T, None)
                                 return journal.commit(env, rows, write_within_quota, wants_journal)
                     environment.ensure_open()
                 except lmdb.MapFullError:

@@ -66,8 +66,8 @@ class OverlayReader:
         scan, number = self.journal.scan, _NUMBERS[table]
         if found and len(found) == limit:  # Only a change within a full page can affect it.
             last = found[-1][0] if values else found[-1]
-            page = (last, stop) if reverse else (start, last + b"\0")
-            if not scan(number, *page, 1, reverse, 0, self._end):
+            low, high = (last, stop) if reverse else (start, last + b"\0")
+            if not scan(number, low, high, 1, reverse, 0, self._end):
                 return found
         if not (changes := scan(number, start, stop, limit, reverse, 0, self._end)):
             return found

@@ -34,8 +34,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_MAX_UNCOUNTED = 16 * 1024
-
 
 def key_of(config: RunnableConfig) -> CheckpointKey:
     """Return what a config points at. The checkpoint's id is "" if the config names none."""
@@ -105,7 +103,6 @@ class _CachedThread:
         self._value_cache: ValueCache | None = None
         self._message_cache: MessageCache | None = None
         self.value_cache_size = 0
-        self.uncounted = _MAX_UNCOUNTED  # The bytes encoded since `value_cache_size` was set.
 
     @property
     def memory(self) -> int:
@@ -151,12 +148,8 @@ class Translator:
         try:
             return capture(encoder, *arguments)
         finally:
-            # Count the memory anew only once it may have grown by much.
-            cached.uncounted += encoder.size
-            if cached.uncounted > _MAX_UNCOUNTED:
-                cached.uncounted = 0
-                cached.value_cache_size = cache.trim(encoder.size, encoder.pieces)
-                self.threads.set_capture_size(thread_id, cached.memory + 4 * _MAX_UNCOUNTED)
+            cached.value_cache_size = cache.trim(encoder.size, encoder.pieces)
+            self.threads.set_capture_size(thread_id, cached.memory)
 
     @contextmanager
     def _loading(self, thread_id: str, starts_turn: bool = False) -> Iterator[None]:
