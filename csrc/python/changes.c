@@ -6,26 +6,26 @@
  * that holds any other type gets an empty trace, which matches nothing.
  *
  * The garbage collector is off during a walk, so no Python code runs and no other thread can change
- * the value. Only a model with an unusual class can break that, such as one that makes `__dict__` a
+ * the value. Only an unusual class can break that, such as a model that makes `__dict__` a
  * property. Containers are held while they are walked, so memory stays safe even then.
  *
- * To trace another immutable type, add it to is_leaf and adopt_if_equal. To trace another kind of
- * object, such as a dataclass, add it to count_members, member_at and copy_object.
+ * Scalars, dicts, lists and tuples are always traced. `TraceOptions` in lmstore/codec/changes.py
+ * says which other classes are, and how.
  */
-#include "module.h"
+#include "leaves.h"
 
 #include <string.h>
 
 #include "lmstore.h"
 
-enum { MAX_DEPTH = 64, MAX_TOKENS = 1 << 21 /* For all the traces of one call. */ };
-enum { FIELDS_SET = 3 /* Its index in State.parts. */ };
-enum { NUMBER_SIZE = 36 /* The most that a float, or an int of 64 bits, takes. */ };
+enum { MAX_TOKENS = 1 << 21 /* For all the traces of one call. */ };
 
 /* A token is a leaf's address, or else a container's length with its kind in the two bits that an
- * address has clear. An OBJECT is a tuple or a model, and the next token is its class as a leaf. */
+ * address has clear. An OBJECT's members follow two leaves: its class, and its layout. The layout
+ * is a tuple that starts with its members' names, or None for a tuple or a set of field names. */
 typedef uintptr_t Token;
 enum { LEAF, DICT, LIST, OBJECT };
+enum { OBJECT_HEADER = 2 };
 #define KIND(token) ((token) & 3)
 #define LENGTH(token) ((Py_ssize_t)((token) >> 2))
 
@@ -33,43 +33,33 @@ typedef struct {
     PyObject_VAR_HEAD /* Py_SIZE is the number of tokens. */
     size_t start, size; /* The value's place in a packed list. `size` is 0 until it has one. */
     size_t memory, fingerprint; /* Each is computed when it is first needed. */
+    PyObject *rules;            /* Those of the options that it was recorded with. */
     Token tokens[];
 } Trace;
 
 /* The fields of a `TraceOptions`, and the tokens of the value that is being traced. */
 typedef struct {
-    const State *state;
+    Rules rules;
     PyObject *models, *ignore_fields_set_of;
     bool packs_copies, with_fields_set;
     Token *tokens;
     size_t count, capacity, budget;
 } Recorder;
 
-static bool is_leaf(PyObject *value) {
-    return PyUnicode_CheckExact(value) || value == Py_None || PyBool_Check(value) ||
-           PyLong_CheckExact(value) || PyFloat_CheckExact(value) || PyBytes_CheckExact(value);
-}
-
 static bool is_instance(PyObject *value, PyObject *cls) {
     return PyType_Check(cls) && PyType_IsSubtype(Py_TYPE(value), (PyTypeObject *)cls);
 }
 
-/* Returns a new reference to an item of a list or a tuple, or to a part of a model; or NULL. */
-static PyObject *member_at(const State *state, PyObject *container, Py_ssize_t at) {
-    if (PyList_CheckExact(container) || PyTuple_CheckExact(container))
-        return PySequence_GetItem(container, at);
-    PyObject *part = PyObject_GenericGetAttr(container, state->parts[at]);
-    if (!part || at != FIELDS_SET)
-        return part;
-    PyObject *names = PySequence_List(part); /* Sorted, since equal sets can differ in order. */
-    Py_DECREF(part);
-    if (names && PyList_Sort(names))
-        Py_CLEAR(names);
-    return names;
+/* Returns a new reference to an item of a list or a tuple, or to an attribute; or else NULL. */
+static inline PyObject *member_at(PyObject *container, PyObject *layout, Py_ssize_t at) {
+    if (layout != Py_None)
+        return PyObject_GenericGetAttr(container, PyTuple_GetItem(layout, at));
+    return Py_XNewRef(PyList_CheckExact(container) ? PyList_GetItem(container, at)
+                                                   : PyTuple_GetItem(container, at));
 }
 
-/* Clears the errors that only mean "not traceable": a list that shrank, a model that lacks a part,
- * or field names that cannot be sorted. Returns whether another, such as an interrupt, is left. */
+/* Clears the errors that only mean "not traceable": a list that shrank, or an object that lacks an
+ * attribute or cannot be copied. Returns whether another, such as an interrupt, is left. */
 static bool has_unexpected_error(void) {
     if (!PyErr_Occurred())
         return false;
@@ -105,37 +95,85 @@ static bool add_token(Recorder *recorder, Token token) {
     return true;
 }
 
-/* Returns -1 if the value is not a container that can be traced. */
-static Py_ssize_t count_members(const Recorder *recorder, PyObject *value) {
+static bool add_object(Recorder *recorder, PyObject *value, PyObject *layout, Py_ssize_t length) {
+    return add_token(recorder, (Token)length << 2 | OBJECT) &&
+           add_token(recorder, (Token)Py_TYPE(value)) && add_token(recorder, (Token)layout);
+}
+
+/* Returns how many of a layout's attributes to trace, or -1 with an error. The names that follow
+ * `__dict__` are left out if that dict has them all, since its tokens then cover them. */
+static Py_ssize_t count_attributes(const State *state, PyObject *value, PyObject *layout) {
+    Py_ssize_t length = Py_SIZE(layout), count = 0;
+    while (count < length && PyTuple_GetItem(layout, count++) != state->names[INSTANCE_DICT]) {
+    }
+    if (count == length)
+        return length;
+    PyObject *dict = member_at(value, layout, count - 1);
+    int has_all = dict ? PyDict_CheckExact(dict) : -1;
+    for (Py_ssize_t at = count; has_all == 1 && at < length; at++)
+        has_all = PyDict_Contains(dict, PyTuple_GetItem(layout, at));
+    Py_XDECREF(dict);
+    return has_all < 0 ? -1 : has_all ? count : length;
+}
+
+/* Returns -1 if the value is not a container that can be traced. Sets `layout` if it has one. */
+static Py_ssize_t count_members(const Recorder *recorder, PyObject *value, PyObject **layout) {
     if (PyDict_CheckExact(value))
         return PyDict_Size(value);
-    if (PyList_CheckExact(value) || PyTuple_CheckExact(value))
+    if (PyList_CheckExact(value) || PyTuple_CheckExact(value) ||
+        (PyTuple_Check(value) && lms_rule_of(&recorder->rules, value) == BY_ITEMS))
         return Py_SIZE(value);
+    PyObject *rule = PyDict_GetItem(recorder->rules.by_class, (PyObject *)Py_TYPE(value));
+    if (rule && PyTuple_CheckExact(rule))
+        return count_attributes(recorder->rules.state, value, *layout = rule);
     bool is_model = PySet_CheckExact(recorder->models)
                         ? PySet_Contains(recorder->models, (PyObject *)Py_TYPE(value)) == 1
                         : is_instance(value, recorder->models);
-    return !is_model ? -1 : recorder->with_fields_set ? MODEL_PARTS : FIELDS_SET;
+    if (!is_model)
+        return -1;
+    *layout = recorder->rules.state->model_layout;
+    return Py_SIZE(*layout) - !recorder->with_fields_set;
+}
+
+/* Adds the tokens of a model's set of assigned fields. */
+static bool record_names(Recorder *recorder, PyObject *set) {
+    PyObject *names = PySequence_Tuple(set);
+    bool is_traced = names && add_object(recorder, set, Py_None, Py_SIZE(names));
+    for (Py_ssize_t at = 0; is_traced && at < Py_SIZE(names); at++) {
+        PyObject *name = PyTuple_GetItem(names, at);
+        is_traced = PyUnicode_CheckExact(name) && add_token(recorder, (Token)name);
+    }
+    Py_XDECREF(names);
+    return is_traced;
 }
 
 /* Adds the tokens of a value that the caller holds. Returns false if it cannot be traced. */
 static bool record(Recorder *recorder, PyObject *value, int depth) {
-    if (is_leaf(value))
+    if (is_scalar(value))
         return add_token(recorder, (Token)value);
+    PyObject *layout = Py_None, *fields_set = recorder->rules.state->names[FIELDS_SET];
+    Py_ssize_t length = count_members(recorder, value, &layout), position = 0;
+    if (length < 0)
+        return !PyErr_Occurred() &&
+               lms_is_immutable(&recorder->rules, value, depth, &recorder->budget) &&
+               add_token(recorder, (Token)value);
     Token kind = PyDict_CheckExact(value) ? DICT : PyList_CheckExact(value) ? LIST : OBJECT;
-    Py_ssize_t length = count_members(recorder, value), position = 0;
-    bool is_traced = length >= 0 && depth < MAX_DEPTH &&
-                     add_token(recorder, (Token)length << 2 | kind) &&
-                     (kind != OBJECT || add_token(recorder, (Token)Py_TYPE(value)));
+    bool is_traced = depth < MAX_TRACE_DEPTH &&
+                     (kind == OBJECT ? add_object(recorder, value, layout, length)
+                                     : add_token(recorder, (Token)length << 2 | kind));
     for (Py_ssize_t at = 0; is_traced && at < length; at++) {
         PyObject *key = NULL, *member = NULL;
         if (kind != DICT) {
-            member = member_at(recorder->state, value, at);
+            member = member_at(value, layout, at);
         } else if (PyDict_Next(value, &position, &key, &member)) {
             Py_INCREF(key);
             Py_INCREF(member);
         }
+        bool is_fields_set = member && PySet_CheckExact(member) && layout != Py_None &&
+                             PyTuple_GetItem(layout, at) == fields_set;
         is_traced = member && (!key || record(recorder, key, depth + 1)) &&
-                    record(recorder, member, depth + 1);
+                    (is_fields_set ? record_names(recorder, member)
+                                   : record(recorder, member, depth + 1));
         Py_XDECREF(key);
         Py_XDECREF(member);
     }
@@ -145,12 +183,14 @@ static bool record(Recorder *recorder, PyObject *value, int depth) {
 static Trace *new_trace(Recorder *recorder, PyObject *value) {
     recorder->with_fields_set = !is_instance(value, recorder->ignore_fields_set_of);
     recorder->count = 0;
-    size_t count = record(recorder, value, 0) ? recorder->count : 0;
-    Trace *trace = !count && has_unexpected_error()
-                       ? NULL
-                       : PyObject_NewVar(Trace, recorder->state->trace_type, (Py_ssize_t)count);
-    if (trace)
+    size_t count = recorder->budget && record(recorder, value, 0) ? recorder->count : 0;
+    PyTypeObject *type = recorder->rules.state->trace_type;
+    Trace *trace =
+        !count && has_unexpected_error() ? NULL : PyObject_NewVar(Trace, type, (Py_ssize_t)count);
+    if (trace) {
         trace->start = trace->size = trace->memory = trace->fingerprint = 0;
+        trace->rules = Py_NewRef(recorder->rules.by_class);
+    }
     if (trace && count)
         memcpy(trace->tokens, recorder->tokens, count * sizeof(Token));
     else
@@ -159,13 +199,14 @@ static Trace *new_trace(Recorder *recorder, PyObject *value) {
 }
 
 static bool start_recorder(Recorder *recorder, PyObject *module, PyObject *options) {
-    *recorder = (Recorder){.state = PyModule_GetState(module), .budget = MAX_TOKENS};
-    PyObject *packs_copies = PyTuple_GetItem(options, 2);
-    if (!packs_copies)
+    PyObject *rules = PyTuple_GetItem(options, 3);
+    if (!rules)
         return false;
-    recorder->models = PyTuple_GetItem(options, 0);
-    recorder->ignore_fields_set_of = PyTuple_GetItem(options, 1);
-    recorder->packs_copies = packs_copies == Py_True;
+    *recorder = (Recorder){.rules = {PyModule_GetState(module), rules},
+                           .models = PyTuple_GetItem(options, 0),
+                           .ignore_fields_set_of = PyTuple_GetItem(options, 1),
+                           .packs_copies = PyTuple_GetItem(options, 2) == Py_True,
+                           .budget = PyDict_Check(rules) ? MAX_TOKENS : 0};
     return true;
 }
 
@@ -178,53 +219,56 @@ static void empty_trace(Trace *trace) {
 static void free_trace(PyObject *trace) {
     PyTypeObject *type = Py_TYPE(trace);
     empty_trace((Trace *)trace);
+    Py_DECREF(((Trace *)trace)->rules);
     PyObject_Free(trace);
     Py_DECREF(type);
 }
 
 /* Copying. Each function builds the value whose tokens start at `*next`, and moves past them. */
 
-static PyObject *copy_value(const State *state, const Token **next);
+static PyObject *copy_value(const Token **next);
 
-static PyObject *copy_list(const State *state, const Token **next, Py_ssize_t length) {
+static PyObject *copy_list(const Token **next, Py_ssize_t length) {
     PyObject *list = PyList_New(length);
     for (Py_ssize_t at = 0; list && at < length; at++) {
-        PyObject *item = copy_value(state, next);
+        PyObject *item = copy_value(next);
         if (!item || PyList_SetItem(list, at, item))
             Py_CLEAR(list);
     }
     return list;
 }
 
-static PyObject *copy_object(const State *state, const Token **next, Py_ssize_t length) {
-    PyObject *cls = (PyObject *)*(*next)++, *members = copy_list(state, next, length), *copy;
+static PyObject *copy_object(const Token **next, Py_ssize_t length) {
+    PyObject *cls = (PyObject *)*(*next)++, *layout = (PyObject *)*(*next)++;
+    PyObject *members = copy_list(next, length), *copy;
     if (!members)
         return NULL;
     if (cls == (PyObject *)&PyTuple_Type) {
         copy = PyList_AsTuple(members);
+    } else if (cls == (PyObject *)&PySet_Type) {
+        copy = PySet_New(members);
+    } else if (layout == Py_None) {
+        copy = PyObject_CallMethod((PyObject *)&PyTuple_Type, "__new__", "OO", cls, members);
     } else {
         copy = PyObject_CallMethod((PyObject *)&PyBaseObject_Type, "__new__", "O", cls);
-        for (Py_ssize_t at = 0; copy && at < length; at++) {
-            PyObject *part = PyList_GetItem(members, at);
-            part = at == FIELDS_SET ? PySet_New(part) : Py_NewRef(part);
-            if (!part || PyObject_GenericSetAttr(copy, state->parts[at], part))
+        for (Py_ssize_t at = 0; copy && at < length; at++)
+            if (PyObject_GenericSetAttr(copy, PyTuple_GetItem(layout, at),
+                                        PyList_GetItem(members, at)))
                 Py_CLEAR(copy);
-            Py_XDECREF(part);
-        }
     }
     Py_DECREF(members);
     return copy;
 }
 
-static PyObject *copy_value(const State *state, const Token **next) {
+static PyObject *copy_value(const Token **next) {
     Token token = *(*next)++;
     if (KIND(token) == LEAF)
         return Py_NewRef((PyObject *)token);
     if (KIND(token) != DICT)
-        return (KIND(token) == LIST ? copy_list : copy_object)(state, next, LENGTH(token));
+        return (KIND(token) == LIST ? copy_list : copy_object)(next, LENGTH(token));
     PyObject *dict = PyDict_New();
     for (Py_ssize_t at = 0; dict && at < LENGTH(token); at++) {
-        PyObject *key = copy_value(state, next), *member = key ? copy_value(state, next) : NULL;
+        PyObject *key = copy_value(next), *member = key ? copy_value(next) : NULL;
         if (!member || PyDict_SetItem(dict, key, member))
             Py_CLEAR(dict);
         Py_XDECREF(key);
@@ -239,71 +283,91 @@ static PyObject *value_to_pack(const Recorder *recorder, Trace *trace, PyObject 
     const Token *next = trace->tokens;
     if (!recorder->packs_copies || !Py_SIZE((PyObject *)trace))
         return Py_NewRef(value);
-    PyObject *copy = copy_value(recorder->state, &next);
+    PyObject *copy = copy_value(&next);
     if (copy || has_unexpected_error())
         return copy;
-    empty_trace(trace); /* A malformed model, whose parts cannot be set on a copy. */
+    empty_trace(trace); /* A malformed object, whose attributes cannot be set on a copy. */
     return Py_NewRef(value);
 }
 
 /* Comparing. A match function returns the token after those of `value`, or NULL if they differ. */
 
 /* An equal leaf replaces the token's, so that a history that was loaded again is read only once. */
-static bool adopt_if_equal(Token *token, PyObject *value) {
-    PyObject *leaf = (PyObject *)*token;
-    if (Py_TYPE(leaf) != Py_TYPE(value))
-        return false;
-    if (PyFloat_CheckExact(leaf)) {
-        double numbers[2] = {PyFloat_AsDouble(leaf), PyFloat_AsDouble(value)};
-        if (memcmp(numbers, numbers + 1, sizeof(double))) /* 0.0 is not -0.0. */
-            return false;
-    } else if (PyObject_RichCompareBool(leaf, value, Py_EQ) != 1) {
-        return false;
-    }
-    *token = (Token)Py_NewRef(value);
+static bool adopt_if_equal(const Rules *rules, Token *token, PyObject *value) {
+    PyObject *leaf = Py_NewRef((PyObject *)*token);
+    bool is_equal = lms_equals_leaf(rules, leaf, value);
     Py_DECREF(leaf);
-    return true;
+    if (is_equal) {
+        leaf = (PyObject *)*token;
+        *token = (Token)Py_NewRef(value);
+        Py_DECREF(leaf);
+    }
+    return is_equal;
 }
 
-static Token *match_other(const State *state, Token *token, PyObject *value);
+static Token *match_other(const Rules *rules, Token *token, PyObject *value);
 
-static inline Token *match(const State *state, Token *token, PyObject *value) {
-    return *token == (Token)value ? token + 1 : match_other(state, token, value);
+static inline Token *match(const Rules *rules, Token *token, PyObject *value) {
+    return *token == (Token)value ? token + 1 : match_other(rules, token, value);
 }
 
-static Token *match_entries(const State *state, Token *token, PyObject *dict, Py_ssize_t length) {
+static Token *match_entries(const Rules *rules, Token *token, PyObject *dict, Py_ssize_t length) {
     PyObject *key, *member;
     for (Py_ssize_t position = 0; token && length--;) {
         if (!PyDict_Next(dict, &position, &key, &member))
             return NULL;
         if (*token == (Token)key) {
-            token = match(state, token + 1, member);
+            token = match(rules, token + 1, member);
         } else {
             Py_INCREF(member);
-            if ((token = match_other(state, token, key)))
-                token = match(state, token, member);
+            if ((token = match_other(rules, token, key)))
+                token = match(rules, token, member);
             Py_DECREF(member);
         }
     }
     return token;
 }
 
-static Token *match_other(const State *state, Token *token, PyObject *value) {
+/* Equal sets can differ in order, so a name that is not in its old place is looked up. */
+static Token *match_names(Token *token, PyObject *set, Py_ssize_t length) {
+    if (PySet_Size(set) != length)
+        return NULL;
+    PyObject *names = PyObject_GetIter(set);
+    if (!names)
+        return NULL;
+    while (token && length--) {
+        PyObject *name = PyIter_Next(names), *old = (PyObject *)*token++;
+        if (name != old && !(name && PyUnicode_CheckExact(name) && PySet_Contains(set, old) == 1))
+            token = NULL;
+        Py_XDECREF(name);
+    }
+    Py_DECREF(names);
+    return token;
+}
+
+static Token *match_other(const Rules *rules, Token *token, PyObject *value) {
     if (KIND(*token) == LEAF)
-        return adopt_if_equal(token, value) ? token + 1 : NULL;
+        return adopt_if_equal(rules, token, value) ? token + 1 : NULL;
     Token kind = KIND(*token);
     Py_ssize_t length = LENGTH(*token++);
-    if (kind == DICT   ? !PyDict_CheckExact(value) || PyDict_Size(value) != length
-        : kind == LIST ? !PyList_CheckExact(value) || Py_SIZE(value) != length
-                       : *token++ != (Token)Py_TYPE(value) ||
-                             (PyTuple_CheckExact(value) && Py_SIZE(value) != length))
+    PyObject *layout = Py_None;
+    if (kind == OBJECT) {
+        if (*token++ != (Token)Py_TYPE(value))
+            return NULL;
+        layout = (PyObject *)*token++;
+        if (PySet_CheckExact(value))
+            return match_names(token, value, length);
+    } else if (Py_TYPE(value) != (kind == DICT ? &PyDict_Type : &PyList_Type)) {
+        return NULL;
+    }
+    if (layout == Py_None && length != (kind == DICT ? PyDict_Size(value) : Py_SIZE(value)))
         return NULL;
     Py_INCREF(value);
     if (kind == DICT)
-        token = match_entries(state, token, value, length);
+        token = match_entries(rules, token, value, length);
     for (Py_ssize_t at = 0; kind != DICT && token && at < length; at++) {
-        PyObject *member = member_at(state, value, at);
-        token = member ? match(state, token, member) : NULL;
+        PyObject *member = member_at(value, layout, at);
+        token = member ? match(rules, token, member) : NULL;
         Py_XDECREF(member);
     }
     Py_DECREF(value);
@@ -315,7 +379,8 @@ static inline bool matches(const State *state, PyObject *trace, PyObject *value)
     if (Py_TYPE(trace) != state->trace_type || !Py_SIZE(trace))
         return false;
     Py_INCREF(trace);
-    bool is_same = match(state, ((Trace *)trace)->tokens, value) != NULL;
+    Rules rules = {state, ((Trace *)trace)->rules};
+    bool is_same = match(&rules, ((Trace *)trace)->tokens, value) != NULL;
     Py_DECREF(trace);
     return is_same;
 }
@@ -325,19 +390,11 @@ static size_t memory_of(const State *state, Trace *trace) {
     size_t count = (size_t)Py_SIZE((PyObject *)trace);
     size_t total = sizeof(Trace) + (count + 1) * sizeof(Token); /* With its slot in a list. */
     for (size_t at = 0; !trace->memory && at < count; at++) {
-        PyObject *leaf = (PyObject *)trace->tokens[at];
-        if (KIND(trace->tokens[at]) != LEAF || leaf == Py_None || PyBool_Check(leaf) ||
-            PyType_Check(leaf))
-            continue;
-        int is_large = !PyFloat_CheckExact(leaf);
-        if (PyLong_CheckExact(leaf))
-            PyLong_AsLongLongAndOverflow(leaf, &is_large);
-        PyObject *size =
-            is_large ? PyObject_CallMethodObjArgs(leaf, state->sizeof_name, NULL) : NULL;
-        if (is_large && !size)
+        Token token = trace->tokens[at];
+        if (KIND(token) == OBJECT)
+            at += OBJECT_HEADER;
+        else if (KIND(token) == LEAF && !lms_add_leaf_size(state, (PyObject *)token, &total))
             return 0;
-        total += size ? PyLong_AsSize_t(size) : NUMBER_SIZE;
-        Py_XDECREF(size);
     }
     return trace->memory = trace->memory ? trace->memory : total;
 }
@@ -349,8 +406,16 @@ static PyObject *fingerprint_of(Trace *trace) {
     size_t hash = 1;
     for (Py_ssize_t at = 0; !trace->fingerprint && at < Py_SIZE((PyObject *)trace); at++) {
         Token token = trace->tokens[at];
-        bool is_hashed = KIND(token) == LEAF && is_leaf((PyObject *)token);
-        hash = hash * 1000003 ^ (is_hashed ? (size_t)PyObject_Hash((PyObject *)token) : token);
+        size_t part = token;
+        if (KIND(token) == OBJECT) {
+            part = trace->tokens[at + 1];
+            /* A set's names are left out, since their order can differ. */
+            at += OBJECT_HEADER + (part == (Token)&PySet_Type ? LENGTH(token) : 0);
+        } else if (KIND(token) == LEAF) {
+            PyObject *leaf = (PyObject *)token; /* Hashing any other leaf may run Python code. */
+            part = is_scalar(leaf) ? (size_t)PyObject_Hash(leaf) : (size_t)Py_TYPE(leaf);
+        }
+        hash = hash * 1000003 ^ part;
     }
     return PyLong_FromSize_t(trace->fingerprint = trace->fingerprint ? trace->fingerprint : hash);
 }
@@ -398,7 +463,7 @@ static Py_ssize_t find_position(const State *state, Candidates *old, Trace *trac
 
 /* Returns the item's old trace, or else a new one after adding the item to `to_pack`. */
 static Trace *trace_item(Recorder *recorder, Candidates *old, PyObject *item, PyObject *to_pack) {
-    const State *state = recorder->state;
+    const State *state = recorder->rules.state;
     Trace *moved = take_if_same(state, old, old->next, item);
     if (moved || has_unexpected_error())
         return moved;
@@ -465,7 +530,7 @@ static PyObject *repack(PyObject *module, PyObject *const *arguments, Py_ssize_t
     Recorder recorder;
     if (!start_recorder(&recorder, module, arguments[3]))
         return NULL;
-    const State *state = recorder.state;
+    const State *state = recorder.rules.state;
 
     /* Count the unchanged items and trace the others, all at one moment. */
     int was_collecting = PyGC_Disable();
@@ -555,7 +620,7 @@ static PyObject *copy_traced(PyObject *module, PyObject *trace) {
     if (Py_TYPE(trace) != state->trace_type || !Py_SIZE(trace))
         return PyErr_Format(PyExc_TypeError, "copy_traced takes a trace that is not empty");
     const Token *next = ((Trace *)trace)->tokens;
-    return copy_value(state, &next);
+    return copy_value(&next);
 }
 
 static PyType_Slot trace_slots[] = {{Py_tp_dealloc, (void *)free_trace}, {0, NULL}};

@@ -2,8 +2,10 @@
 
 #include "lmstore.h"
 
-static const char *const model_parts[MODEL_PARTS] = {
-    "__dict__", "__pydantic_extra__", "__pydantic_private__", "__pydantic_fields_set__"};
+static const char *const names[NAME_COUNT] = {
+    [INSTANCE_DICT] = "__dict__", [FIELDS_SET] = "__pydantic_fields_set__",
+    [TZINFO] = "tzinfo",          [FOLD] = "fold",
+    [ENUM_VALUE] = "_value_",     [SIZEOF] = "__sizeof__"};
 
 static int set_up(PyObject *module) {
     PyMethodDef *tables[] = {lms_change_functions, lms_id_functions, lms_row_functions,
@@ -16,10 +18,13 @@ static int set_up(PyObject *module) {
     state->journal_type = (PyTypeObject *)PyType_FromSpec(&lms_journal_spec);
     if (PyModule_AddObjectRef(module, "Journal", (PyObject *)state->journal_type))
         return -1;
-    for (int part = 0; part < MODEL_PARTS; part++)
-        if (!(state->parts[part] = PyUnicode_InternFromString(model_parts[part])))
+    for (int at = 0; at < NAME_COUNT; at++)
+        if (!(state->names[at] = PyUnicode_InternFromString(names[at])))
             return -1;
-    if (!(state->sizeof_name = PyUnicode_InternFromString("__sizeof__")))
+    state->model_layout = Py_BuildValue(
+        "ONNO", state->names[INSTANCE_DICT], PyUnicode_InternFromString("__pydantic_extra__"),
+        PyUnicode_InternFromString("__pydantic_private__"), state->names[FIELDS_SET]);
+    if (!state->model_layout)
         return -1;
     state->trace_type = (PyTypeObject *)PyType_FromSpec(&lms_trace_spec);
     return state->trace_type ? 0 : -1;
@@ -29,9 +34,9 @@ static void tear_down(void *module) {
     State *state = PyModule_GetState(module);
     if (!state)
         return;
-    for (int part = 0; part < MODEL_PARTS; part++)
-        Py_CLEAR(state->parts[part]);
-    Py_CLEAR(state->sizeof_name);
+    for (int at = 0; at < NAME_COUNT; at++)
+        Py_CLEAR(state->names[at]);
+    Py_CLEAR(state->model_layout);
     Py_CLEAR(state->journal_type);
     Py_CLEAR(state->trace_type);
 }

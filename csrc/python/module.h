@@ -36,12 +36,12 @@ static inline bool to_number(PyObject *integer, uint64_t *number) {
            ((*number = PyLong_AsUnsignedLongLong(integer)) != UINT64_MAX || !PyErr_Occurred());
 }
 
-enum { MODEL_PARTS = 4 };
+enum { INSTANCE_DICT, FIELDS_SET, TZINFO, FOLD, ENUM_VALUE, SIZEOF, NAME_COUNT };
 
 /* The module's state: attribute names, interned once, and its types. */
 typedef struct {
-    PyObject *parts[MODEL_PARTS];
-    PyObject *sizeof_name;
+    PyObject *names[NAME_COUNT];
+    PyObject *model_layout; /* The attributes of a usual Pydantic model. FIELDS_SET is last. */
     PyTypeObject *journal_type, *trace_type;
 } State;
 

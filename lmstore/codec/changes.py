@@ -1,7 +1,7 @@
 """The change detector: has a value changed since it was packed? See csrc/python/changes.c.
 
-The answer is exact about types, order and edits made in place. A value that holds anything but
-dicts, lists, tuples, Pydantic models and built-in scalars always counts as changed.
+The answer is exact about types, order and edits made in place. A value always counts as changed if
+it holds anything but built-in scalars, dicts, lists, tuples and the classes of its `TraceOptions`.
 """
 
 # Annotations are not postponed in the modules that `open` imports and that define a NamedTuple:
@@ -9,14 +9,31 @@ dicts, lists, tuples, Pydantic models and built-in scalars always counts as chan
 
 import sys
 from collections.abc import Callable
+from enum import IntEnum
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from lmstore.codec._objects import copy_traced, is_unchanged, repack, size_of_trace, take_trace
 from lmstore.codec.native import Buffer
 
 _SMALL_BUFFER = 32 * 1024  # A buffer grows faster while it is small.
 _EMPTY = memoryview(b"")
+
+
+class Rule(IntEnum):
+    """How the instances of an immutable class are compared. csrc/python/leaves.h has the same."""
+
+    BY_IDENTITY = 1  # Only the same object is unchanged. A frozenset's items must be immutable.
+    BY_REPR = 2  # So is one with the same `repr`, which must show all of it and be written in C.
+    BY_CLOCK = 3  # A datetime or time, whose zone must be immutable.
+    BY_VALUE = 4  # An enum's member: by identity, and its value must be immutable.
+    BY_ITEMS = 5  # A subclass of tuple that holds nothing but its items.
+
+
+# The interned names of the attributes that hold all of an object's state. The names after
+# `__dict__` are fields that the class may supply, and are read only if that dict lacks one.
+Layout: TypeAlias = tuple[str, ...]
+Rules: TypeAlias = dict[type, Rule | Layout]
 
 
 class TraceOptions(NamedTuple):
@@ -30,6 +47,15 @@ class TraceOptions(NamedTuple):
     # Pack a private copy of the value, so that no other thread can change it meanwhile. Otherwise
     # the value itself is packed, and is compared with its trace once more afterwards.
     packs_copies: bool = False
+    # How to trace other exact classes. Entries may be added, but never replaced or removed.
+    # With None, nothing at all is traced.
+    rules: Rules | None = {}  # noqa: RUF012
+
+    def with_immutable_types(self) -> "TraceOptions":
+        """Return options that also trace the standard library's immutable types, for any packer."""
+        from lmstore.codec.standard_types import loaded_rules  # It imports this module.
+
+        return self._replace(rules=loaded_rules())
 
 
 def model_base() -> type | None:

@@ -11,6 +11,7 @@ from types import UnionType
 from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
 
 from lmstore.codec import tags
+from lmstore.codec.changes import Rules
 from lmstore.codec.class_names import (
     find_loaded,
     find_subclass,
@@ -152,7 +153,7 @@ class Classes:
         self.encoders: dict[type, Encoder] = {}
         self.shapes: dict[str, Shape] = {ORDERED_DICT_NAME: _ORDERED_DICT}
         self.unknown_names: set[str] = set()  # Avoids repeated searches within one value.
-        self.traceable: set[type] = set()  # The models that the change detector may trace.
+        self.rules: Rules = {}  # For the classes that the change detector may trace.
         self._bases: dict[type, Shape] = {}
         listed, aliases = [], []
         for name, entry in (*_entries(own), *_entries(types)):
@@ -178,8 +179,8 @@ class Classes:
         if generic_origin(holder) is not generic_origin(shape.cls):
             return False
         encoder = partial(_encode, name, shape)
-        if self.encoders.setdefault(shape.cls, encoder) is encoder and shape.is_traceable:
-            self.traceable.add(shape.cls)
+        if self.encoders.setdefault(shape.cls, encoder) is encoder and (rule := shape.rule()):
+            self.rules.setdefault(shape.cls, rule)
         return True
 
     def _add_listed(self, name: str, shape: Shape) -> None:

@@ -11,19 +11,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from enum import Enum
 from functools import cached_property
-from types import BuiltinFunctionType, MemberDescriptorType
+from types import BuiltinFunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any, get_origin
 
-from lmstore.codec.changes import model_base
+from lmstore.codec.changes import Layout, Rule, model_base
 from lmstore.codec.tags import Misfit, Refused, qualified_name
 from lmstore.errors import InvalidArgumentError
 
-_MODEL_SLOTS = {"__pydantic_extra__", "__pydantic_fields_set__", "__pydantic_private__"}
+_MODEL_PARTS = "__pydantic_extra__", "__pydantic_fields_set__", "__pydantic_private__"
 
 
 class Shape(ABC):
     kind: str
-    is_traceable = False  # Whether the change detector sees all that is stored of an instance.
 
     def __init__(self, cls: Any) -> None:
         self.cls = self.listed_as = cls
@@ -54,6 +53,27 @@ class Shape(ABC):
             else:
                 vars(value)[name] = attribute
 
+    def rule(self) -> Rule | Layout | None:
+        """Return how the change detector can see all that is stored of an instance, if it can."""
+        return None
+
+    def _layout(self, names: Collection[str]) -> Layout | None:
+        """Return the layout of a class from whose instances `take_apart` reads these names.
+
+        The detector also copies an object, so the class must hold and read its state as usual.
+        """
+        members, unslotted = self._members, [name for name in names if name not in self._slots]
+        has_dict = isinstance(members.get("__dict__"), GetSetDescriptorType)
+        if (
+            members["__getattribute__"] is not object.__getattribute__
+            or "__del__" in members
+            or (not has_dict and (unslotted or members.keys() & {"__dict__", "__getattr__"}))
+            or any(_is_descriptor(members.get(name)) for name in unslotted)
+        ):
+            return None
+        in_dict = ["__dict__", *unslotted] if has_dict else []
+        return tuple(map(sys.intern, [*sorted(self._slots), *in_dict]))
+
     def _others(self, value: Any, fields: Collection[str] = ()) -> dict[str, Any]:
         """Return an object's `__dict__`, without its fields and its cached properties."""
         return {
@@ -61,6 +81,10 @@ class Shape(ABC):
             for name, attribute in getattr(value, "__dict__", {}).items()
             if name not in fields and name != "__orig_class__" and name not in self._cached
         }
+
+
+def _is_descriptor(member: object) -> bool:
+    return hasattr(member, "__get__") or hasattr(member, "__set__")
 
 
 def _fit(
@@ -123,6 +147,9 @@ class EnumShape(Shape):
     def attributes(self, value: Any) -> dict[str, Any]:
         return {}  # A member belongs to its class, so loading must not change it.
 
+    def rule(self) -> Rule:
+        return Rule.BY_VALUE
+
 
 class NamedTupleShape(Shape):
     kind = "namedtuple"
@@ -135,6 +162,10 @@ class NamedTupleShape(Shape):
     def rebuild(self, fields: dict[str, Any], *rest: Any) -> Any:
         fitted = _fit(fields, self.cls._fields, lambda name: self.cls._field_defaults[name])
         return tuple.__new__(self.cls, fitted.values())
+
+    def rule(self) -> Rule | None:
+        is_bare = self._members.keys().isdisjoint(("__dict__", "__getattr__", "__del__"))
+        return Rule.BY_ITEMS if is_bare else None
 
 
 class DataclassShape(Shape):
@@ -171,6 +202,9 @@ class DataclassShape(Shape):
             self.restore(value, rest[0])
         return value
 
+    def rule(self) -> Layout | None:
+        return self._layout(self._fields)
+
     def _default(self, name: str) -> Any:
         from dataclasses import MISSING
 
@@ -189,13 +223,13 @@ class ModelShape(Shape):
         super().__init__(cls)
         self._field_count = len(cls.model_fields)  # Pydantic's property is slow to read.
         self._own_slots = sorted(name for name in self._slots if not name.startswith("__pydantic"))
-        # The detector also copies a model, so the class must hold and read its parts as usual.
-        readers = [self._members.get(name) for name in ("__getattribute__", "model_fields_set")]
-        self.is_traceable = (
-            self._slots == _MODEL_SLOTS
-            and readers == [object.__getattribute__, getattr(model_base(), "model_fields_set", 0)]
-            and "__del__" not in self._members
-        )
+
+    def rule(self) -> Layout | None:
+        members, base = self._members, model_base()
+        # A RootModel has None in place of two slots.
+        parts = {name for name in _MODEL_PARTS if members.get(name) is not None}
+        is_usual = members.get("model_fields_set") is getattr(base, "model_fields_set", 0)
+        return self._layout(parts) if is_usual and parts <= self._slots else None
 
     def attributes(self, value: Any) -> dict[str, Any]:
         if len(value.__dict__) == self._field_count and not self._own_slots:

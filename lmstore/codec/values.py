@@ -110,7 +110,12 @@ class Codec:
             **numpy_types.DECODERS,
             Tag.OBJECT: classes.decode,
         }
-        self.trace_options = TraceOptions(classes.traceable, packs_copies=True)
+        # A conversion function may read anything, so a class that has one is never traced. The
+        # detector needs no rule for an int or a tuple, so converting those turns it off.
+        for cls in standard_types.RULES.keys() - classes.encoders.keys():
+            classes.rules[cls] = standard_types.RULES[cls]
+        rules = classes.rules if classes.encoders.keys().isdisjoint((int, tuple)) else None
+        self.trace_options = TraceOptions(None, packs_copies=True, rules=rules)
         self._pack = Packing(self._encode).pack
 
     def pack(self, value: Any, path: str) -> bytes:
@@ -167,9 +172,10 @@ class Codec:
         return kept
 
     def _find_encoder(self, cls: type) -> Encoder:
-        if encoder := standard_types.find_encoder(cls) or numpy_types.find_encoder(cls):
+        if encoder := standard_types.find_encoder(cls):
+            self._classes.rules.setdefault(cls, standard_types.rule_of(cls))
             return encoder
-        if encoder := self._classes.find_encoder(cls):
+        if encoder := numpy_types.find_encoder(cls) or self._classes.find_encoder(cls):
             return encoder
         raise Refused(f"{qualified_name(cls)} is not a built-in type, and is not listed in types=")
 

@@ -6,6 +6,7 @@ Every write compares all of a value with what was serialized, so an edit in plac
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from functools import cache
 from typing import Any
 
 from lmstore.extension.toolkit import Buffer, PackedList, PackedValue, TraceOptions, model_base
@@ -19,6 +20,11 @@ _MAX_LARGEST_LISTS = 4
 _ENCRYPTED_SLACK, _LISTS_SLACK = 256 * 1024, 32 * 2**20
 
 
+@cache
+def _trace_options(models: type | None, dumped_in_full: type | None) -> TraceOptions:
+    return TraceOptions(models, dumped_in_full).with_immutable_types()
+
+
 class ValueCache:
     """Entries are validated before use, so threads share them without a lock.
 
@@ -30,7 +36,7 @@ class ValueCache:
         self, serializer_key: tuple[object, ...], dumped_in_full: type | None = None
     ) -> None:
         self.serializer_key = serializer_key
-        self._options = TraceOptions(model_base(), dumped_in_full)
+        self._options = _trace_options(model_base(), dumped_in_full)
         self._recent: list[PackedValue] = []  # The items of the last short list.
         self._lists: dict[Hashable, PackedList] = {}
         self._encrypted: dict[bytes, Typed] = {}
