@@ -7,22 +7,25 @@
  *
  * The garbage collector is off during a walk, so no Python code runs and no other thread can change
  * the value. Only an unusual class can break that, such as a model that makes `__dict__` a
- * property. Containers are held while they are walked, so memory stays safe even then.
+ * property. Containers are held while they are walked, so memory stays safe even then. Building a
+ * copy may call a key's `__hash__`, but by then the copy's value has been recorded.
  *
  * Scalars, dicts, lists and tuples are always traced. `TraceOptions` in lmstore/codec/changes.py
  * says which other classes are, and how.
  */
-#include "leaves.h"
+#include "module.h"
 
 #include <string.h>
 
+#include "layout.h"
+#include "leaves.h"
 #include "lmstore.h"
 
 enum { MAX_TOKENS = 1 << 21 /* For all the traces of one call. */ };
 
 /* A token is a leaf's address, or else a container's length with its kind in the two bits that an
- * address has clear. An OBJECT's members follow two leaves: its class, and its layout. The layout
- * is a tuple that starts with its members' names, or None for a tuple or a set of field names. */
+ * address has clear. An OBJECT's members follow two leaves: its class, and a layout whose first
+ * attributes they are. A tuple, or a model's set of field names, has None for a layout. */
 typedef uintptr_t Token;
 enum { LEAF, DICT, LIST, OBJECT };
 enum { OBJECT_HEADER = 2 };
@@ -50,10 +53,14 @@ static bool is_instance(PyObject *value, PyObject *cls) {
     return PyType_Check(cls) && PyType_IsSubtype(Py_TYPE(value), (PyTypeObject *)cls);
 }
 
+static const Attribute *attribute_at(PyObject *layout, Py_ssize_t at) {
+    return &((Layout *)layout)->attributes[at];
+}
+
 /* Returns a new reference to an item of a list or a tuple, or to an attribute; or else NULL. */
 static inline PyObject *member_at(PyObject *container, PyObject *layout, Py_ssize_t at) {
     if (layout != Py_None)
-        return PyObject_GenericGetAttr(container, PyTuple_GetItem(layout, at));
+        return read_attribute(container, attribute_at(layout, at));
     return Py_XNewRef(PyList_CheckExact(container) ? PyList_GetItem(container, at)
                                                    : PyTuple_GetItem(container, at));
 }
@@ -102,16 +109,16 @@ static bool add_object(Recorder *recorder, PyObject *value, PyObject *layout, Py
 
 /* Returns how many of a layout's attributes to trace, or -1 with an error. The names that follow
  * `__dict__` are left out if that dict has them all, since its tokens then cover them. */
-static Py_ssize_t count_attributes(const State *state, PyObject *value, PyObject *layout) {
+static Py_ssize_t count_attributes(PyObject *value, PyObject *layout) {
     Py_ssize_t length = Py_SIZE(layout), count = 0;
-    while (count < length && PyTuple_GetItem(layout, count++) != state->names[INSTANCE_DICT]) {
+    while (count < length && attribute_at(layout, count++)->offset != WHOLE_DICT) {
     }
     if (count == length)
         return length;
     PyObject *dict = member_at(value, layout, count - 1);
     int has_all = dict ? PyDict_CheckExact(dict) : -1;
     for (Py_ssize_t at = count; has_all == 1 && at < length; at++)
-        has_all = PyDict_Contains(dict, PyTuple_GetItem(layout, at));
+        has_all = PyDict_Contains(dict, attribute_at(layout, at)->name);
     Py_XDECREF(dict);
     return has_all < 0 ? -1 : has_all ? count : length;
 }
@@ -124,8 +131,9 @@ static Py_ssize_t count_members(const Recorder *recorder, PyObject *value, PyObj
         (PyTuple_Check(value) && lms_rule_of(&recorder->rules, value) == BY_ITEMS))
         return Py_SIZE(value);
     PyObject *rule = PyDict_GetItem(recorder->rules.by_class, (PyObject *)Py_TYPE(value));
-    if (rule && PyTuple_CheckExact(rule))
-        return count_attributes(recorder->rules.state, value, *layout = rule);
+    if (rule && Py_TYPE(rule) == recorder->rules.state->layout_type &&
+        ((Layout *)rule)->cls == (PyObject *)Py_TYPE(value))
+        return count_attributes(value, *layout = rule);
     bool is_model = PySet_CheckExact(recorder->models)
                         ? PySet_Contains(recorder->models, (PyObject *)Py_TYPE(value)) == 1
                         : is_instance(value, recorder->models);
@@ -170,7 +178,7 @@ static bool record(Recorder *recorder, PyObject *value, int depth) {
             Py_INCREF(member);
         }
         bool is_fields_set = member && PySet_CheckExact(member) && layout != Py_None &&
-                             PyTuple_GetItem(layout, at) == fields_set;
+                             attribute_at(layout, at)->name == fields_set;
         is_traced = member && (!key || record(recorder, key, depth + 1)) &&
                     (is_fields_set ? record_names(recorder, member)
                                    : record(recorder, member, depth + 1));
@@ -252,7 +260,7 @@ static PyObject *copy_object(const Token **next, Py_ssize_t length) {
     } else {
         copy = PyObject_CallMethod((PyObject *)&PyBaseObject_Type, "__new__", "O", cls);
         for (Py_ssize_t at = 0; copy && at < length; at++)
-            if (PyObject_GenericSetAttr(copy, PyTuple_GetItem(layout, at),
+            if (PyObject_GenericSetAttr(copy, attribute_at(layout, at)->name,
                                         PyList_GetItem(members, at)))
                 Py_CLEAR(copy);
     }

@@ -8,8 +8,8 @@ static const char *const names[NAME_COUNT] = {
     [ENUM_VALUE] = "_value_",     [SIZEOF] = "__sizeof__"};
 
 static int set_up(PyObject *module) {
-    PyMethodDef *tables[] = {lms_change_functions, lms_id_functions, lms_row_functions,
-                             lms_size_functions, lms_unpack_functions};
+    PyMethodDef *tables[] = {lms_change_functions, lms_id_functions, lms_layout_functions,
+                             lms_row_functions, lms_size_functions, lms_unpack_functions};
     lms_init();
     for (size_t at = 0; at < sizeof tables / sizeof *tables; at++)
         if (PyModule_AddFunctions(module, tables[at]))
@@ -21,9 +21,13 @@ static int set_up(PyObject *module) {
     for (int at = 0; at < NAME_COUNT; at++)
         if (!(state->names[at] = PyUnicode_InternFromString(names[at])))
             return -1;
-    state->model_layout = Py_BuildValue(
-        "ONNO", state->names[INSTANCE_DICT], PyUnicode_InternFromString("__pydantic_extra__"),
-        PyUnicode_InternFromString("__pydantic_private__"), state->names[FIELDS_SET]);
+    state->layout_type = (PyTypeObject *)PyType_FromSpec(&lms_layout_spec);
+    if (PyModule_AddObjectRef(module, "Layout", (PyObject *)state->layout_type))
+        return -1;
+    PyObject *parts = Py_BuildValue("ssss", names[INSTANCE_DICT], "__pydantic_extra__",
+                                    "__pydantic_private__", names[FIELDS_SET]);
+    state->model_layout = parts ? lms_new_layout(state, Py_None, parts) : NULL;
+    Py_XDECREF(parts);
     if (!state->model_layout)
         return -1;
     state->trace_type = (PyTypeObject *)PyType_FromSpec(&lms_trace_spec);
@@ -38,6 +42,7 @@ static void tear_down(void *module) {
         Py_CLEAR(state->names[at]);
     Py_CLEAR(state->model_layout);
     Py_CLEAR(state->journal_type);
+    Py_CLEAR(state->layout_type);
     Py_CLEAR(state->trace_type);
 }
 

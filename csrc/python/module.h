@@ -42,14 +42,17 @@ enum { INSTANCE_DICT, FIELDS_SET, TZINFO, FOLD, ENUM_VALUE, SIZEOF, NAME_COUNT }
 typedef struct {
     PyObject *names[NAME_COUNT];
     PyObject *model_layout; /* The attributes of a usual Pydantic model. FIELDS_SET is last. */
-    PyTypeObject *journal_type, *trace_type;
+    PyTypeObject *journal_type, *layout_type, *trace_type;
 } State;
 
 /* Returns a `Journal` object's journal if changes may be staged in it. Otherwise sets an error. */
 Journal *lms_appendable_journal(const State *state, PyObject *object);
 
-extern PyMethodDef lms_change_functions[], lms_id_functions[], lms_row_functions[],
-    lms_size_functions[], lms_unpack_functions[];
-extern PyType_Spec lms_journal_spec, lms_trace_spec;
+/* Returns a `Layout`. If `cls` is None, it suits any class and reads each attribute by name. */
+PyObject *lms_new_layout(const State *state, PyObject *cls, PyObject *names);
+
+extern PyMethodDef lms_change_functions[], lms_id_functions[], lms_layout_functions[],
+    lms_row_functions[], lms_size_functions[], lms_unpack_functions[];
+extern PyType_Spec lms_journal_spec, lms_layout_spec, lms_trace_spec;
 
 #endif

@@ -124,6 +124,14 @@ def estimate_size(value: Any, room: int, /) -> tuple[int, bool | None]:
 def detach(value: Any, /) -> Any:
     """Return a copy of the value's lists and dicts, which shares all else."""
 
+# layout.c
+
+class Layout:
+    """The attributes that hold all the state of one class's instances."""
+
+def make_layout(cls: type, names: tuple[str, ...], /) -> Layout:
+    """The names after `__dict__` are fields, which are read only if that dict lacks one."""
+
 # changes.c. `options` is a `TraceOptions` of lmstore/codec/changes.py.
 
 def take_trace(value: Any, options: tuple[Any, ...], /) -> tuple[object, Any]:

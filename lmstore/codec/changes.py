@@ -9,11 +9,20 @@ it holds anything but built-in scalars, dicts, lists, tuples and the classes of 
 
 import sys
 from collections.abc import Callable
+from datetime import date, datetime, time, timedelta, timezone
 from enum import IntEnum
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
-from lmstore.codec._objects import copy_traced, is_unchanged, repack, size_of_trace, take_trace
+from lmstore.codec._objects import (
+    Layout,
+    copy_traced,
+    is_unchanged,
+    make_layout,
+    repack,
+    size_of_trace,
+    take_trace,
+)
 from lmstore.codec.native import Buffer
 
 _SMALL_BUFFER = 32 * 1024  # A buffer grows faster while it is small.
@@ -30,10 +39,30 @@ class Rule(IntEnum):
     BY_ITEMS = 5  # A subclass of tuple that holds nothing but its items.
 
 
-# The interned names of the attributes that hold all of an object's state. The names after
-# `__dict__` are fields that the class may supply, and are read only if that dict lacks one.
-Layout: TypeAlias = tuple[str, ...]
+# A class is immutable and has a `Rule`, or is traced by the attributes of its `Layout`.
 Rules: TypeAlias = dict[type, Rule | Layout]
+
+STANDARD_RULES: Rules = {
+    **dict.fromkeys((complex, frozenset), Rule.BY_IDENTITY),
+    **dict.fromkeys((date, timedelta, timezone), Rule.BY_REPR),
+    **dict.fromkeys((datetime, time), Rule.BY_CLOCK),
+}
+# The rules of classes that are slow to import, by module and name.
+_RULES_BY_NAME = {
+    ("decimal", "Decimal"): Rule.BY_REPR,
+    ("pathlib", "PosixPath"): Rule.BY_IDENTITY,
+    ("pydantic_core", "TzInfo"): Rule.BY_IDENTITY,
+    ("uuid", "UUID"): Rule.BY_IDENTITY,
+    ("zoneinfo", "ZoneInfo"): Rule.BY_IDENTITY,  # Its `repr` hides that it was read from a file.
+}
+
+
+def rule_of_immutable(cls: type) -> Rule | Layout:
+    """Return how to trace an immutable class for lmstore's own codec."""
+    name = cls.__module__, cls.__qualname__
+    if name == ("uuid", "UUID"):
+        return make_layout(cls, ("int",))  # Pickle would also keep `is_safe`.
+    return _RULES_BY_NAME.get(name, Rule.BY_IDENTITY)
 
 
 class TraceOptions(NamedTuple):
@@ -52,10 +81,12 @@ class TraceOptions(NamedTuple):
     rules: Rules | None = {}  # noqa: RUF012
 
     def with_immutable_types(self) -> "TraceOptions":
-        """Return options that also trace the standard library's immutable types, for any packer."""
-        from lmstore.codec.standard_types import loaded_rules  # It imports this module.
-
-        return self._replace(rules=loaded_rules())
+        """Return options that also trace the usual immutable types that have been imported."""
+        rules = STANDARD_RULES.copy()
+        for (module, name), rule in _RULES_BY_NAME.items():
+            if cls := getattr(sys.modules.get(module), name, None):
+                rules[cls] = rule
+        return self._replace(rules=rules)
 
 
 def model_base() -> type | None:

@@ -14,7 +14,8 @@ from functools import cached_property
 from types import BuiltinFunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any, get_origin
 
-from lmstore.codec.changes import Layout, Rule, model_base
+from lmstore.codec._objects import Layout, make_layout
+from lmstore.codec.changes import Rule, model_base
 from lmstore.codec.tags import Misfit, Refused, qualified_name
 from lmstore.errors import InvalidArgumentError
 
@@ -72,7 +73,7 @@ class Shape(ABC):
         ):
             return None
         in_dict = ["__dict__", *unslotted] if has_dict else []
-        return tuple(map(sys.intern, [*sorted(self._slots), *in_dict]))
+        return make_layout(self.cls, (*sorted(self._slots), *in_dict))
 
     def _others(self, value: Any, fields: Collection[str] = ()) -> dict[str, Any]:
         """Return an object's `__dict__`, without its fields and its cached properties."""

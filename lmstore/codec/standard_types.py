@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from itertools import chain
 from typing import Any
 
-from lmstore.codec.changes import Layout, Rule, Rules
 from lmstore.codec.tags import Attributes, Encoder, Misfit, Refused, Tag
 
 MICROSECOND = timedelta(microseconds=1)
@@ -85,6 +83,7 @@ ENCODERS: dict[type, Encoder] = {
     timezone: _encode_fixed_zone,
 }
 
+# Each class here must be immutable: the change detector takes the same object as unchanged.
 _ENCODERS_BY_NAME: dict[tuple[str, str], Encoder] = {
     ("uuid", "UUID"): lambda uuid: [Tag.UUID, uuid.bytes],
     # The case of the exponent's letter depends on the thread's decimal context.
@@ -95,42 +94,9 @@ _ENCODERS_BY_NAME: dict[tuple[str, str], Encoder] = {
 }
 
 
-RULES: Rules = {
-    **dict.fromkeys((complex, frozenset), Rule.BY_IDENTITY),
-    **dict.fromkeys((date, timedelta, timezone), Rule.BY_REPR),
-    **dict.fromkeys((datetime, time), Rule.BY_CLOCK),
-}
-
-_RULES_BY_NAME: dict[tuple[str, str], Rule | Layout] = {
-    # A ZoneInfo that was read from a file can have the `repr` of one that has a name.
-    **dict.fromkeys(_ENCODERS_BY_NAME, Rule.BY_IDENTITY),
-    ("uuid", "UUID"): ("int",),
-    ("decimal", "Decimal"): Rule.BY_REPR,
-}
-
-
-def _name_of(cls: type) -> tuple[str, str]:
-    return cls.__module__.partition(".")[0], cls.__qualname__
-
-
 def find_encoder(cls: type) -> Encoder | None:
     """Return the encoder of a class that ENCODERS leaves out to avoid its import."""
-    return _ENCODERS_BY_NAME.get(_name_of(cls))
-
-
-def rule_of(cls: type) -> Rule | Layout:
-    """Return how to trace a class that `find_encoder` knows."""
-    return _RULES_BY_NAME[_name_of(cls)]
-
-
-def loaded_rules() -> Rules:
-    """Return the rules of the classes that have been imported, for a packer that may keep more."""
-    rules = RULES.copy()
-    for (module, name), rule in _RULES_BY_NAME.items():
-        if isinstance(cls := getattr(sys.modules.get(module), name, None), type):
-            # A UUID's layout leaves out `is_safe`, which pickle keeps.
-            rules[cls] = rule if isinstance(rule, Rule) else Rule.BY_IDENTITY
-    return rules
+    return _ENCODERS_BY_NAME.get((cls.__module__.partition(".")[0], cls.__qualname__))
 
 
 def _decode_moment(cls: Callable[..., Any], parts: list[Any]) -> Any:

@@ -10,7 +10,7 @@ from msgpack import ExtType, OutOfData, Packer, Timestamp, Unpacker, unpackb
 
 from lmstore.codec import native, numpy_types, standard_types, tags
 from lmstore.codec._objects import unpack_plain
-from lmstore.codec.changes import TraceOptions
+from lmstore.codec.changes import STANDARD_RULES, TraceOptions, rule_of_immutable
 from lmstore.codec.classes import Classes, Types
 from lmstore.codec.diagnosis import diagnose
 from lmstore.codec.native import Buffer
@@ -112,8 +112,8 @@ class Codec:
         }
         # A conversion function may read anything, so a class that has one is never traced. The
         # detector needs no rule for an int or a tuple, so converting those turns it off.
-        for cls in standard_types.RULES.keys() - classes.encoders.keys():
-            classes.rules[cls] = standard_types.RULES[cls]
+        for cls in STANDARD_RULES.keys() - classes.encoders.keys():
+            classes.rules[cls] = STANDARD_RULES[cls]
         rules = classes.rules if classes.encoders.keys().isdisjoint((int, tuple)) else None
         self.trace_options = TraceOptions(None, packs_copies=True, rules=rules)
         self._pack = Packing(self._encode).pack
@@ -173,7 +173,7 @@ class Codec:
 
     def _find_encoder(self, cls: type) -> Encoder:
         if encoder := standard_types.find_encoder(cls):
-            self._classes.rules.setdefault(cls, standard_types.rule_of(cls))
+            self._classes.rules.setdefault(cls, rule_of_immutable(cls))
             return encoder
         if encoder := numpy_types.find_encoder(cls) or self._classes.find_encoder(cls):
             return encoder

@@ -2,9 +2,12 @@
 
 import gc
 import tracemalloc
+from datetime import datetime, timedelta, timezone
+from decimal import Decimal
 
 import pytest
 from langchain_core.messages import AIMessage
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from pydantic import PrivateAttr
 
 from lmstore.db import cache
@@ -107,3 +110,22 @@ def test_a_put_reads_back_after_the_stored_bytes_were_replaced(
         assert other.get(thread())["channel_values"] == values
         [(*_, written)] = other.get_tuple(thread(checkpoint_id="2")).pending_writes
         assert written == values["messages"][:-1]
+
+
+def test_a_message_with_immutable_values_is_serialized_only_when_they_change(store):
+    class Counting(JsonPlusSerializer):
+        def dumps_typed(self, value):
+            serialized.append(value)
+            return super().dumps_typed(value)
+
+    serialized, noon = [], datetime(2025, 1, 1, 12, tzinfo=timezone.utc)
+    saver = LMStoreSaver(store, serde=Counting())
+    messages = [holding(value) for value in (noon, Decimal("1.0")) * 2]
+    put(saver, "1", {"messages": messages})
+    serialized.clear()
+    messages[2:] = holding(noon.astimezone(timezone(timedelta(hours=1)))), holding(Decimal("1.00"))
+    put(saver, "2", {"messages": messages})
+
+    assert [each for each in serialized if isinstance(each, AIMessage)] == messages[2:]
+    loaded = saver.get_tuple(thread()).checkpoint["channel_values"]["messages"]
+    assert repr(loaded) == repr(messages)
