@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
 
 from lmstore.codec.framing import pack_fields, unpack_fields
@@ -32,6 +33,11 @@ _INLINE_SIZE = 3584
 # Each counts as its size plus `_PATCH_OVERHEAD` bytes.
 _PATCH_OVERHEAD = 256
 _PATCH_SLACK = 32 * 1024
+# A patch repeats the whole of each value, though a large one has often only grown. So a large patch
+# is merged into the saved dict, or else into the other patches, and the result is stored as a
+# delta. That reads what it is merged into, which may be at most `_MAX_MERGE_RATIO` times the patch.
+_LARGE_PATCH = 1024
+_MAX_MERGE_RATIO = 32
 
 
 class StateRecord(NamedTuple):
@@ -88,6 +94,20 @@ def fold(saved: Buffer, patches: Buffer) -> bytes:
     return join_map(replay(split_maps(saved)[0], split_maps(patches)))
 
 
+def _merge_patches(patches: bytes) -> bytes:
+    """Return two patches with the effect of many: one that removes keys, then one that sets keys.
+
+    One would not do, since a key that was removed and set again moves to the end of the state.
+    """
+    maps = split_maps(patches)
+    removed = {key: NIL for keys in maps[1::2] for key in keys}
+    return pack_patch({}, list(removed)) + pack_patch(replay({}, maps), [])
+
+
+def _is_worth_merging(patch: bytes, into: Ref) -> bool:
+    return len(patch) >= max(_LARGE_PATCH, size_of(into) // _MAX_MERGE_RATIO)
+
+
 def difference(
     snapshot: Snapshot, record: StateRecord | None, packed: bytes
 ) -> tuple[dict[bytes, bytes], list[bytes]]:
@@ -120,6 +140,18 @@ def _put_record(
     txn.put(Table.SESSIONS, name, pack_fields((*new[:-1], state)))
 
 
+def _known_values(cache: SessionCache, name: bytes, record: StateRecord) -> Mapping[Ref, Buffer]:
+    cached = cache.stored(lock_key(name))
+    return cached.values if cached[:2] == (record.object_id, record.revision) else {}
+
+
+def _remember(
+    txn: Transaction, cache: SessionCache, name: bytes, record: StateRecord, saved: Buffer
+) -> None:
+    stored = StoredValues(record.object_id, record.revision, {record.saved: saved})
+    txn.on_commit.append(lambda: cache.remember(lock_key(name), stored))
+
+
 def save_state(
     txn: Transaction,
     cache: SessionCache,
@@ -135,14 +167,10 @@ def save_state(
         txn.put(Table.SESSIONS, name, pack_fields(new))
         return
     object_id, revisions = record.object_id, Revisions(txn, record.object_id, record.revisions)
-    cached = cache.stored(lock_key(name))
-    known = cached.values if cached[:2] == (object_id, record.revision) else None
-    saved = revisions.put(packed, [record.saved], known, _INLINE_SIZE)
+    saved = revisions.put(packed, [record.saved], _known_values(cache, name, record), _INLINE_SIZE)
     new = StateRecord(revision, written, object_id, saved, b"", 0, NO_REVISIONS)
     _put_record(txn, name, record, revisions, new)
-    txn.on_commit.append(
-        lambda: cache.remember(lock_key(name), StoredValues(object_id, revision, {saved: packed}))
-    )
+    _remember(txn, cache, name, new, packed)
 
 
 def patch_state(
@@ -157,13 +185,21 @@ def patch_state(
     object_id, saved = record.object_id, record.saved
     revisions = Revisions(txn, object_id, record.revisions)
     cost = size_of(record.patches) + len(patch) + record.patch_count * _PATCH_OVERHEAD
-    if cost > size_of(saved) + _PATCH_SLACK:
-        folded = fold(revisions.read(saved), bytes(revisions.read(record.patches)) + patch)
+    known = _known_values(cache, name, record).get(saved)
+    if _is_worth_merging(patch, saved) or cost > size_of(saved) + _PATCH_SLACK:
+        folded = fold(known or revisions.read(saved), bytes(revisions.read(record.patches)) + patch)
         save_state(txn, cache, name, record, folded, revision, txn.now)
+        return
+    if _is_worth_merging(patch, record.patches):
+        old = bytes(revisions.read(record.patches))
+        merged = _merge_patches(old + patch)
+        patches, count = revisions.put(merged, [record.patches], {record.patches: old}), 2
     else:
         patches, count = revisions.extend(record.patches, patch), record.patch_count + 1
-        new = StateRecord(revision, txn.now, object_id, saved, patches, count, NO_REVISIONS)
-        _put_record(txn, name, record, revisions, new)
+    new = StateRecord(revision, txn.now, object_id, saved, patches, count, NO_REVISIONS)
+    _put_record(txn, name, record, revisions, new)
+    if known:
+        _remember(txn, cache, name, new, known)
 
 
 def delete_state(txn: Transaction, cache: SessionCache, name: bytes) -> bool:
