@@ -28,11 +28,13 @@ _CHECKPOINTS_PER_STEP = 256
 class GcRoots(NamedTuple):
     """An integration's GC roots: checkpoints that `Retention` must keep for their own sake.
 
-    They are the last entries of the newest checkpoint's `depends_on`, and `current` returns them.
-    The functions here may remove a root all the same, and then call `rebuild`.
+    Each is once in the `depends_on` of the newest checkpoint or of another root. `current` returns
+    their positions. The functions here may remove a root all the same: they `clear` those
+    dependencies first, and `rebuild` them in the same transaction.
     """
 
-    current: Callable[[SessionSnapshot], tuple[int, ...]]
+    current: Callable[[SessionSnapshot], Iterable[int]]
+    clear: Callable[[checkpoint_session.SessionTransaction], None]
     rebuild: Callable[[checkpoint_session.SessionTransaction], None]
 
 
@@ -44,9 +46,9 @@ def keep_only(
 ) -> None:
     """Remove all but the chosen checkpoints, their dependencies, and those added meanwhile."""
 
-    def survey(session: SessionSnapshot) -> tuple[bytes, int, set[str], tuple[int, ...]]:
+    def survey(session: SessionSnapshot) -> tuple[bytes, int, set[str], set[int]]:
         last = session.newest.position if session.newest else -1
-        return session.object_id, last, set(choose(session)), gc_roots.current(session)
+        return session.object_id, last, set(choose(session)), set(gc_roots.current(session))
 
     if not (surveyed := sessions.read(id, survey)):
         return
@@ -95,14 +97,13 @@ def _remove(
         session = sessions.open(txn, id)
         if not session or not (newest := session.newest) or session.object_id != object_id:
             return False
-        roots = gc_roots.current(session)
-        if position in roots or position == newest.position:
+        is_root = position in gc_roots.current(session)
+        if is_root or position == newest.position:
             record = lookup.checkpoint_at(txn, object_id, position)
-            if record is None or record.dependent_count > (position in roots):
+            if record is None or record.dependent_count > is_root:
                 return False
             needs_rebuild = True
-            if roots:
-                session.set_dependencies({newest: newest.depends_on[: -len(roots)]})
+            gc_roots.clear(session)
         return sessions.collection.remove_one(txn, candidate, spares_newest=False)
 
     def finish_step(txn: Transaction) -> None:

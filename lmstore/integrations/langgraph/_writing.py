@@ -128,7 +128,7 @@ def put(
             depends_on = (parent.position,)
         outline = layout.Outline(namespace, deltas, bool(depends_on), is_detached)
 
-        order, previous = IdOrder(thread), thread.newest
+        order = IdOrder(thread)
         if parent_id and parent_id > stored_id:
             order.mark(thread, parent_id)
         if old:
@@ -147,9 +147,9 @@ def put(
             replaces=old,
             drop_attachment=None if is_detached else layout.HISTORY,
         )
-        if previous and not old:
-            gc_roots.transfer(thread, previous, roots)
-        elif old and old.parent_id != parent_id:
+        if roots is not None:
+            roots.save(thread)
+        elif not old or old.parent_id != parent_id:
             gc_roots.rebuild(thread)
         return None
 
