@@ -11,6 +11,7 @@ from lmstore import CorruptError
 from lmstore.extension.checkpoint_session import DATA, METADATA, SessionSnapshot, StoredCheckpoint
 from lmstore.extension.checkpoints import ExternalSessions
 from lmstore.integrations.langgraph import _layout as layout
+from lmstore.integrations.langgraph._gc_roots import Roots
 from lmstore.integrations.langgraph._latest import IdOrder, greatest_of_each
 from lmstore.integrations.langgraph._layout import HISTORY, ChannelWrite, History, Typed, Value
 
@@ -77,7 +78,7 @@ def last_written(thread: SessionSnapshot) -> int:
         early = map(layout.unpack_task, thread.early_attachments())
         return max((task.written for task in early), default=0)
     # A run resumes at the latest checkpoint of each namespace: the newest, or one of its GC roots.
-    resumable = newest, *filter(None, map(thread.at, newest.depends_on))
+    resumable = newest, *filter(None, map(thread.at, {*newest.depends_on, *Roots(thread)}))
     times = [task.written for checkpoint in resumable for task in tasks_of(thread, checkpoint)]
     return max([newest.created, *times])
 

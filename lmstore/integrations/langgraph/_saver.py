@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
     from lmstore import Store
 
-_GC_ROOTS = removal.GcRoots(gc_roots.current, gc_roots.rebuild)
+_GC_ROOTS = removal.GcRoots(gc_roots.Roots, gc_roots.clear, gc_roots.rebuild)
 
 
 def _ids(ids: Iterable[object], what: str) -> list[str]:
