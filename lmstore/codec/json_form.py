@@ -33,6 +33,7 @@ _EXACT_IN_A_DOUBLE = 2**53
 _SURROGATE = re.compile("([\ud800-\udfff])")
 _CONTROL = re.compile(rb"[\0-\x08\x0b\x0c\x0e-\x1a]")
 _SEQUENCES = (Tag.TUPLE, Tag.SET, Tag.FROZENSET, Tag.TIMEDELTA, Tag.COMPLEX)
+_CONTAINERS = (*_SEQUENCES, Tag.ORDERED_DICT, Tag.DEQUE, Tag.OBJECT)
 # What follows an object's class, fields and kind.
 _KEPT_BY_KIND = {
     "dataclass": ("attributes",),
@@ -79,6 +80,10 @@ def fingerprint(form: Form) -> bytes:
     return packed
 
 
+def fingerprints(forms: list[Form]) -> list[bytes]:
+    return [*map(Packer(buf_size=256).pack, forms)]
+
+
 def to_form(packed: Buffer) -> Form:
     return _form(
         unpackb(
@@ -89,6 +94,23 @@ def to_form(packed: Buffer) -> Form:
             unicode_errors="surrogatepass",
         )
     )
+
+
+def join_forms(items: list[Form], is_map: bool) -> Form | None:
+    """Return a packed array's or map's form from those of its items, or None if it needs more.
+
+    A map's items are its keys and values in turn. A tagged value's first item is its `Tag`.
+    """
+    if is_map:
+        keys, values = items[::2], items[1::2]
+        if {*map(type, keys)} <= {str} and not is_tag(
+            plain := dict(zip(keys, values, strict=True))
+        ):
+            return plain
+        return {"$dict": [*map(list, zip(keys, values, strict=True))]}
+    if items and type(items[0]) is Tag:
+        return _tagged_form(items[0], items[1:]) if items[0] in _CONTAINERS else None
+    return items
 
 
 def _is_text(value: Any) -> bool:

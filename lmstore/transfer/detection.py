@@ -66,10 +66,11 @@ def _import_bundle_file(
 
 def _format_of(text: JsonText, options: ImportOptions) -> str:
     values = text.values("record", lambda error: None, is_counted=False)
-    sample = [value for _, _, value in islice(values, _VALUES_SAMPLED)]
+    sample = [value for _, _, value in islice(values, 1)]
     is_one_value = not text.is_json_lines and not isinstance(text.whole, list)
-    if (is_one_value or text.is_json_lines) and any(map(looks_like_export, sample[:1])):
-        return "export"
+    if (is_one_value or text.is_json_lines) and any(map(looks_like_export, sample)):
+        return "export"  # Before more is sampled, since a later line may be a whole conversation.
+    sample += (value for _, _, value in islice(values, _VALUES_SAMPLED - 1))
     if is_one_value:
         if _looks_like_bundle(text.whole):
             return "bundles"

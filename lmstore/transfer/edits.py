@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
-from itertools import chain, pairwise
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate, chain, compress, count, filterfalse, pairwise, repeat
+from math import ceil
+from operator import is_not, or_
 from typing import Any, TypeAlias
 
 from lmstore.codec import native
 from lmstore.codec.framing import unpack_fields
-from lmstore.codec.json_form import Form, fingerprint, from_form, to_form
+from lmstore.codec.json_form import Form, fingerprint, fingerprints, from_form, to_form
+from lmstore.codec.native import Buffer
 from lmstore.codec.packed_items import PackedItems
 
 EditStep: TypeAlias = dict[str, Any]
@@ -19,20 +22,44 @@ _Parts: TypeAlias = list[bytes] | PackedItems
 WORTH_EDITING = 128
 _WORTH_COPYING = 24
 _MAX_ADDED_BYTES = 2**20
+_ABSENT = object()
 _MISMATCH = "a step of an $edit does not fit the value in its base"
+
+
+class PackedMessages(list[Buffer]):
+    """Stands in a line for an array of messages that were packed as the line was read."""
+
+
+def views_of(joined: bytes, sizes: Iterable[int]) -> Iterator[memoryview]:
+    """Yield the values that lie end to end in `joined`, without copying them."""
+    view = memoryview(joined)
+    return (view[start:stop] for start, stop in pairwise(accumulate(sizes, initial=0)))
 
 
 def steps_between(old: Form, new: Form) -> list[EditStep] | None:
     """Return the steps from `old` to `new`, or None where `new` is better written whole."""
     kind = type(new)
-    if kind is not type(old) or (size := len(fingerprint(new))) < WORTH_EDITING:
+    if kind is not type(old) or not _has_size(new, WORTH_EDITING):
         return None
     if kind is list:
-        fingerprints = [*map(fingerprint, old)], [*map(fingerprint, new)]
-        steps = [*_list_steps(*fingerprints, old.__getitem__, new.__getitem__)]
+        parts = fingerprints(old), fingerprints(new)
+        steps = [*_list_steps(*parts, old.__getitem__, new.__getitem__)]
     else:
         steps = _object_steps(old, new) if kind is dict else _text_steps(old, new)
-    return steps if len(fingerprint(steps)) < size * 3 // 4 else None
+    # The steps must be a byte or more under three quarters of the value.
+    return steps if _has_size(new, ceil((len(fingerprint(steps)) + 1) * 4 / 3)) else None
+
+
+def _has_size(form: Form, size: int) -> bool:
+    """Return whether a form's fingerprint has `size` bytes or more, without packing a large one."""
+    waiting, least = [form], 0
+    while waiting:
+        if isinstance(part := waiting.pop(), dict | list | str | bytes):
+            if (least := least + len(part)) >= size:
+                return True
+            if isinstance(part, dict | list):
+                waiting += part.values() if isinstance(part, dict) else part
+    return len(fingerprint(form)) >= size
 
 
 def message_steps(old: PackedItems, new: PackedItems) -> Iterator[EditStep]:
@@ -91,15 +118,25 @@ def _list_steps(
 
 def _object_steps(old: dict[str, Form], new: dict[str, Form]) -> list[EditStep]:
     """Steps name members by key, not by position, since many JSON tools sort the keys."""
-    steps: list[EditStep] = [{"key": key, "remove": True} for key in old if key not in new]
-    unmoved = _in_order(old, new)
-    last_unmoved = max((at for at, key in enumerate(new) if key in unmoved), default=-1)
-    for at, (key, value) in enumerate(new.items()):
+    keys, steps, moved = [*new], list[EditStep](), set[str]()
+    last_unmoved = len(keys) - 1
+    # A `FormDecoder` leaves unchanged members the same objects, so only the others are visited.
+    may_differ = map(is_not, old.values(), new.values())
+    if keys != [*old]:
+        steps = [{"key": key, "remove": True} for key in filterfalse(new.__contains__, old)]
+        may_differ = map(is_not, map(old.get, keys, repeat(_ABSENT)), new.values())
+        if (shared := [*filter(old.__contains__, keys)]) != [*filter(new.__contains__, old)]:
+            moved = {*shared} - _in_order(old, new)
+            may_differ = map(or_, may_differ, map(moved.__contains__, keys))
+        while last_unmoved >= 0 and ((key := keys[last_unmoved]) in moved or key not in old):
+            last_unmoved -= 1
+    for at in compress(count(), may_differ):
+        key, value = keys[at], new[keys[at]]
         step: EditStep = {}
-        if key not in old or fingerprint(old[key]) != fingerprint(value):
+        if key not in old or old[key] != value or fingerprint(old[key]) != fingerprint(value):
             inner = key in old and steps_between(old[key], value)
             step = {"edit": inner} if inner else {"set": value}
-        if key not in unmoved and (key in old or at < last_unmoved):
+        if key in moved or (key not in old and at < last_unmoved):
             step["at"] = at
         if step:
             steps.append({"key": key, **step})
@@ -118,6 +155,16 @@ def _in_order(old: dict[str, Form], new: dict[str, Form]) -> set[str]:
     return found
 
 
+def shared_runs(old: bytes, new: bytes) -> Iterator[tuple[int, int, int]]:
+    """Yield (start in `new`, start in `old`, length) for each run that the store's diff copies."""
+    parts, offset = iter(unpack_fields(native.diff(old, new, 1))[1:]), 0
+    for part in parts:
+        size = len(part) if isinstance(part, bytes) else next(parts)
+        if not isinstance(part, bytes):
+            yield offset, part, size
+        offset += size
+
+
 def _text_steps(old: Any, new: Any) -> list[EditStep]:
     """Find the shared runs with the store's own diff, in an encoding of fixed width."""
     width, base, target = 1, old, new
@@ -125,18 +172,15 @@ def _text_steps(old: Any, new: Any) -> list[EditStep]:
         width, encoding = (1, "ascii") if old.isascii() and new.isascii() else (4, "utf-32-le")
         base, target = old.encode(encoding), new.encode(encoding)
     steps: list[EditStep] = []
-    parts = iter(unpack_fields(native.diff(base, target, 1))[1:])
-    offset = done = 0
-    for part in parts:
-        size = len(part) if isinstance(part, bytes) else next(parts)
-        if not isinstance(part, bytes) and (part - offset) % width == 0:
-            shift = (part - offset) // width
+    done = 0
+    for offset, source, size in shared_runs(base, target):
+        if (source - offset) % width == 0:
+            shift = (source - offset) // width
             start, stop = -(-offset // width), (offset + size) // width
             if stop - start >= _WORTH_COPYING:
                 steps += [{"add": new[done:start]}] if done < start else []
                 steps.append({"copy": [start + shift, stop + shift]})
                 done = stop
-        offset += size
     return [*steps, {"add": new[done:]}] if done < len(new) else steps
 
 
@@ -185,15 +229,17 @@ def _apply_object_steps(old: dict[str, Form], steps: list[Any]) -> Form:
     return dict(in_order)
 
 
-def apply_message_steps(old: list[bytes], steps: Any) -> list[bytes]:
+def apply_message_steps(old: list[Buffer], steps: Any) -> list[Buffer]:
     """Like `apply_steps` for a list of packed values."""
     if not isinstance(steps, list):
         raise ValueError(_MISMATCH)
-    new: list[bytes] = []
+    new: list[Buffer] = []
     for step in steps:
         match step:
             case {"copy": _}:
                 new += apply_steps(old, [step])
+            case {"add": PackedMessages() as packed}:
+                new += packed
             case {"add": list(added)}:
                 new += [from_form(form, "a message") for form in added]
             case {"index": int(at), "edit": inner} if 0 <= at < len(old):

@@ -33,6 +33,7 @@ from lmstore.store.kinds import space_name
 from lmstore.store.store import Store
 from lmstore.transfer import lines
 from lmstore.transfer.edits import WORTH_EDITING, message_steps, steps_between
+from lmstore.transfer.form_decoder import FormDecoder
 from lmstore.transfer.lines import OTHER_PARTS, Streamed
 from lmstore.transfer.store_items import bundles_of, items_of
 
@@ -48,13 +49,13 @@ class _Checkpoint(NamedTuple):
     others: Sequence[bytes]
 
 
-def _other_part(old: bytes, new: bytes) -> Form:
+def _other_part(decoder: FormDecoder, old: bytes, new: bytes) -> Form:
     if len(new) < WORTH_EDITING or not old:
         return to_form(new)
     if new == old:
         return {"$same": True}
-    form = to_form(new)
-    steps = steps_between(to_form(old), form)
+    old_form, form = decoder.form_of(old), decoder.form_of(new)
+    steps = steps_between(old_form, form)
     return form if steps is None else {"$edit": steps}
 
 
@@ -64,6 +65,7 @@ class _SessionWriter:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._last = _Checkpoint(None, PackedItems(), [b""] * len(OTHER_PARTS))
+        self._decoders = [FormDecoder() for _ in OTHER_PARTS]
         self._attachments: deque[AttachmentItem] = deque(maxlen=_ATTACHMENTS_KEPT)
 
     def _base_of(self, item: CheckpointItem) -> _Checkpoint:
@@ -98,10 +100,11 @@ class _SessionWriter:
             form = map(to_form, messages)
         others = [old if p.base else p.packed for old, p in zip(last.others, parts, strict=True)]
         self._last = _Checkpoint(item.id, messages, others)
+        forms = map(_other_part, self._decoders, base.others, others)
         return {
             "base": None if base.id is None else ids.show(base.id),
             "messages": form,
-            **dict(zip(OTHER_PARTS, map(_other_part, base.others, others), strict=True)),
+            **dict(zip(OTHER_PARTS, forms, strict=True)),
         }
 
     def attachment(self, item: AttachmentItem) -> dict[str, Any]:

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-import json
 from base64 import b64encode
 from collections.abc import Iterator
 from typing import Any
 
 from lmstore.bundles import Bundle
-from lmstore.codec.json_form import from_form, is_tag, read_bytes
+from lmstore.codec.json_form import from_form, is_tag
 from lmstore.codec.keys import Space, encode_id
 from lmstore.codec.values import Codec
 from lmstore.extension.import_run import ImportRun, SourceError, UnreadableError, errors_at
 from lmstore.maintenance.items import CounterItem, EntryItem, SessionItem, StateItem
 from lmstore.transfer import lines
 from lmstore.transfer.json_text import JsonText
+from lmstore.transfer.line_parser import parse_line
 from lmstore.transfer.lines import OTHER_PARTS, Line, check_is_dict, field, time_in
 from lmstore.transfer.session_reader import SessionReader
 from lmstore.transfer.store_items import Record
 from lmstore.util.limits import MAX_DEPTH
 
-_loads = json.JSONDecoder(object_hook=read_bytes).decode
 _MAX_COUNTER = 2**53
 _FIELDS = {
     "header": {"format", "version", "counter"},
@@ -52,7 +51,7 @@ def _bundle_in(record: Line) -> Bundle:
 
 class _Reader:
     def __init__(self, text: JsonText) -> None:
-        self._line_at = lambda offset: text.parse(text.line_at(offset), 1, _loads)
+        self._line_at = lambda offset: parse_line(text, 1, offset)
         self._session: SessionReader | None = None
         self._sessions_met: set[bytes] = set()
         self._last_keys: dict[tuple[str, bytes], bytes] = {}
@@ -114,19 +113,19 @@ def _report_unknown_fields(run: ImportRun, text: JsonText, record: Line, kind: s
 
 
 def read_export(run: ImportRun, text: JsonText) -> Iterator[Record]:
-    reader, has_ended, remaining = _Reader(text), False, text.lines()
-    number, _, line = next(remaining)
+    reader, has_ended, remaining = _Reader(text), False, text.lines(is_cut=True)
+    number, offset, start = next(remaining)
     try:
         with errors_at(text.where(number)):
-            counter = _counter_in(header := text.parse(line, number, _loads))
+            counter = _counter_in(header := parse_line(text, number, offset, start))
     except UnreadableError as error:
         raise SourceError(str(error)) from None  # No line can be read without the version.
     _report_unknown_fields(run, text, header, "header")
     yield counter
-    for count, (number, offset, line) in enumerate(remaining):
+    for count, (number, offset, start) in enumerate(remaining):
         items = list[Record]()
         with run.reading("record", text.where(number)):
-            record = text.parse(line, number, _loads)
+            record = parse_line(text, number, offset, start)
             if type(record) is not dict or has_ended:
                 raise ValueError("it follows the end line" if has_ended else "not a JSON object")
             if not (has_ended := record.get("type") == "end"):
@@ -134,6 +133,7 @@ def read_export(run: ImportRun, text: JsonText) -> Iterator[Record]:
             elif record.get("records", count) != count:
                 raise ValueError(f"the export had {record['records']!r} records, and has {count}")
             _report_unknown_fields(run, text, record, record["type"])
+            del record  # A long line's messages are freed before its items are stored.
         yield from items
     if not has_ended:
         complaint = f"{text.name} is cut off after line {number}: it has no end line"

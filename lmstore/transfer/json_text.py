@@ -9,7 +9,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -17,6 +17,7 @@ from typing import IO, Any
 from lmstore.extension.import_run import ImportRun, UnreadableError, errors_at
 
 STANDARD_STREAM = "-"
+PIECE_SIZE = 2**20
 _BLANK = b" \t\r\n\xef\xbb\xbf"  # With the bytes of a BOM.
 _LINES_SAMPLED = 100
 
@@ -57,22 +58,37 @@ class JsonText:
     def where(self, number: int) -> str:
         return f"{self.name}, line {number}"
 
-    def lines(self, *, is_counted: bool = True) -> Iterator[tuple[int, int, bytes]]:
-        """Yield the number, offset and text of each line that is not blank."""
-        offset = self.file.seek(0)
-        for number, text in enumerate(self.file, 1):
-            if text.lstrip(_BLANK):
-                yield number, offset, text
-            offset += len(text)
-            self._run.advance(is_counted * len(text))
+    def lines(
+        self, *, is_counted: bool = True, is_cut: bool = False
+    ) -> Iterator[tuple[int, int, bytes]]:
+        """Yield the number, offset and text of each line that is not blank.
 
-    def line_at(self, offset: int) -> bytes:
-        """Read an earlier line again, without disturbing `lines`."""
-        position = self.file.tell()
-        self.file.seek(offset)
-        text = self.file.readline()
-        self.file.seek(position)
-        return text
+        With `is_cut`, the text is only the line's first piece.
+        """
+        offset, limit = self.file.seek(0), PIECE_SIZE if is_cut else -1
+        for number, text in enumerate(iter(partial(self.file.readline, limit), b""), 1):
+            piece, size, has_text = text, len(text), bool(text.lstrip(_BLANK))
+            while len(piece) == limit and not piece.endswith(b"\n"):
+                piece = self.file.readline(limit)
+                size += len(piece)
+                has_text = has_text or bool(piece.lstrip(_BLANK))
+            if has_text:
+                yield number, offset, text
+            offset += size
+            self._run.advance(is_counted * size)
+
+    def pieces_at(self, offset: int) -> Iterator[bytes]:
+        """Read a line again in pieces of `PIECE_SIZE`, without disturbing `lines`."""
+        piece = b""
+        while not piece.endswith(b"\n"):
+            position = self.file.tell()
+            self.file.seek(offset)
+            piece = self.file.readline(PIECE_SIZE)
+            self.file.seek(position)
+            if not piece:
+                return
+            yield piece
+            offset += len(piece)
 
     def start(self) -> bytes:
         """Return the first bytes that are not blank."""
@@ -90,9 +106,10 @@ class JsonText:
     @cached_property
     def is_json_lines(self) -> bool:
         """Whether the file has several values, one to a line. Any of them may be broken."""
-        lines = (text for _, _, text in self.lines(is_counted=False))
-        first, *rest = islice(lines, 2)
-        if not rest or first.strip(_BLANK) == b"[":
+        if len([*islice(self.lines(is_counted=False, is_cut=True), 2)]) < 2:
+            return False
+        _, _, first = next(self.lines(is_counted=False))
+        if first.strip(_BLANK) == b"[":
             return False
         if _is_json(first):
             return True

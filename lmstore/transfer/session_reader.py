@@ -12,8 +12,9 @@ from lmstore.checkpoints.ids import StoredId
 from lmstore.codec.diagnosis import MAX_VALUE_BYTES, too_large
 from lmstore.codec.json_form import Form, from_form
 from lmstore.codec.keys import END, Space, encode_id
+from lmstore.codec.native import Buffer
 from lmstore.maintenance.items import AttachmentItem, CheckpointItem, Part
-from lmstore.transfer.edits import apply_message_steps, apply_steps
+from lmstore.transfer.edits import apply_message_steps, apply_steps, views_of
 from lmstore.transfer.lines import OTHER_PARTS, Line, check_is_dict, field, time_in
 
 K = TypeVar("K")
@@ -55,7 +56,7 @@ class _LineCache(Generic[K, V]):
 class _Contents(NamedTuple):
     """A checkpoint's values. Its messages are the first `total` of a list that may be shared."""
 
-    messages: list[bytes]
+    messages: list[Buffer]
     total: int
     size: int
     others: list[Form]
@@ -141,6 +142,17 @@ def _resolve(form: Form, old: Form, has_base: bool) -> Form:
     return old if change == "$same" else apply_steps(old, form[change]) if change else form
 
 
+def _join(messages: list[Buffer]) -> bytes:
+    """Return the messages end to end. If that is large, they become views of it, to free a copy."""
+    joined = b"".join(messages)
+    if len(joined) > _CACHED_BYTES:
+        for at, view in enumerate(views_of(joined, map(len, messages))):
+            messages[at] = view
+    else:
+        messages[:] = map(bytes, messages)  # A view would keep all of an earlier buffer alive.
+    return joined
+
+
 def _apply(
     line: Line, base: _Contents | None, base_id: StoredId | None
 ) -> tuple[_Contents, tuple[Part, ...]]:
@@ -148,18 +160,18 @@ def _apply(
     old, has_base = base or _Contents([], 0, 0, [None] * len(OTHER_PARTS)), base is not None
     form, everything = field(line, "messages"), {"copy": [0, old.total]}
     change = _change_tag(form, has_base)
-    if not change and type(form) is not list:
+    if not change and not isinstance(form, list):
         raise ValueError("'messages' must be an array, an $edit or a $same")
     steps = {None: [{"add": form}], "$same": [everything]}.get(change) or form["$edit"]
     messages = old.messages if len(old.messages) == old.total else old.messages[: old.total]
     if has_base and type(steps) is list and steps[:1] == [everything]:
         added = apply_message_steps(messages, steps[1:])
+        parts = [Part(_join(added), base_id)]
         messages += added
-        parts = [Part(b"".join(added), base_id)]
         size = old.size + len(parts[0].packed)
     else:
         messages = apply_message_steps(messages, steps)
-        parts = [Part(b"".join(messages))]
+        parts = [Part(_join(messages))]
         size = len(parts[0].packed)
     if size > MAX_VALUE_BYTES:
         raise too_large("messages")
