@@ -44,6 +44,7 @@ class CheckpointItem(NamedTuple):
     message_count: int
     parts: tuple[Part, ...]  # The messages end to end, then data, summary and metadata.
     depends_on: tuple[StoredId, ...] = ()
+    pinned: bool = False
 
 
 class AttachmentItem(NamedTuple):

@@ -143,6 +143,7 @@ def _records(snapshot: Snapshot, prefix: str) -> Iterator[dict[str, Any]]:
                 parent=None if item.parent is None else ids.show(item.parent),
                 time=lines.show_time(item.created),
                 **({"needs": [*map(ids.show, item.depends_on)]} if item.depends_on else {}),
+                **({"pinned": True} if item.pinned else {}),
                 **session.checkpoint(item),
             )
         elif isinstance(item, AttachmentItem):

@@ -21,9 +21,10 @@ from lmstore.transfer.store_items import Record
 from lmstore.util.limits import MAX_DEPTH
 
 _MAX_COUNTER = 2**53
+_PARTS = "messages", *OTHER_PARTS
 _FIELDS = {
     "header": {"format", "version", "counter"},
-    "checkpoint": {"session", "id", "parent", "time", "base", "needs", "messages", *OTHER_PARTS},
+    "checkpoint": {"session", "id", "parent", "time", "base", "needs", "pinned", *_PARTS},
     "attachment": {"session", "checkpoint", "key", "base", "value"},
     "state": {"session", "revision", "time", "value"},
     "entry": {"id", "time", "value"},

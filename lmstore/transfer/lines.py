@@ -26,6 +26,7 @@ OTHER_PARTS = ("data", "summary", "metadata")
 
 _KIND_NAMES = {
     str: "a string",
+    bool: "true or false",
     int: "a whole number",
     list: "an array",
     dict: "an object",

@@ -94,10 +94,13 @@ class SessionReader:
         parent = None if line.get("parent") is None else self._id(line["parent"], "parent")
         shown = field(line, "needs", list) if "needs" in line else ()
         depends_on = tuple(self._earlier_id(each, "needs") for each in shown)
+        pinned = "pinned" in line and field(line, "pinned", bool)
         created = time_in(line)
         contents, parts = _apply(line, self._checkpoints.value_of(base), base)
         self._checkpoints.add(stored, offset, base, contents, sum(len(p.packed) for p in parts))
-        return CheckpointItem(self.name, stored, parent, created, contents.total, parts, depends_on)
+        return CheckpointItem(
+            self.name, stored, parent, created, contents.total, parts, depends_on, pinned
+        )
 
     def attachment(self, line: Line, offset: int) -> AttachmentItem:
         address = _address_in(line)
