@@ -9,6 +9,15 @@ from io import BytesIO
 from msgpack import Unpacker
 
 
+def sizes_from(packed: bytes, offset: int) -> Iterator[int]:
+    """Yield the size of each value from `offset` on, reading no further than it is asked to."""
+    (file := BytesIO(packed)).seek(offset)
+    reader = Unpacker(file, read_size=min(4096, len(packed)), max_buffer_size=len(packed) + 1)
+    while offset + (start := reader.tell()) < len(packed):
+        reader.skip()
+        yield reader.tell() - start
+
+
 class PackedItems:
     def __init__(self, packed: bytes = b"") -> None:
         self._buffers: list[bytes] = []  # For each value, the bytes that it is a part of.
