@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from io import BytesIO
 from itertools import accumulate
 from operator import itemgetter
 from typing import NamedTuple
 
-from msgpack import Unpacker
-
 from lmstore.codec.json_form import Form, join_forms, to_form
+from lmstore.codec.packed_items import sizes_from
 from lmstore.transfer.edits import shared_runs
 
 _MIN_SPLIT = 2048  # A smaller value is decoded whole.
@@ -85,10 +83,8 @@ def _decode(
                 new.splits.extend(old.splits[first:last])
                 at, replaced, reader = bounds[last] - shift, last, None
                 continue
-        reader = reader or _reader_at(packed, at)
-        before = reader.tell()
-        reader.skip()
-        if (size := reader.tell() - before) >= _MIN_SPLIT:
+        reader = reader or sizes_from(packed, at)
+        if (size := next(reader)) >= _MIN_SPLIT:
             reader = None  # Its buffer may be as large as the item.
         base = (old.splits[replaced], bounds[replaced]) if replaced < len(old.splits) else (None, 0)
         form, split = _decode(packed, runs, at, at + size, *base)
@@ -99,9 +95,3 @@ def _decode(
     if (form := join_forms(new.forms, is_map)) is None:
         return to_form(memoryview(packed)[start:stop]), None
     return form, new
-
-
-def _reader_at(packed: bytes, offset: int) -> Unpacker:
-    file = BytesIO(packed)
-    file.seek(offset)
-    return Unpacker(file, read_size=min(4096, len(packed)), max_buffer_size=len(packed) + 1)
