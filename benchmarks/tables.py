@@ -102,6 +102,9 @@ def make_tables(results: Results) -> dict[str, str]:
 
     return {
         "agents": ratios(of("agent")),
+        "sharing": ratios(
+            of("sharing", "values", "cliffs") + of("sharing", "values", "cliffs", growth=True)
+        ),
         "slow disk": ratios(of("slow_disk")),
         "checkpoints": ratios([result for result in of(*_WRITES) if result.target]),
         "every peer": every_peer(of(*_WRITES)),

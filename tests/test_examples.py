@@ -13,7 +13,9 @@ def run(example, *arguments, cwd):
 
 def test_the_demo_resumes_a_killed_writer_and_leaves_no_files(tmp_path):
     demo = run("demo.py", cwd=tmp_path)
-    assert (demo.returncode, demo.stderr) == (0, "")
+    assert demo.returncode == 0
+    # A kill in the middle of a write leaves a torn record, which the next process reports.
+    assert all("breaks off at byte" in line for line in demo.stderr.splitlines())
     killed, resumed = map(int, re.findall(r"(?:writer after|at checkpoint) (\d+)", demo.stdout))
     assert 500 <= killed <= resumed < 1000
     assert "All 1,000 checkpoints load exactly" in demo.stdout

@@ -140,8 +140,10 @@ static bool store_tails(const Append *append, AppendRows *rows) {
             chain->tail.size = 0;
             chain->loose_rows++;
         }
-        rows->is_due_to_seal |= chain->length - chain->sealed >= LMS_SEAL_BYTES ||
-                                chain->loose_rows >= LMS_SEAL_ROWS;
+        if (chain->length - chain->sealed > rows->loose_bytes)
+            rows->loose_bytes = chain->length - chain->sealed;
+        if (chain->loose_rows > rows->loose_rows)
+            rows->loose_rows = chain->loose_rows;
     }
     return true;
 }
@@ -151,7 +153,7 @@ bool lms_plan_append(const Append *append, AppendRows *rows) {
     CheckpointRecord *checkpoint = &session->newest;
     memset(rows->payload_rows, 0, sizeof rows->payload_rows);
     rows->recency_row = (Row){{NULL, 0}, {NULL, 0}};
-    rows->is_due_to_seal = false;
+    rows->loose_bytes = rows->loose_rows = 0;
     rows->old_recency_key = (Span){NULL, 0};
     /* An id that follows its parent's, at the next position, needs no index row. */
     if (append->session_key.size < 2 || !lms_decode_session(append->session_body, session) ||

@@ -34,7 +34,7 @@ typedef struct {
     SessionRecord session;
     Row checkpoint_row, session_row, payload_rows[STREAMS], recency_row;
     Span old_recency_key; /* To be deleted, if there is a recency_row. */
-    bool is_due_to_seal;
+    uint64_t loose_bytes, loose_rows; /* The most that any of the session's chains has. */
     struct {
         uint8_t keys[PAYLOAD_KEYS + STREAMS][MAX_KEY], bodies[3][MAX_BODY];
         uint8_t blocks[STREAMS][LMS_MAX_RAW_ROW];

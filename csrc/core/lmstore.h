@@ -58,6 +58,10 @@ int lms_patch(const uint8_t *chain, size_t chain_size, size_t start, uint8_t *ou
 int64_t lms_survey(const uint8_t *packed, size_t size);
 /* Returns the size of the first msgpack value, or 0 if it is malformed or cut short. */
 size_t lms_first_value_size(const uint8_t *packed, size_t size);
+/* Finds the texts and bytes of `least` bytes or more, also inside nested msgpack. `least` is at
+ * least 64. Writes each one's start and end to `bounds`, which has room for 2 * (size / least)
+ * numbers, and returns how many numbers it wrote. */
+size_t lms_find_large(const uint8_t *packed, size_t size, size_t least, size_t *bounds);
 /* cdef end */
 
 #endif

@@ -1,4 +1,4 @@
-/* Measures what msgpack's packer does not report: nesting, and how many extensions it wrote. */
+/* Walks packed values without decoding them: for their nesting, extensions and large parts. */
 #include "lmstore.h"
 #include "wire.h"
 
@@ -81,4 +81,56 @@ size_t lms_first_value_size(const uint8_t *packed, size_t size) {
         left += (contained > 0 ? contained : 0) - 1;
     }
     return left || in.failed ? 0 : size - in.left;
+}
+
+typedef struct {
+    const uint8_t *origin;
+    size_t least, *bounds, count;
+} Finds;
+
+static void add_find(Finds *finds, const uint8_t *start, const uint8_t *end) {
+    if ((size_t)(end - start) >= finds->least) {
+        finds->bounds[finds->count++] = (size_t)(start - finds->origin);
+        finds->bounds[finds->count++] = (size_t)(end - finds->origin);
+    }
+}
+
+/* A framework may keep a message as JSON text, so each long string in that is a find of its own. */
+static void find_in_json(Finds *finds, const uint8_t *start, const uint8_t *end) {
+    const uint8_t *opened = start;
+    for (const uint8_t *at = start; (at = memchr(at, '"', (size_t)(end - at))); at++) {
+        if (at[-1] == '\\')
+            continue;
+        if ((size_t)(at - opened) >= finds->least) {
+            add_find(finds, start, opened);
+            add_find(finds, opened, at);
+            start = at;
+        }
+        opened = at + 1;
+    }
+    add_find(finds, start, end);
+}
+
+static void find_large(Finds *finds, Reader in, int depth) {
+    for (int64_t extensions = 0; in.left >= finds->least && !in.failed;) {
+        const uint8_t *item = in.at;
+        if (step(&in, &extensions) >= 0 || in.failed || (size_t)(in.at - item) < finds->least)
+            continue;
+        bool is_text = *item >= 0xd9, is_extension = !is_text && *item >= 0xc7;
+        unsigned width = 1u << (*item - (is_text ? 0xd9 : is_extension ? 0xc7 : BIN8));
+        const uint8_t *start = item + 1 + width + is_extension;
+        size_t size = (size_t)(in.at - start);
+        if (!is_text && depth < 4 && lms_first_value_size(start, size) == size)
+            find_large(finds, (Reader){start, size, false}, depth + 1);
+        else if (is_text && *start == '{')
+            find_in_json(finds, start, in.at);
+        else
+            add_find(finds, start, in.at);
+    }
+}
+
+size_t lms_find_large(const uint8_t *packed, size_t size, size_t least, size_t *bounds) {
+    Finds finds = {packed, least, bounds, 0};
+    find_large(&finds, (Reader){packed, size, false}, 0);
+    return finds.count;
 }

@@ -106,7 +106,8 @@ static PyObject *encode_append(PyObject *module, PyObject *const *arguments, Py_
         Py_RETURN_NONE;
 
     Changes changes = changes_of(&rows);
-    PyObject *result = Py_BuildValue("{}{}{}O", rows.is_due_to_seal ? Py_True : Py_False);
+    PyObject *result = Py_BuildValue("{}{}{}KK", (unsigned long long)rows.loose_bytes,
+                                     (unsigned long long)rows.loose_rows);
     for (int table = 0; table < TABLES; table++)
         for (int at = 0; result && at < STREAMS && changes.rows[table][at].key.size; at++)
             if (!add_change(PyTuple_GetItem(result, table), changes.rows[table][at]))
@@ -139,8 +140,8 @@ static PyObject *stage_append(PyObject *module, PyObject *const *arguments, Py_s
         for (int at = 0; at < STREAMS && changes.rows[table][at].key.size; at++)
             if (!stage_change(journal, tables.data[table], changes.rows[table][at]))
                 Py_RETURN_NONE;
-    PyObject *is_due_to_seal = rows.is_due_to_seal ? Py_True : Py_False;
-    return Py_BuildValue("KO", (unsigned long long)sequence, is_due_to_seal);
+    return Py_BuildValue("KKK", (unsigned long long)sequence, (unsigned long long)rows.loose_bytes,
+                         (unsigned long long)rows.loose_rows);
 }
 
 PyMethodDef lms_row_functions[] = {FASTCALL(frame), FASTCALL(check_record), FASTCALL(encode_append),

@@ -12,14 +12,14 @@ from lmstore.bundles.bundle import Bundle, SessionContent, describe, listing_key
 from lmstore.bundles.fields import read_record
 from lmstore.bundles.model import BundleInfo, BundleSummary, SessionMetadata
 from lmstore.db.database import Database
+from lmstore.db.large_values import PART_SIZE
 from lmstore.db.transaction import Snapshot, Transaction
 from lmstore.errors import CorruptError
 from lmstore.extension.rows import states, under
 
 BUNDLES, LISTING = "bundle/", "listing/"
 # A packed byte string starts with its length. A transcript is split into parts, so that appending
-# to it changes only the last part's bytes and the stored difference stays small.
-_PART_SIZE = 256 * 1024
+# to it changes only the last part's bytes. The others are shared with any bundle that has them.
 
 
 class Root(NamedTuple):
@@ -103,7 +103,7 @@ def read_listing(snapshot: Snapshot, before: str | None, limit: int) -> dict[str
 
 def pack_transcript(transcript: bytes) -> bytes:
     view = memoryview(transcript)
-    return rows.pack(parts=[view[at : at + _PART_SIZE] for at in range(0, len(view), _PART_SIZE)])
+    return rows.pack(parts=[view[at : at + PART_SIZE] for at in range(0, len(view), PART_SIZE)])
 
 
 def pack_session(session: SessionContent) -> bytes:

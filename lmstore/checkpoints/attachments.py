@@ -15,16 +15,20 @@ from lmstore.checkpoints import schema
 from lmstore.checkpoints.schema import MESSAGES, CheckpointRecord
 from lmstore.checkpoints.session import SessionWriter
 from lmstore.codec import native
-from lmstore.codec.compression import MAX_BLOCK_SIZE, compress_block, expand_block
+from lmstore.codec.compression import expand_block
 from lmstore.codec.framing import Row, append_header, pack_fields, unpack_fields
 from lmstore.codec.keys import END, encode_number
 from lmstore.codec.native import Buffer
+from lmstore.db import sharing
+from lmstore.db.chain import as_rows
+from lmstore.db.chain_reading import read_rows
+from lmstore.db.large_values import pieces_of
 from lmstore.db.revisions import size_of
 from lmstore.db.transaction import Snapshot
 from lmstore.engines.base import Table
 from lmstore.errors import CorruptError
 
-NAME_SIZE = 12  # A name never starts with END.
+NAME_SIZE = sharing.ATTACHMENT_NAME_SIZE  # A name never starts with END.
 _TABLE = Table.CHECKPOINT_ATTACHMENTS
 _MIN_DELTA_SIZE = 1024
 # A diff's time grows with its base, so none is tried for a value far smaller than the base.
@@ -40,7 +44,7 @@ def read_attachments(
     """Return a checkpoint's attachments, or the named one."""
     prefix = schema.attachment_prefix(object_id, checkpoint_id)
     rows = snapshot.items(_TABLE, prefix + name, prefix + name + END)
-    return _decode(rows, len(prefix), read_base)
+    return _decode(snapshot, rows, len(prefix), read_base)
 
 
 def first_key(object_id: bytes, name: bytes) -> bytes:
@@ -54,14 +58,21 @@ def read_adjacent(
     """Return the attachments under each id in `bases`. It reads one range of rows."""
     prefixes = {schema.attachment_prefix(object_id, id): base for id, base in bases.items()}
     rows = _by_checkpoint(snapshot.items(_TABLE, min(prefixes), max(prefixes) + END), object_id)
-    return [_decode(rows.get(prefix, []), len(prefix), base) for prefix, base in prefixes.items()]
+    return [
+        _decode(snapshot, rows.get(prefix, []), len(prefix), base)
+        for prefix, base in prefixes.items()
+    ]
 
 
 def read_early(snapshot: Snapshot, object_id: bytes) -> list[bytes]:
     """Return the values that wait for their checkpoints, in a session that has none yet."""
     rows = snapshot.items(_TABLE, object_id, schema.attachment_prefix(object_id, ""))
     waiting = _by_checkpoint(rows, object_id).items()
-    return [value for key, own in waiting for value in _decode(own, len(key), no_base).values()]
+    return [
+        value
+        for key, own in waiting
+        for value in _decode(snapshot, own, len(key), no_base).values()
+    ]
 
 
 def _by_checkpoint(rows: list[Row], object_id: bytes) -> dict[bytes, list[Row]]:
@@ -69,10 +80,21 @@ def _by_checkpoint(rows: list[Row], object_id: bytes) -> dict[bytes, list[Row]]:
     return {prefix: list(own) for prefix, own in grouped}
 
 
-def _decode(rows: list[Row], skip: int, read_base: ReadBase) -> dict[bytes, bytes]:
+def _content(snapshot: Snapshot, row: Row) -> bytes:
+    key, body = row
+    if body[:1] != sharing.LINK:
+        return expand_block(body)
+    start, size = unpack_fields(body[1:])
+    return b"".join(read_rows(snapshot, sharing.target_of(_TABLE, key), start, start + size))[:size]
+
+
+def _decode(
+    snapshot: Snapshot, rows: list[Row], skip: int, read_base: ReadBase
+) -> dict[bytes, bytes]:
     found, chain = {}, b""
     for name, blocks in groupby(rows, lambda row: row[0][skip : skip + NAME_SIZE]):
-        size, is_delta, content = unpack_fields(b"".join(expand_block(row[1]) for row in blocks))
+        record = b"".join([_content(snapshot, row) for row in blocks])
+        size, is_delta, content = unpack_fields(record)
         if is_delta:
             if not chain:  # `patch` takes a chain, so frame the messages as its first revision.
                 base = read_base()
@@ -120,10 +142,10 @@ class Attachments:
                 content = delta if len(delta) < len(value) // 2 else value
             except CorruptError:
                 pass  # The value does not need a base, so store it whole.
-        record = memoryview(pack_fields((len(value), content is not value, content)))
-        for number, start in enumerate(range(0, len(record), MAX_BLOCK_SIZE)):
-            block = compress_block(record[start : start + MAX_BLOCK_SIZE])
-            self._txn.put(_TABLE, self._prefix + name + encode_number(number), block)
+        record = pack_fields((len(value), content is not value, content))
+        pieces = [record] if content is not value or self._txn.is_format_1 else pieces_of(record)
+        for number, (target, _, body) in enumerate(as_rows(self._txn, pieces)):
+            self._txn.put(_TABLE, self._prefix + name + encode_number(number) + target, body)
 
     def delete(self, name: bytes) -> None:
         self._txn.delete_under(_TABLE, self._prefix + name)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from lmstore.checkpoints.capture import Addition, CachedSession
-from lmstore.checkpoints.session import seal_later
-from lmstore.codec.framing import Journal, encode_append, stage_append
+from lmstore.checkpoints.session import follow_up
+from lmstore.codec.framing import Journal, append_header, encode_append, stage_append
 from lmstore.db.cache import SessionCache
+from lmstore.db.chain import when_to_seal
 from lmstore.db.transaction import ChangeSet, Transaction
 from lmstore.engines.base import TABLES, Table, local_now
 
 _TABLES = Table.CHECKPOINT_HEADERS, Table.PAYLOADS, Table.CHECKPOINT_INDEX
 _TABLE_NUMBERS = bytes(map(TABLES.index, _TABLES))
+_REVISION_OVERHEAD = len(append_header(1, 0, 0))
 
 
 def append_fast_path(
@@ -31,14 +33,14 @@ def append_fast_path(
     rows = encode_append(place, addition, txn.now, record, txn.last_sequence(), txn.next_sequence)
     if rows is None:
         return False
-    records, payloads, index, is_due_to_seal = rows
+    records, payloads, index, loose_bytes, loose_rows = rows
     txn.change(Table.CHECKPOINT_HEADERS, records)
     if payloads:
         txn.change(Table.PAYLOADS, payloads)
     if index:
         txn.change(Table.CHECKPOINT_INDEX, index)
-    if is_due_to_seal:
-        seal_later(txn.changes, cache, cached.name)
+    if when := when_to_seal(loose_bytes, loose_rows, len(addition[2]) + _REVISION_OVERHEAD):
+        follow_up(txn.changes, when, cache, cached.name)
     cached.last_place = key, addition[0], position + 1
     return True
 
@@ -52,8 +54,8 @@ def stage_fast_path(
     if not place or not staged:
         return None
     changes = ChangeSet()
-    changes.last_sequence, is_due_to_seal = staged
-    if is_due_to_seal:
-        seal_later(changes, cache, cached.name)
+    changes.last_sequence, loose_bytes, loose_rows = staged
+    if when := when_to_seal(loose_bytes, loose_rows, len(addition[2]) + _REVISION_OVERHEAD):
+        follow_up(changes, when, cache, cached.name)
     cached.last_place = place[0], addition[0], place[2] + 1
     return changes

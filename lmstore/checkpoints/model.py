@@ -37,6 +37,7 @@ class CheckpointInfo:
     metadata: dict[Any, Any]
     message_count: int
     size: int
+    pinned: bool = False
 
 
 @dataclass

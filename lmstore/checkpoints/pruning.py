@@ -127,20 +127,21 @@ class CheckpointPruning(Collection):
         between steps. But if it has dependencies it comes first, since it keeps those in place.
         """
         session_id = keys.decode_id(name)
-        if not (found := self.db.read(partial(_oldest_kept, name, keep_last), session_id)):
+        if not (found := self.db.read(partial(_oldest_kept, name, keep_last, cutoff), session_id)):
             return
         object_id, position = found
-        is_newest, deferred = not keep_last, []
+        is_newest, deferred, has_pin = not keep_last, [], False
         older = partial(lookup.checkpoints_before, object_id=object_id, limit=256)
         while page := self.db.read(partial(older, position=position), session_id):
             for position, record in page:
+                has_pin |= record.is_pinned
                 if cutoff is None or record.created <= cutoff:
                     if is_newest and not record.depends_on:
                         deferred.append(Candidate(name, object_id, position, record))
                     else:
                         yield Candidate(name, object_id, position, record)
                 is_newest = False
-        yield from deferred
+        yield from () if has_pin else deferred
 
     def remove(
         self,
@@ -188,6 +189,8 @@ class CheckpointPruning(Collection):
             record = lookup.checkpoint_at(txn, object_id, position)
             if not record or record.dependent_count or (spares_newest and record == session.newest):
                 return False
+            if record == session.newest and _has_pin(txn, object_id, record):
+                return False  # It was pinned after the candidates were chosen.
             session.remove(position, record)
         except CorruptError as error:
             error.id = keys.decode_id(name)
@@ -197,7 +200,22 @@ class CheckpointPruning(Collection):
         return True
 
 
-def _oldest_kept(name: bytes, keep_last: int, snapshot: Snapshot) -> tuple[bytes, int] | None:
+def _older(snapshot: Snapshot, object_id: bytes, limit: int) -> Iterator[lookup.Located]:
+    """Yield a session's checkpoints, newest first, reading `limit` at a time."""
+    position = None
+    while page := lookup.checkpoints_before(snapshot, object_id, position, limit):
+        yield from page
+        position = page[-1].position
+
+
+def _has_pin(snapshot: Snapshot, object_id: bytes, newest: CheckpointRecord) -> bool:
+    may_have = isinstance(newest.id, bytes)
+    return may_have and any(each.record.is_pinned for each in _older(snapshot, object_id, 256))
+
+
+def _oldest_kept(
+    name: bytes, keep_last: int, cutoff: int | None, snapshot: Snapshot
+) -> tuple[bytes, int] | None:
     """Return the object id and the position to prune below, or None if nothing is to go."""
     session = lookup.find_session(snapshot, name)
     if session is None or session[1].total <= keep_last:
@@ -205,8 +223,12 @@ def _oldest_kept(name: bytes, keep_last: int, snapshot: Snapshot) -> tuple[bytes
     object_id, record = session
     if not keep_last:
         return object_id, record.next_position
-    stop = schema.session_record_key(object_id)
-    kept = snapshot.keys(Table.CHECKPOINT_HEADERS, object_id, stop, keep_last, True)
-    if len(kept) < keep_last:
+    if keep_last == 1 and cutoff is not None:  # Pruning by age spares the newest, pinned or not.
+        return object_id, record.newest_position
+    kept = seen = 0
+    for seen, (position, checkpoint) in enumerate(_older(snapshot, object_id, keep_last), 1):  # noqa: B007
+        if (kept := kept + (not checkpoint.is_pinned)) == keep_last:
+            return object_id, position
+    if seen < record.total:
         raise CorruptError("a checkpoint's record is missing")
-    return object_id, keys.decode_number(kept[-1][len(object_id) :])
+    return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import sys
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -10,14 +11,23 @@ from typing import Any, NamedTuple
 
 from lmstore.checkpoints import ids, lookup, schema
 from lmstore.checkpoints.lookup import Located
+from lmstore.checkpoints.message_index import read_slice
 from lmstore.checkpoints.model import Checkpoint, CheckpointInfo, ThreadState
-from lmstore.checkpoints.schema import METADATA, SUMMARY, CheckpointRecord
-from lmstore.codec.keys import END, check_count, check_limit, decode_id, id_range, split_object_id
+from lmstore.checkpoints.schema import MESSAGES, METADATA, SUMMARY, CheckpointRecord
+from lmstore.codec.keys import (
+    END,
+    as_slice,
+    check_count,
+    check_limit,
+    decode_id,
+    id_range,
+    split_object_id,
+)
 from lmstore.codec.native import Buffer
 from lmstore.codec.times import time_of
 from lmstore.codec.values import array_header
 from lmstore.db.api import Collection
-from lmstore.db.revisions import read_revision
+from lmstore.db.revisions import RevisionsState, read_revision
 from lmstore.db.transaction import Snapshot
 from lmstore.engines.base import Table
 from lmstore.errors import CorruptError, InvalidArgumentError
@@ -47,6 +57,20 @@ def _describe(
     ]
 
 
+def _find(
+    snapshot: Snapshot, name: bytes, wanted: ids.StoredId | None
+) -> tuple[bytes, RevisionsState, CheckpointRecord] | None:
+    """Return the object id, the chains and the record of the wanted or the newest checkpoint."""
+    if not (found := lookup.find_session(snapshot, name)):
+        return None
+    object_id, session = found
+    record = session.newest
+    if wanted is not None and record and record.id != wanted:
+        located = lookup.locate(snapshot, object_id, wanted)
+        record = located.record if located else None
+    return record and (object_id, session.revisions, record)
+
+
 def _identity(session_id: str, record: CheckpointRecord) -> dict[str, Any]:
     parent = record.parent_id
     return {
@@ -69,6 +93,7 @@ class CheckpointReading(Collection):
             metadata=self.db.unpack(described.metadata, session_id),
             message_count=record.message_count,
             size=record.size,
+            pinned=record.is_pinned,
         )
 
     def get(self, session_id: str, checkpoint_id: str | None = None) -> Checkpoint | None:
@@ -82,19 +107,13 @@ class CheckpointReading(Collection):
         wanted = self._parse(checkpoint_id, "checkpoint_id")
 
         def fetch(snapshot: Snapshot) -> tuple[CheckpointRecord, list[Buffer]] | None:
-            if not (found := lookup.find_session(snapshot, name)):
+            if not (found := _find(snapshot, name, wanted)):
                 return None
-            object_id, session = found
-            record = session.newest
-            if wanted is not None and record and record.id != wanted:
-                located = lookup.locate(snapshot, object_id, wanted)
-                record = located.record if located else None
-            if record is None:
-                return None
+            object_id, state, record = found
             # Messages are stored end to end. With an array's header, they unpack in one call.
             prefixes = array_header(record.message_count), b"", b"", b""
             return record, [
-                read_revision(snapshot, object_id, ref, prefix, session.revisions)
+                read_revision(snapshot, object_id, ref, prefix, state)
                 for ref, prefix in zip(record.refs, prefixes, strict=True)
             ]
 
@@ -105,6 +124,32 @@ class CheckpointReading(Collection):
         return Checkpoint(
             **identity, messages=messages, data=data, summary=summary, metadata=metadata
         )
+
+    def messages(
+        self,
+        session_id: str,
+        checkpoint_id: str | None = None,
+        *,
+        start: int | None = None,
+        stop: int | None = None,
+    ) -> builtins.list[Any] | None:
+        """Return `get(...).messages[start:stop]` at a cost set by the slice, or None as `get` does.
+
+        last_page = store.checkpoints.messages("run-7", start=-20)
+        """
+        name, bounds = self.name_of(session_id), as_slice(start, stop)
+        wanted = self._parse(checkpoint_id, "checkpoint_id")
+
+        def fetch(snapshot: Snapshot) -> bytes | None:
+            if not (found := _find(snapshot, name, wanted)):
+                return None
+            object_id, state, record = found
+            numbers = range(record.message_count)[bounds]
+            packed = read_slice(snapshot, object_id, record.refs[MESSAGES], state, numbers)
+            return b"".join((array_header(len(numbers)), packed))
+
+        packed = self.db.read(fetch, session_id)
+        return None if packed is None else self.db.unpack(packed, session_id)
 
     def get_state(self, session_id: str) -> ThreadState | None:
         """Return the newest checkpoint's contents, or None if there is none."""

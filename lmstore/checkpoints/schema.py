@@ -21,6 +21,9 @@ from lmstore.db.revisions import Ref, RevisionsState, size_of
 MESSAGES, DATA, SUMMARY, METADATA = range(4)
 
 
+PIN = 2**31  # A pin adds this to `dependent_count`, so whatever spares a dependency spares it.
+
+
 class CheckpointRecord(NamedTuple):
     id: StoredId
     parent: StoredId | bool | None  # True stands for the generated id just before this one.
@@ -29,7 +32,7 @@ class CheckpointRecord(NamedTuple):
     message_count: int
     refs: tuple[Ref, ...]  # Indexed by MESSAGES, DATA, SUMMARY and METADATA.
     depends_on: tuple[int, ...]  # The positions of older checkpoints that must outlive this one.
-    dependent_count: int  # How many checkpoints list this one in `depends_on`.
+    dependent_count: int  # How many checkpoints list this one in `depends_on`, plus any `PIN`.
 
     @property
     def parent_id(self) -> StoredId | None:
@@ -37,6 +40,10 @@ class CheckpointRecord(NamedTuple):
             assert isinstance(self.id, bytes)
             return ids.preceding(self.id)
         return self.parent
+
+    @property
+    def is_pinned(self) -> bool:
+        return self.dependent_count >= PIN
 
     @property
     def size(self) -> int:

@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 from lmstore.checkpoints import ids, lookup, schema
 from lmstore.checkpoints.ids import StoredId
 from lmstore.checkpoints.lookup import Located
-from lmstore.checkpoints.schema import METADATA, CheckpointRecord, SessionRecord
+from lmstore.checkpoints.message_index import new_index
+from lmstore.checkpoints.schema import MESSAGES, METADATA, CheckpointRecord, SessionRecord
 from lmstore.codec.framing import Row, pack_fields
-from lmstore.codec.keys import END, encode_number
+from lmstore.codec.keys import encode_number
 from lmstore.codec.native import INLINE_METADATA_SIZE, TAIL_ROOM, Buffer
 from lmstore.db.cache import SessionCache, StoredValues
-from lmstore.db.chain import LooseRows
-from lmstore.db.revisions import INLINE_SIZE, NO_REVISIONS, Ref, Revisions, read_due_rows
-from lmstore.db.transaction import ChangeSet, Read, Snapshot, Transaction
+from lmstore.db.chain import LooseRows, read_due_rows
+from lmstore.db.revisions import INLINE_SIZE, NO_REVISIONS, Ref, Revisions
+from lmstore.db.transaction import ChangeSet, Snapshot, Transaction
 from lmstore.db.write import Write
 from lmstore.engines.base import Table
-from lmstore.errors import CorruptError
+from lmstore.errors import ConflictError, CorruptError
 
-_ROWS_PER_PAGE = 128
+# How much a chain of messages must have grown to be indexed anew.
+_QUIET_INDEX_GROWTH, _BUSY_INDEX_GROWTH = 8 * 1024, 256 * 1024
 
 
 def open_session(txn: Transaction, cache: SessionCache, name: bytes) -> SessionWriter | None:
@@ -45,60 +48,37 @@ def create_session(txn: Transaction, cache: SessionCache, name: bytes) -> Sessio
     return session
 
 
-def copy_session(cache: SessionCache, source: SessionWriter, name: bytes) -> SessionWriter:
-    """Copy a session with external ids to an unused name, dated now. No payload is decoded."""
-    txn = source.txn
-    txn.open_objects.pop(schema.lock_key(source.name)).save()
-    copy = create_session(txn, cache, name)
-    chains: set[int] = set()
-
-    def renewed(record: CheckpointRecord) -> CheckpointRecord:
-        chains.update(ref[0] for ref in record.refs if not isinstance(ref, bytes))
-        return record._replace(created=txn.now, last_write_sequence=copy.last_write_sequence)
-
-    def moved(table: str, prefix: bytes, stop: bytes) -> Iterator[Row]:
-        start = source.object_id + prefix
-        while rows := txn.items(table, start, source.object_id + stop, _ROWS_PER_PAGE):
-            yield from ((copy.object_id + key[len(source.object_id) :], body) for key, body in rows)
-            start = rows[-1][0] + b"\0"
-
-    for key, body in moved(Table.CHECKPOINT_HEADERS, b"", END):
-        txn.put(Table.CHECKPOINT_HEADERS, key, pack_fields(renewed(schema.decode_checkpoint(body))))
-    ranges = [(Table.CHECKPOINT_INDEX, b""), (Table.CHECKPOINT_ATTACHMENTS, b"")]
-    # Only the chains in use: the rows of others may be waiting to be swept.
-    ranges += [(Table.PAYLOADS, encode_number(chain)) for chain in sorted(chains)]
-    for table, prefix in ranges:
-        for key, body in moved(table, prefix, prefix + END + END + END):
-            txn.put(table, key, body)
-
-    session = lookup.read_session_record(txn, source.object_id)
-    session = session._replace(
-        name=name,
-        last_write_sequence=copy.last_write_sequence,
-        newest=session.newest and renewed(session.newest),
-    )
-    copy = SessionWriter(txn, cache, copy.object_id, session)
-    txn.open_objects[schema.lock_key(name)] = copy
-    return copy
+def follow_up(changes: ChangeSet, when: int, cache: SessionCache, name: bytes) -> None:
+    """Have the commit thread seal and index a session, so that no caller waits for that."""
+    asked = {schema.lock_key(name): (when, partial(_seal_and_index, cache, name))}
+    changes.follow_ups = {**changes.follow_ups, **asked} if changes.follow_ups else asked
 
 
-def seal_later(changes: ChangeSet, cache: SessionCache, name: bytes) -> None:
-    """Have the commit thread seal a session's chains, so that no caller waits for that."""
-    changes.follow_ups = {**changes.follow_ups, name: partial(_seal, cache, name)}
-
-
-def _seal(cache: SessionCache, name: bytes, read: Read) -> Write[None] | None:
+def _seal_and_index(
+    cache: SessionCache, name: bytes, is_quiet: bool, read: Callable[..., Any]
+) -> Write[None] | None:
     """Read and compress first, so that the write holds the store's lock only briefly."""
 
-    def read_due(snapshot: Snapshot) -> list[LooseRows]:
-        found = lookup.find_session(snapshot, name)
-        return read_due_rows(snapshot, found[0], found[1].revisions) if found else []
+    def plan(snapshot: Snapshot) -> tuple[list[LooseRows], Row | None]:
+        if not (found := lookup.find_session(snapshot, name)):
+            return [], None
+        object_id, (*_, newest, state) = found
+        due = [
+            read_due_rows(snapshot, object_id + encode_number(number), chain, is_quiet)
+            for number, chain in state[1]
+        ]
+        growth = _QUIET_INDEX_GROWTH if is_quiet else _BUSY_INDEX_GROWTH
+        index = newest and new_index(snapshot, object_id, newest.refs[MESSAGES], state, growth)
+        return list(filter(None, due)), index
 
     def apply(txn: Transaction) -> None:
         if session := open_session(txn, cache, name):
             session.revisions.seal(sealed)
+            if index and not txn.is_format_1 and session.revisions.is_in_use(index[0]):
+                txn.put(Table.PAYLOADS, *index)
 
-    if not (sealed := [rows.compressed() for rows in read(read_due)]):
+    due, index = read(plan)
+    if not (sealed := [rows.compressed() for rows in due]) and not index:
         return None
     reads = ((Table.CHECKPOINT_SESSIONS, name),)
     return Write(apply, (schema.lock_key(name),), None, None, reads=reads)
@@ -157,7 +137,7 @@ class SessionWriter:
         self.object_id = object_id
         self.name, self.total, self._next_position, self.last_write_sequence = record[:4]
         self._newest_position, self.newest = record.newest_position, record.newest
-        self.revisions = Revisions(txn, object_id, record.revisions, seals_later=True)
+        self.revisions = Revisions(txn, object_id, record.revisions, seals_later=True, shares=True)
         self._known: dict[Ref, Buffer] | None = None  # Values at hand, once one is stored.
         self._stored: SessionRecord | None = None  # The record as the transaction found it.
 
@@ -278,6 +258,15 @@ class SessionWriter:
             older = lookup.checkpoints_before(txn, object_id, position, 1)
             self._newest_position, self.newest = older[0] if older else (0, None)
 
+    def set_pin(self, found: Located, is_pinned: bool) -> None:
+        if self.txn.is_format_1:
+            raise ConflictError("pins need format 2: close the store everywhere, and upgrade it")
+        count = found.record.dependent_count % schema.PIN + is_pinned * schema.PIN
+        record = found.record._replace(dependent_count=count)
+        self._put_checkpoint(found.position, record)
+        if found.position == self._newest_position:
+            self.newest = record
+
     def _put_checkpoint(self, position: int, record: tuple[object, ...]) -> None:
         key = schema.checkpoint_key(self.object_id, position)
         self.txn.put(Table.CHECKPOINT_HEADERS, key, pack_fields(record))
@@ -311,8 +300,8 @@ class SessionWriter:
         if record != self._stored:
             key = schema.session_record_key(self.object_id)
             self.txn.put(Table.CHECKPOINT_HEADERS, key, pack_fields(record))
-        if self.revisions.is_due_to_seal():
-            seal_later(self.txn.changes, self._cache, self.name)
+        if when := self.revisions.when_to_follow_up():
+            follow_up(self.txn.changes, when, self._cache, self.name)
         if self._known is not None:
             self.txn.on_commit.append(self._remember)
 

@@ -14,6 +14,7 @@ from typing import Any
 from lmstore.checkpoints import ids, lookup, schema
 from lmstore.checkpoints.capture import Addition, CachedSession, CapturedPut, Place
 from lmstore.checkpoints.fast_path import append_fast_path, stage_fast_path
+from lmstore.checkpoints.forking import fork_values
 from lmstore.checkpoints.ids import ID_SIZE
 from lmstore.checkpoints.lookup import Located
 from lmstore.checkpoints.model import ThreadState
@@ -34,12 +35,20 @@ class CheckpointWriting(Collection):
     def _cached(self, session_id: str, what: str = "session_id") -> CachedSession:
         return self.db.cache.capture_state(self.space + encode_id(session_id, what), CachedSession)
 
-    def _open(self, txn: Transaction, name: bytes, expect: Expect) -> SessionWriter | None:
+    def _open_at(
+        self, txn: Transaction, name: bytes, parent_id: str | Unset | None, expect: Expect
+    ) -> tuple[SessionWriter, Located | None]:
+        """Return the session, made if need be, and the parent of its next checkpoint."""
         session = open_session(txn, self.db.cache, name)
         if expect is not UNSET:
-            found = ids.show(session.newest.id) if session and session.newest else None
-            check_expected("newest checkpoint", decode_id(name), expect, found)
-        return session
+            newest = ids.show(session.newest.id) if session and session.newest else None
+            check_expected("newest checkpoint", decode_id(name), expect, newest)
+        found = session.locate_newest() if session and parent_id is UNSET else None
+        if isinstance(parent_id, str):
+            found = session.locate(ids.parse(self.space, parent_id, "parent")) if session else None
+            if not found:
+                raise lookup.not_found("parent", parent_id, decode_id(name))
+        return session or create_session(txn, self.db.cache, name), found
 
     def _pack_metadata(self, metadata: Mapping[Any, Any]) -> bytes:
         return self.db.codec.pack(as_dict(metadata, "metadata"), "metadata")
@@ -131,13 +140,7 @@ class CheckpointWriting(Collection):
         """The general path: store each value as a delta on the parent's."""
         stored_id, packed, count, (data, summary, metadata) = put
         last_id, last_packed, _, _ = last
-        session = self._open(txn, cached.name, expect)
-        found = session.locate_newest() if session and parent_id is UNSET else None
-        if isinstance(parent_id, str):
-            found = session.locate(ids.parse(self.space, parent_id, "parent")) if session else None
-            if not found:
-                raise lookup.not_found("parent", parent_id, decode_id(cached.name))
-        session = session or create_session(txn, self.db.cache, cached.name)
+        session, found = self._open_at(txn, cached.name, parent_id, expect)
         parent = found.record if found else None
         bases = session.bases(MESSAGES, parent)
         # If the parent is the previous put, just as this store wrote it, it need not be read.
@@ -167,18 +170,22 @@ class CheckpointWriting(Collection):
         data: Any = UNSET,
         summary: Any = UNSET,
         metadata: Mapping[Any, Any] | None = None,
+        parent: str | Unset | None = UNSET,
         expect: Expect = UNSET,
     ) -> Write[str]:
         """Save the newest checkpoint plus these messages, and return the new id.
 
         `data` and `summary` carry over unless given. The cost does not depend on the
-        history's length, and concurrent appends all land.
+        history's length, and concurrent appends all land. `parent` names another checkpoint to
+        branch from, and `parent=None` makes a root.
 
             store.checkpoints.append("run-7", [reply])
         """
         cached, codec, cache = self._cached(session_id), self.db.codec, self.db.cache
         if expect is not UNSET:
             check_expect(expect)
+        if parent is not UNSET and parent is not None:
+            ids.parse(self.space, parent, "parent")  # Raises unless it is a str.
         messages = messages[:] if type(messages) is list else as_list(messages, "messages")
         count, added = len(messages), codec.pack_items(messages, "messages")
         data = b"" if data is UNSET else codec.pack(data, "data")
@@ -191,15 +198,16 @@ class CheckpointWriting(Collection):
         addition = stored_id, count, added, new_data, summary, packed_metadata, old_data
         checkpoint_id = stored_id.hex()
         # The fast path takes a write only if the newest checkpoint has the preceding id.
-        may_be_fast = expect is UNSET or expect == ids.preceding(stored_id).hex()
+        is_plain = expect is UNSET and parent is UNSET
+        may_be_fast = is_plain or {expect, parent} <= {UNSET, ids.preceding(stored_id).hex()}
 
         def apply(txn: Transaction) -> str:
             if not (may_be_fast and append_fast_path(cache, cached, addition, txn)):
-                self._encode_append(txn, cached, addition, data, expect)
+                self._encode_append(txn, cached, addition, data, parent, expect)
             return checkpoint_id
 
         size = len(added) + len(data) + len(summary) + len(packed_metadata)
-        early_result = checkpoint_id if expect is UNSET else UNSET
+        early_result = UNSET if expect is not UNSET or isinstance(parent, str) else checkpoint_id
         write = Write(apply, cached.lock_keys, session_id, early_result, size, cached.reads)
         if may_be_fast:
             write.stage = partial(stage_fast_path, cache, cached, addition)
@@ -212,16 +220,22 @@ class CheckpointWriting(Collection):
         cached: CachedSession,
         addition: Addition,
         data: bytes,
+        parent_id: str | Unset | None,
         expect: Expect,
     ) -> None:
-        """The general path: extend the newest checkpoint's messages, without reading them."""
+        """The general path: extend the parent's messages, as a rule without reading them."""
         stored_id, count, added, _, summary, metadata, _ = addition
-        name = cached.name
-        session = self._open(txn, name, expect) or create_session(txn, self.db.cache, name)
-        parent = session.newest
+        session, found = self._open_at(txn, cached.name, parent_id, expect)
+        parent = found.record if found else None
         old = parent.refs if parent else _NO_REFS
+        revisions, base = session.revisions, old[MESSAGES]
+        if parent != session.newest and revisions.is_oversized_for(base, len(added)):
+            # Other branches fill the parent's chain, and would slow every read of this one.
+            messages = session.store(MESSAGES, bytes(revisions.read(base)) + added, parent)
+        else:
+            messages = revisions.extend(base, added)
         refs = (
-            session.revisions.extend(old[MESSAGES], added),
+            messages,
             session.store(DATA, data, parent) if data else old[DATA],
             session.store(SUMMARY, summary, parent) if summary else old[SUMMARY],
             session.store(METADATA, metadata, parent),
@@ -246,7 +260,10 @@ class CheckpointWriting(Collection):
         )
 
     def fork(self, session_id: str, checkpoint_id: str, new_session_id: str) -> Write[str]:
-        """Start a new session with a copy of one checkpoint, and return the copy's id."""
+        """Start a new session with a copy of one checkpoint, and return the copy's id.
+
+        The two sessions share the bytes, and either may be deleted.
+        """
         name, cached = self.name_of(session_id), self._cached(new_session_id, "new_session_id")
         wanted, cache = ids.parse(self.space, checkpoint_id, "checkpoint_id"), self.db.cache
         new_name, stored_id = cached.name, next(cached.id_numbers).to_bytes(ID_SIZE, "big")
@@ -258,18 +275,43 @@ class CheckpointWriting(Collection):
             if txn.has(Table.CHECKPOINT_SESSIONS, new_name):
                 raise AlreadyExistsError(f"fork: session {new_session_id!r} already exists")
             copy = create_session(txn, cache, new_name)
-            messages, *others = map(source.revisions.read, found.record.refs)
-            refs = (
-                copy.revisions.put(messages),
-                # Copy each value, as the cache would keep a view's whole chain in memory.
-                *(copy.store(i, bytes(value), None) for i, value in enumerate(others, DATA)),
-            )
+            refs = tuple(fork_values(source, found.record, copy))
             copy.add(stored_id, None, found.record.message_count, refs)
             return stored_id.hex()
 
         lock_keys = schema.lock_key(name), schema.lock_key(new_name)
         reads = (Table.CHECKPOINT_SESSIONS, name), (Table.CHECKPOINT_SESSIONS, new_name)
         return Write(apply, lock_keys, session_id, reads=reads)
+
+    def pin(self, session_id: str, checkpoint_id: str) -> Write[None]:
+        """Keep a checkpoint from `Retention`, `prune` and `cleanup_old`, until `unpin`.
+
+        It does not count toward `keep_last`. A session with a pin also keeps its newest checkpoint.
+        Deleting the session removes both.
+        """
+        return self._set_pin("pin", session_id, checkpoint_id)
+
+    def unpin(self, session_id: str, checkpoint_id: str) -> Write[None]:
+        """Let a checkpoint be pruned again. It must exist, but need not be pinned."""
+        return self._set_pin("unpin", session_id, checkpoint_id)
+
+    def _set_pin(self, call: str, session_id: str, checkpoint_id: str) -> Write[None]:
+        name, wanted = (
+            self.name_of(session_id),
+            ids.parse(self.space, checkpoint_id, "checkpoint_id"),
+        )
+
+        def apply(txn: Transaction) -> None:
+            session = open_session(txn, self.db.cache, name)
+            if not session or not (found := session.locate(wanted)):
+                raise lookup.not_found(call, checkpoint_id, session_id)
+            if found.record.is_pinned != (call == "pin"):
+                session.set_pin(found, call == "pin")
+
+        reads = ((Table.CHECKPOINT_SESSIONS, name),)
+        return Write(
+            apply, (schema.lock_key(name),), session_id, reads=reads, is_delete=call == "unpin"
+        )
 
     def delete_session(self, session_id: str) -> Write[None]:
         """Delete a session and all its checkpoints, atomically. It need not exist."""

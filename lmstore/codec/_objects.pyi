@@ -27,19 +27,20 @@ def encode_append(
     last_sequence: int,
     next_sequence: Callable[[], int],
     /,
-) -> tuple[_Changes, _Changes, _Changes, bool] | None:
-    """Return the changes to the checkpoint records, payloads and index, and whether to seal.
+) -> tuple[_Changes, _Changes, _Changes, int, int] | None:
+    """Return the changes to the checkpoint records, payloads and index.
 
+    After those come the most loose bytes, and loose rows, that any of the session's chains has.
     The result is None, and `next_sequence` is not called, if the general path is needed.
     """
 
 def stage_append(
     parent: _Place, checkpoint: _Addition, now: int, journal: Journal, tables: bytes, /
-) -> tuple[int, bool] | None:
+) -> tuple[int, int, int] | None:
     """Like `encode_append`, but stage the changes, under the three table numbers that are given.
 
-    Return the last sequence number, and whether to seal. The result is also None if the journal
-    has no room, or lacks the session's record or the counter.
+    The last sequence number takes their place in the result. That is also None if the journal has
+    no room, or lacks the session's record or the counter.
     """
 
 # journal.c

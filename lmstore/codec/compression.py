@@ -15,6 +15,7 @@ from lmstore.errors import CorruptError
 MAX_BLOCK_SIZE = 128 * 1024
 # A smaller block shares its LMDB page with others, so compressing it gains little.
 _MIN_COMPRESSED_SIZE = 1900
+_MAX_SHORT_BLOCK = 16 * 1024
 _RAW, _ZSTD = b"\0", b"\1"
 _ENCODING, _CONTENT = itemgetter(slice(1)), itemgetter(slice(1, None))
 
@@ -38,6 +39,14 @@ def compress_block(block: Buffer, least: int = _MIN_COMPRESSED_SIZE) -> bytes:
         if len(compressed) < len(block):
             return _ZSTD + compressed
     return _RAW + block
+
+
+def compress_loose_rows(block: bytes) -> bytes:
+    """Compress in the background, where a short block is worth three times the effort."""
+    if len(block) > _MAX_SHORT_BLOCK:
+        return compress_block(block)
+    compressed = zstandard.compress(block, 6)
+    return _ZSTD + compressed if len(compressed) < len(block) else _RAW + block
 
 
 def expand_block(body: bytes) -> bytes:

@@ -1,9 +1,10 @@
 """The store's own records: plain msgpack bodies, framed with a checksum."""
 
-from __future__ import annotations
+# Every `open` imports this module, and postponed annotations make a NamedTuple slow to define.
 
+from collections.abc import Callable
 from struct import Struct
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgpack import Packer, unpackb
 
@@ -20,6 +21,8 @@ Row = tuple[bytes, bytes]
 # Fixed-width forms of the msgpack arrays [0, bin] and [distance, 0, size, bin].
 _WHOLE = Struct(">BBBI")
 _APPEND = Struct(">BBQBBQBI")
+# The bytes that follow the tag of a msgpack bin, uint or array, for its length or its value.
+_WIDTHS = {0xC4: 1, 0xC5: 2, 0xC6: 4, 0xCC: 1, 0xCD: 2, 0xCE: 4, 0xCF: 8, 0xDC: 2, 0xDD: 4}
 
 # Making a packer costs more than using it. `list.pop()` is atomic, so threads never share one.
 _idle_packers: list[Any] = []
@@ -57,6 +60,47 @@ def append_header(distance: int, base_size: int, added: int) -> bytes:
     if distance:
         return _APPEND.pack(0x94, 0xCF, distance, 0, 0xCF, base_size, 0xC6, added)
     return _WHOLE.pack(0x92, 0, 0xC6, added)
+
+
+class Revision(NamedTuple):
+    """A step says whether it copies, where its bytes are in the base or the chain, and how many."""
+
+    start: int
+    end: int
+    distance: int
+    steps: list[tuple[bool, int, int]]
+
+    @property
+    def size(self) -> int:
+        return sum([size for _, _, size in self.steps])
+
+
+def parse_revision(read: Callable[[int, int], native.Buffer], start: int) -> Revision:
+    """Parse a revision without reading what it inserts. `read` gives the bytes between offsets."""
+    head = read(start, at := start + _APPEND.size)
+    if len(head) == _APPEND.size:
+        array, first, distance, zero, second, base_size, bin_tag, added = _APPEND.unpack(head)
+        if (array, first, zero, second, bin_tag) == (0x94, 0xCF, 0, 0xCF, 0xC6):
+            return Revision(start, at + added, distance, [(True, 0, base_size), (False, at, added)])
+    at, steps = start, []
+
+    def read_header() -> tuple[bool, int]:
+        """Return whether the next item is a `bin`, and its number or length."""
+        nonlocal at
+        item = read(at, at + 9)
+        if not item or (item[0] >= 0xA0 and item[0] not in _WIDTHS):
+            raise CorruptError("a revision is malformed")
+        tag, width = item[0], _WIDTHS.get(item[0], 0)
+        at += 1 + width
+        short = tag if tag < 0x80 else tag & 0x0F
+        return 0xC4 <= tag <= 0xC6, int.from_bytes(item[1 : 1 + width], "big") if width else short
+
+    items, distance = read_header()[1] - 1, read_header()[1]
+    while items > 0:
+        is_insert, number = read_header()
+        steps.append((False, at, number) if is_insert else (True, number, read_header()[1]))
+        at, items = at + is_insert * number, items - 2 + is_insert
+    return Revision(start, at, distance, steps)
 
 
 def is_whole_copy(revision: native.Buffer, size: int) -> bool:

@@ -85,6 +85,13 @@ def check_limit(limit: int | None) -> None:
         check_count("limit", limit)
 
 
+def as_slice(start: object, stop: object) -> slice:
+    for name, bound in ("start", start), ("stop", stop):
+        if bound is not None and not hasattr(bound, "__index__"):
+            raise InvalidArgumentError(f"{name} must be an int or None, not {type(bound).__name__}")
+    return slice(start, stop)
+
+
 def check_expect(expect: object) -> None:
     if expect is not None and not isinstance(expect, str):
         raise InvalidArgumentError(f"expect must be a str or None, not {type(expect).__name__}")

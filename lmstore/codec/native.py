@@ -87,6 +87,13 @@ def survey(packed: Buffer) -> tuple[int, int]:
     return found >> 16, found & 0xFFFF
 
 
+def find_large(packed: Buffer, least: int) -> list[tuple[int, int]]:
+    """Return the start and the end of each text or bytes of `least` bytes or more, in order."""
+    bounds = _allocate("size_t[]", 2 * (len(packed) // least) + 1)
+    found = ffi.unpack(bounds, lib.lms_find_large(_view(packed), len(packed), least, bounds))
+    return list(zip(found[::2], found[1::2], strict=True))
+
+
 def crc32c(data: bytes) -> int:
     crc: int = lib.lms_crc32c(0, data, len(data))
     return crc

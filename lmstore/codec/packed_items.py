@@ -1,12 +1,55 @@
-"""Packed values that lie end to end, as a sequence that does not copy them."""
+"""Finds the packed values that lie end to end, without decoding them."""
 
 from __future__ import annotations
 
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from io import BytesIO
 
-from msgpack import Unpacker
+from msgpack import OutOfData, Unpacker
+
+from lmstore.codec.native import Buffer
+from lmstore.errors import CorruptError
+
+
+def slice_values(packed: Buffer, skipped: int, count: int) -> Buffer:
+    """Return `count` of the values, after the first `skipped`."""
+    reader, offsets = Unpacker(max_buffer_size=len(packed) + 1), []
+    reader.feed(packed)
+    try:
+        for values in skipped, count:
+            for _ in range(values):
+                reader.skip()
+            offsets.append(reader.tell())
+    except (OutOfData, ValueError):
+        raise CorruptError("a list has fewer values than its record counts") from None
+    return memoryview(packed)[offsets[0] : offsets[1]]
+
+
+def group_values(chunks: Iterable[bytes], least: int) -> list[tuple[int, int]] | None:
+    """Return the size and the count of each group of values, or None unless all are whole.
+
+    A group ends once it has `least` bytes. A value that large is a group by itself.
+    """
+    reader, groups = Unpacker(max_buffer_size=0, read_size=least), []
+    start = end = count = total = 0
+    for chunk in chunks:
+        reader.feed(chunk)
+        total += len(chunk)
+        try:
+            while end < total:
+                reader.skip()
+                if count and max(end - start, reader.tell() - end) >= least:
+                    groups.append((end - start, count))
+                    start, count = end, 0
+                end, count = reader.tell(), count + 1
+        except OutOfData:
+            pass  # The value goes on in the next chunk.
+        except ValueError:
+            return None
+    if end != total:
+        return None
+    return [*groups, (end - start, count)] if count else groups
 
 
 def sizes_from(packed: bytes, offset: int) -> Iterator[int]:

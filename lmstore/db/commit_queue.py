@@ -21,12 +21,13 @@ from operator import methodcaller
 from time import monotonic, perf_counter
 from typing import Any, TypeVar
 
+from lmstore.db.follow_ups import FollowUps
 from lmstore.db.group_commit import commit_group
 from lmstore.db.journal_upkeep import JournalUpkeep
 from lmstore.db.pending import PendingWrite, unwrap, wake
 from lmstore.db.scheduler import Job, is_exiting
 from lmstore.db.steps import PAUSE_SECONDS
-from lmstore.db.transaction import Read, Snapshot
+from lmstore.db.transaction import Snapshot
 from lmstore.db.trash import sweep_step
 from lmstore.db.write import COMMITTED, UNSET, Failed, Write
 from lmstore.engines.base import Engine, UnavailableError
@@ -83,8 +84,7 @@ class CommitQueue(ForkAware):
         # into two groups that take turns, and flush twice as often.
         self._expected_group_size = 0
         self._deadline: float | None = None  # When the queue is committed, however few it holds.
-        self._follow_ups: dict[bytes, Callable[[Read], Any]] = {}  # See `ChangeSet`.
-        self._follow_up_at = 0.0
+        self._follow_ups = FollowUps()
         self._unwoken: Sequence[PendingWrite] = ()  # Finished, with callers still to be woken.
         self._stall: BaseException | None = None  # Why the first buffered write will not commit.
         self._loss: BaseException | None = None  # Why a buffered write had to be dropped.
@@ -156,8 +156,8 @@ class CommitQueue(ForkAware):
             while not self.is_closed:
                 self._is_closing = True  # Otherwise busy writers would keep the queue filled.
                 self.flush()
-                for _ in range(0, len(self._follow_ups), _FOLLOW_UPS_AT_ONCE):
-                    self._follow_up()
+                while self._follow_ups:
+                    self._follow_up(is_closing=True)
                 with self._commit_lock, self._lock:
                     self.is_closed = not any(pending.write for pending in self.queue)
         except ClosedError:
@@ -169,7 +169,8 @@ class CommitQueue(ForkAware):
         if self._upkeep and self._journaling:
             self._upkeep.job.stop()
             if self._defers_flushes:  # Another thread may have written since the flush above.
-                self._journaling.flush()
+                with suppress(ClosedError):  # Or it has closed the store, after its own flush.
+                    self._journaling.flush()
 
     # Queueing.
 
@@ -235,13 +236,18 @@ class CommitQueue(ForkAware):
                 if (remaining := self._deadline - monotonic()) > 0:
                     return remaining
         self._commit_and_sweep()
-        if self._follow_ups and monotonic() >= self._follow_up_at:
-            self._follow_up()
+        if self._follow_ups:
+            self._follow_up(is_closing=False)
         if self.queue:
             return 0
         if self._has_trash:
             return PAUSE_SECONDS
-        return max(self._follow_up_at - monotonic(), PAUSE_SECONDS) if self._follow_ups else None
+        with self._commit_lock:
+            if not self._follow_ups:
+                return None
+            # The program's exit waits for this thread, so it must not sleep for long.
+            due = min(self._follow_ups.seconds_until_due(), settings.idle_thread_life)
+        return max(due, PAUSE_SECONDS)
 
     def _group_delay(self) -> float:
         """Return how long the queue may wait for more writes."""
@@ -268,16 +274,20 @@ class CommitQueue(ForkAware):
             if self._has_trash and not self.is_closed:
                 self._sweep_once()
 
-    def _follow_up(self) -> None:
+    def _follow_up(self, is_closing: bool) -> None:
         """Store some follow-ups. One that fails is asked for again by a later write."""
 
         def read(reading: Callable[[Snapshot], T]) -> T:
             return self._engine.read(lambda rows: reading(Snapshot(rows)))
 
+        with self._commit_lock:
+            due = self._follow_ups.take_due(
+                _FOLLOW_UPS_AT_ONCE * (16 if is_closing else 1), is_closing
+            )
         writes = []
-        for key in list(self._follow_ups)[:_FOLLOW_UPS_AT_ONCE]:
-            with suppress(LMStoreError, KeyError):  # A closing thread may have taken the key.
-                writes.append(self._follow_ups.pop(key)(read))
+        for follow_up in due:
+            with suppress(LMStoreError):
+                writes.append(follow_up(read))
         with self._commit_lock, suppress(LMStoreError):
             if any(writes) and not self.is_closed:
                 self._commit(list(filter(None, writes)), is_follow_up=True)
@@ -297,9 +307,8 @@ class CommitQueue(ForkAware):
             if changes is not None:
                 first.attempt = COMMITTED
             else:
-                changes = commit_group(
-                    self._engine.write if flush else self._write_unflushed, writes
-                )
+                commit = self._engine.write if flush else self._write_unflushed
+                changes = commit_group(commit, writes, self._engine.format_version == 1)
         except StoreFullError:
             if not self._has_trash:
                 raise
@@ -312,11 +321,9 @@ class CommitQueue(ForkAware):
         self.commits += 1
         if changes is None or changes.adds_trash:
             self._has_trash = True
-        elif changes.follow_ups:
-            is_first = not self._follow_ups
-            self._follow_ups.update(changes.follow_ups)
-            if is_first:
-                self._follow_up_at = monotonic() + settings.follow_up_delay
+        if changes is not None and (changes.follow_ups or self._follow_ups) and not is_follow_up:
+            is_earlier = self._follow_ups.note_commit(writes, changes.follow_ups)
+            if is_earlier:
                 self._job.wake()
         if self._upkeep:
             self._upkeep.after_commit(flush)

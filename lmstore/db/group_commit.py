@@ -18,7 +18,9 @@ class _RollBack(Exception):
     """A write failed after it had changed rows, so the transaction must run again without it."""
 
 
-def commit_group(commit: Callable[..., Any], writes: Sequence[Write[Any]]) -> ChangeSet | None:
+def commit_group(
+    commit: Callable[..., Any], writes: Sequence[Write[Any]], is_format_1: bool
+) -> ChangeSet | None:
     """Commit the writes, set the `outcome` of each, and return what changed.
 
     `commit` is an engine's `write`. If this raises, the same writes may be given again, and none
@@ -33,7 +35,7 @@ def commit_group(commit: Callable[..., Any], writes: Sequence[Write[Any]]) -> Ch
 
     def encode(rows: RowWriter) -> tuple[Attempt, ChangeSet]:
         nonlocal to_run
-        attempt, txn = Attempt(), Transaction(rows)
+        attempt, txn = Attempt(), Transaction(rows, is_format_1)
         attempt.callbacks = txn.on_commit
         for write in to_run:
             write.attempt = attempt

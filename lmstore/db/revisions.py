@@ -15,15 +15,10 @@ from lmstore.codec.changes import added_to
 from lmstore.codec.framing import append_header, is_whole_copy, pack_fields, unpack_fields
 from lmstore.codec.keys import END, encode_number
 from lmstore.codec.native import Buffer
-from lmstore.db.chain import (
-    NEW_CHAIN,
-    Chain,
-    ChainState,
-    LooseRows,
-    is_due_to_seal,
-    read_chain,
-    read_loose_rows,
-)
+from lmstore.db.chain import Chain, LooseRows
+from lmstore.db.chain_reading import NEW_CHAIN, ChainState, read_chain
+from lmstore.db.follow_ups import NEVER
+from lmstore.db.large_values import Piece, pieces_of, pieces_of_delta
 from lmstore.db.transaction import Snapshot, Transaction
 from lmstore.engines.base import Table
 from lmstore.errors import CorruptError
@@ -41,6 +36,11 @@ INLINE_SIZE = native.INLINE_SIZE
 
 def size_of(ref: Ref) -> int:
     return len(ref) if isinstance(ref, bytes) else ref[3]
+
+
+def _size_limit(value_size: int) -> int:
+    """A read handles the whole chain, so a value starts a new one past this length."""
+    return 2 * value_size + native.CHAIN_SLACK
 
 
 def chain_state(state: RevisionsState, number: int) -> ChainState:
@@ -67,30 +67,29 @@ def read_revision(
     return native.patch_in_place(chain, len(lead), start, size)
 
 
-def read_due_rows(snapshot: Snapshot, object_id: bytes, state: RevisionsState) -> list[LooseRows]:
-    """Return the loose rows of each chain in current use that is due to be sealed."""
-    return [
-        read_loose_rows(snapshot, object_id + encode_number(number), sealed, length - len(tail))
-        for number, (length, sealed, loose_rows, _, tail) in state[1]
-        if is_due_to_seal(length - sealed, loose_rows)
-    ]
-
-
 class Revisions:
     """One object's chains during a transaction.
 
     `hold` and `release` count the refs to each chain, and a chain with none is deleted. The chains
     in current use keep their state in the object's own record. Each other chain has a row for it.
-    With `seals_later`, the owner calls `seal` some time after `is_due_to_seal`.
+    With `seals_later`, the owner calls `seal` when `when_to_follow_up` says. With `shares`, large
+    texts and bytes are stored once for the whole store.
     """
 
-    __slots__ = ("_chains", "_next_number", "_object_id", "_seals_later", "_txn")
+    __slots__ = ("_chains", "_next_number", "_object_id", "_seals_later", "_shares", "_txn")
 
     def __init__(
-        self, txn: Transaction, object_id: bytes, state: RevisionsState, seals_later: bool = False
+        self,
+        txn: Transaction,
+        object_id: bytes,
+        state: RevisionsState,
+        *,
+        seals_later: bool = False,
+        shares: bool = False,
     ) -> None:
         self._txn = txn
         self._seals_later = seals_later
+        self._shares = shares and not txn.is_format_1
         self._object_id = object_id
         self._next_number = state[0]
         self._chains = {
@@ -128,7 +127,8 @@ class Revisions:
         number = self._next_number
         self._next_number += 1
         self._chains[number] = chain = Chain(self._txn, self._object_id + encode_number(number))
-        chain.append((append_header(0, 0, len(value)), value), self._seals_later)
+        pieces = pieces_of(value, in_parts=self._seals_later) if self._shares else [value]
+        chain.append([append_header(0, 0, len(value)), *pieces], self._seals_later)
         return number, 0, chain.end, len(value)
 
     def _put_delta(self, base: Span, old: Buffer, value: Buffer) -> Ref | None:
@@ -136,7 +136,7 @@ class Revisions:
         number, base_start, _, _ = base
         chain = self._chain(number)
         start, size = chain.end, len(value)
-        room = 2 * size + native.CHAIN_SLACK - start
+        room = _size_limit(size) - start
         addition = added_to(old, value)
         if addition is not None:
             return self.extend(base, bytes(addition)) if len(addition) <= room else None
@@ -145,8 +145,15 @@ class Revisions:
             return base
         if len(delta) > room:
             return None
-        chain.append((bytes(delta),), self._seals_later)
+        kept = bytes(delta)  # The diff's buffer is as large as the value.
+        chain.append(pieces_of_delta(kept, value) if self._shares else [kept], self._seals_later)
         return number, start, chain.end, size
+
+    def is_oversized_for(self, base: Ref, added: int) -> bool:
+        """Return whether the chain of `base` is past the size limit of a value that extends it."""
+        if isinstance(base, bytes):
+            return False
+        return self._chain(base[0]).end + added > _size_limit(base[3] + added)
 
     def extend(self, base: Ref, addition: bytes) -> Ref:
         """Store the value of `base` followed by `addition`, without reading the base."""
@@ -158,7 +165,8 @@ class Revisions:
         chain = self._chain(number)
         start = chain.end
         header = append_header(start - base_start, base_size, len(addition))
-        chain.append((header, addition), self._seals_later)
+        pieces: list[Piece] = pieces_of(addition) if self._shares else [addition]
+        chain.append([header, *pieces], self._seals_later)
         return number, start, chain.end, base_size + len(addition)
 
     def _chain(self, number: int) -> Chain:
@@ -172,8 +180,23 @@ class Revisions:
             chain = self._chains[number] = Chain(self._txn, prefix, unpack_fields(body))
         return chain
 
-    def is_due_to_seal(self) -> bool:
-        return any(map(Chain.is_due_to_seal, self._chains.values()))
+    def link_to(self, source: Revisions, number: int, size: int | None = None) -> Chain:
+        """Start the chain `number` with the first `size` bytes of another object's, or with all."""
+        original = source._chain(number)
+        self._chains[number] = chain = Chain(self._txn, self._object_id + encode_number(number))
+        chain.link_to(original, size or original.end)
+        self._next_number = max(self._next_number, number + 1)
+        return chain
+
+    def share(self, number: int, least: int) -> None:
+        self._chain(number).share(least)
+
+    def is_in_use(self, key: bytes) -> bool:
+        """Return whether a key belongs to a chain that the latest values are in."""
+        return any(key.startswith(chain.prefix) for chain in self._chains.values())
+
+    def when_to_follow_up(self) -> int:
+        return max(map(Chain.when_to_follow_up, self._chains.values()), default=NEVER)
 
     def seal(self, sealed: Iterable[LooseRows]) -> None:
         for rows, chain in product(sealed, self._chains.values()):

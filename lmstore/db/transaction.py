@@ -9,6 +9,8 @@ from typing import Any
 
 from lmstore.codec.framing import Row, check_record, frame, pack_fields, unframe
 from lmstore.codec.keys import END, decode_id
+from lmstore.db import sharing
+from lmstore.db.follow_ups import FollowUp
 from lmstore.engines.base import RowChanges, RowReader, RowWriter, Table
 from lmstore.errors import CorruptError
 
@@ -63,9 +65,6 @@ class Snapshot:
         return self._reader.last_sequence()
 
 
-Read = Callable[[Callable[[Snapshot], Any]], Any]  # Runs its argument on a new snapshot.
-
-
 def _checked(table: str, key: bytes, record: bytes) -> bytes:
     try:
         return unframe(key, record)
@@ -84,9 +83,8 @@ class ChangeSet(list[tuple[str, Collection[bytes]]]):
 
     last_sequence = 0  # The greatest sequence number that the commit took, if it took any.
     adds_trash = False  # Whether the commit left rows to be swept.
-    # Functions that the commit thread calls a little later, once for each key. Each may read the
-    # store, and returns a `Write` that only tidies up, or None.
-    follow_ups: Mapping[bytes, Callable[[Read], Any]] = MappingProxyType({})
+    # Work for the commit thread, by its object's lock key, with when it is due.
+    follow_ups: Mapping[bytes, tuple[int, FollowUp]] = MappingProxyType({})
 
 
 class Transaction(Snapshot):
@@ -98,11 +96,21 @@ class Transaction(Snapshot):
     `open_objects` holds decoded objects, such as a session, for the later writes of the same
     transaction. Each has a `save` method, which `finish` calls.
     `on_commit` holds functions to call once the transaction is known to have committed.
+    With `is_format_1`, it must store nothing that only format 2 has.
     """
 
-    __slots__ = ("_pending", "_writer", "changes", "now", "on_commit", "open_objects")
+    __slots__ = (
+        "_pending",
+        "_writer",
+        "changes",
+        "is_format_1",
+        "now",
+        "on_commit",
+        "open_objects",
+    )
 
-    def __init__(self, writer: RowWriter) -> None:
+    def __init__(self, writer: RowWriter, is_format_1: bool) -> None:
+        self.is_format_1 = is_format_1
         self._reader = self._writer = writer
         self._pending: dict[str, RowChanges] = {}
         self.changes = ChangeSet()
@@ -139,6 +147,8 @@ class Transaction(Snapshot):
 
     def delete_under(self, table: str, prefix: bytes, limit: int | None = None) -> bool:
         """Delete rows whose keys start with `prefix`, and return whether that was all of them."""
+        if table in sharing.LINKING_TABLES:
+            return sharing.delete_under(self, table, prefix, limit)
         keys = self.keys(table, prefix, prefix + END + END, limit)
         self.delete(table, *keys)
         return len(keys) != limit
@@ -149,8 +159,15 @@ class Transaction(Snapshot):
         A few go now. If there are more, the prefix is listed in the trash table, to be swept.
         """
         if not self.delete_under(table, prefix, _DISCARDED_AT_ONCE):
-            self.put(Table.TRASH, prefix + END + table.encode(), pack_fields((table, prefix)))
-            self.changes.adds_trash = True
+            self.add_to_trash(table, prefix)
+
+    def add_to_trash(self, table: str, prefix: bytes) -> None:
+        self.put(Table.TRASH, prefix + END + table.encode(), pack_fields((table, prefix)))
+        self.changes.adds_trash = True
+
+    def lock(self, lock_key: bytes) -> bool:
+        """Take a lock that the write did not declare. Return whether earlier reads may be stale."""
+        return self._writer.lock(lock_key)
 
     def next_sequence(self, above: int = 0) -> int:
         """Take a number from the store's counter. It is greater than `above`."""

@@ -86,6 +86,9 @@ class RowWriter(RowReader, Protocol):
         Writes that share no lock key may commit out of the order of their sequence numbers.
         """
 
+    def lock(self, lock_key: bytes) -> bool:
+        """Hold one more lock until the commit. Return whether others may have written meanwhile."""
+
     def now(self) -> int:
         """Return the engine's clock, in microseconds since the Unix epoch."""
 
@@ -114,6 +117,10 @@ class WritePlan(Protocol):
 
 
 class Engine(Protocol):
+    @property
+    def format_version(self) -> int:
+        """The store's format when it was opened, or after `upgrade`."""
+
     @property
     def directory(self) -> str | None:
         """The store's directory, or None if the engine has no local files."""
@@ -157,6 +164,11 @@ class JournalingEngine(Protocol):
 
     def apply_journal(self) -> None:
         """Move the journal's rows into the tables, unless another process has just done so."""
+
+
+def has_every_lock(lock_key: bytes) -> bool:
+    """The `lock` of an engine that runs one write at a time."""
+    return False
 
 
 def local_now() -> int:

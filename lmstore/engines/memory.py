@@ -8,7 +8,16 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from lmstore.codec.framing import Row
-from lmstore.engines.base import TABLES, RowChanges, RowReader, RowWriter, WritePlan, local_now
+from lmstore.engines.base import (
+    TABLES,
+    RowChanges,
+    RowReader,
+    RowWriter,
+    WritePlan,
+    has_every_lock,
+    local_now,
+)
+from lmstore.engines.format import FORMAT_VERSION
 from lmstore.engines.usage import Usage
 from lmstore.errors import ClosedError, StoreFullError
 from lmstore.util.forking import ForkAware
@@ -96,11 +105,12 @@ class _Rows:
             table.records = self.tables[name].records.copy()
         return copied
 
-    now = staticmethod(local_now)
+    lock, now = staticmethod(has_every_lock), staticmethod(local_now)
 
 
 class MemoryEngine(ForkAware):
     directory: str | None = None
+    format_version = FORMAT_VERSION
     journaling = None
     now = staticmethod(local_now)
 

@@ -37,7 +37,7 @@ def packed_size(body: bytes) -> int:
 
 def _pointer_to(txn: Transaction, key: bytes, value: bytes) -> bytes:
     object_id = key[:1] + encode_number(txn.next_sequence())
-    revisions = Revisions(txn, object_id, NO_REVISIONS)
+    revisions = Revisions(txn, object_id, NO_REVISIONS, shares=True)
     ref = revisions.put(value)
     revisions.hold([ref])
     revisions.save([ref])

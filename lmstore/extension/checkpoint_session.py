@@ -12,19 +12,21 @@ from functools import partial
 
 from lmstore.checkpoints import attachments, lookup, schema
 from lmstore.checkpoints.attachments import Attachments, read_attachments
+from lmstore.checkpoints.message_index import read_slice
 from lmstore.checkpoints.schema import CheckpointRecord, SessionRecord
 from lmstore.checkpoints.session import SessionWriter
 from lmstore.codec.keys import END
 from lmstore.codec.native import Buffer
 from lmstore.db.revisions import Ref
-from lmstore.db.transaction import Snapshot
+from lmstore.db.transaction import Snapshot, Transaction
 from lmstore.engines.base import Table
 
 MESSAGES, DATA, SUMMARY, METADATA = schema.MESSAGES, schema.DATA, schema.SUMMARY, schema.METADATA
 ATTACHMENT_NAME_SIZE = attachments.NAME_SIZE
 # Data up to this size stays in the checkpoint's record. A diff and one more dirty page at each
-# step would cost more than the bytes that they save.
-_INLINE_DATA_SIZE = 900
+# step would cost more than the bytes that they save. A session's first few checkpoints are an
+# exception: most sessions stay short, and in those the data would be most of the disk.
+_INLINE_DATA_SIZE, _SHORT_SESSION = 900, 12
 
 
 class StoredCheckpoint:
@@ -67,6 +69,11 @@ class SessionSnapshot:
         self._read: Callable[[Ref], Buffer] = lookup.value_reader(snapshot, object_id, record)
         self._values: dict[Ref, Buffer] | None = {}
 
+    @property
+    def is_format_1(self) -> bool:
+        """Whether this is a write to a store that the first release may have open too."""
+        return isinstance(self._snapshot, Transaction) and self._snapshot.is_format_1
+
     def find(self, checkpoint_id: str) -> StoredCheckpoint | None:
         if self.newest and self.newest.id == checkpoint_id:
             return self.newest
@@ -106,6 +113,12 @@ class SessionSnapshot:
         if ref not in self._values:
             self._values[ref] = self._read(ref)
         return self._values[ref]
+
+    def messages(self, checkpoint: StoredCheckpoint, wanted: range) -> Buffer:
+        """Return some of the packed values in a checkpoint's MESSAGES. Not for a transaction."""
+        state = lookup.revisions_of(self._snapshot, self.object_id)
+        ref = checkpoint._record.refs[MESSAGES]
+        return read_slice(self._snapshot, self.object_id, ref, state, wanted)
 
     def attachments(self, checkpoint: StoredCheckpoint, name: bytes = b"") -> dict[bytes, bytes]:
         """Return a checkpoint's attachments by name, or only the named one."""
@@ -177,9 +190,10 @@ class SessionTransaction(SessionSnapshot):
         messages, data, summary, metadata = values
         parent = base._record if base else None
         old = replaces._record if replaces else None
+        is_inline = len(data) <= _INLINE_DATA_SIZE and writer.total >= _SHORT_SESSION
         refs = (
             writer.store(MESSAGES, messages, messages_base._record if messages_base else None),
-            data if len(data) <= _INLINE_DATA_SIZE else writer.store(DATA, data, parent),
+            data if is_inline else writer.store(DATA, data, parent),
             writer.store(SUMMARY, summary, parent),
             writer.store(METADATA, metadata, parent),
         )

@@ -9,7 +9,8 @@ from typing import TypeVar
 from lmstore.checkpoints import lookup, schema
 from lmstore.checkpoints.api import CheckpointCollection
 from lmstore.checkpoints.attachments import first_key, no_base, read_attachments
-from lmstore.checkpoints.session import copy_session, create_session, open_session
+from lmstore.checkpoints.forking import copy_session
+from lmstore.checkpoints.session import create_session, open_session
 from lmstore.codec.keys import decode_id, id_range
 from lmstore.db.cache import CaptureState
 from lmstore.db.transaction import Snapshot, Transaction

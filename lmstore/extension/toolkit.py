@@ -10,6 +10,7 @@ from lmstore.codec.diagnosis import too_large as too_large
 from lmstore.codec.foreign import unpack_foreign as unpack_foreign
 from lmstore.codec.framing import pack_fields as pack_fields
 from lmstore.codec.framing import unpack_fields as unpack_fields
+from lmstore.codec.keys import as_slice as as_slice
 from lmstore.codec.keys import check_limit as check_limit
 from lmstore.codec.keys import decode_id as decode_id
 from lmstore.codec.keys import encode_id as encode_id

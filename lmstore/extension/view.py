@@ -135,6 +135,11 @@ class ConversationView(View):
     def changes(self, id: str, seen: str | None) -> Iterator[tuple[str, list[Any]]]:
         """Yield each version after the one `seen`, or else the newest, with its messages."""
 
+    def last_messages(self, id: str, count: int) -> tuple[int, list[Any]]:
+        """Return the index of the first of the newest version's last messages, and those."""
+        messages = next((found for _, found in self.changes(id, None)), [])
+        return (first := max(0, len(messages) - count)), messages[first:]
+
 
 def paged(page: Callable[..., list[str]], prefix: str, after: str | None) -> Iterator[str]:
     while ids := page(prefix, after=after, limit=IDS_PER_PAGE):

@@ -54,6 +54,12 @@ class AttachmentItem(NamedTuple):
     value: bytes
 
 
+class CopiedItem(NamedTuple):
+    """Follows a session that is a copy or was copied, if `walk` was asked to mark those."""
+
+    name: bytes
+
+
 class StateItem(NamedTuple):
     name: bytes
     revision: str
@@ -68,7 +74,7 @@ class EntryItem(NamedTuple):
 
 
 Item: TypeAlias = (
-    CounterItem | SessionItem | CheckpointItem | AttachmentItem | StateItem | EntryItem
+    CounterItem | SessionItem | CheckpointItem | AttachmentItem | CopiedItem | StateItem | EntryItem
 )
 
 

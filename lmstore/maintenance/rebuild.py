@@ -55,7 +55,7 @@ def backup(engine: Engine, destination: str | os.PathLike[str]) -> BackupReport:
 
 
 def _copy(engine: Engine, draft: str) -> Counts:
-    return engine.read_long(lambda rows: build(draft, walk(Snapshot(rows))))
+    return engine.read_long(lambda rows: build(draft, walk(Snapshot(rows), marks_copies=True)))
 
 
 def copy_directory(path: str, draft: str) -> Counts:
@@ -91,7 +91,7 @@ def _salvage_rows(
 ) -> SalvageReport:
     def items() -> Iterator[Item]:
         has_counter = False
-        for item in walk(Snapshot(rows), on_damage=lost.append):
+        for item in walk(Snapshot(rows), on_damage=lost.append, marks_copies=True):
             has_counter |= isinstance(item, CounterItem)
             yield item
         if has_lost_commits or not has_counter:
@@ -124,7 +124,9 @@ def compact(location: str | os.PathLike[str]) -> CompactReport:
             with open_pages(path) as pages:
                 for damage in pages.damage:
                     _refuse(page_problem(damage))
-                build(draft, walk(Snapshot(pages.with_journal), on_damage=_refuse))
+                build(
+                    draft, walk(Snapshot(pages.with_journal), on_damage=_refuse, marks_copies=True)
+                )
             replace_file(os.path.join(path, DATA_FILE), os.path.join(draft, DATA_FILE))
             sync_directory(path)  # The old data file must be gone before its journal is.
             Path(path, JOURNAL_FILE).unlink(missing_ok=True)

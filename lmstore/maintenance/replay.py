@@ -15,7 +15,7 @@ from lmstore.codec import native
 from lmstore.codec.framing import unpack_fields
 from lmstore.codec.keys import encode_number
 from lmstore.codec.values import holds_values
-from lmstore.db.chain import ChainState, read_rows
+from lmstore.db.chain_reading import ChainState, read_rows
 from lmstore.db.revisions import Ref, chain_state, read_revision, size_of
 from lmstore.db.transaction import Snapshot
 from lmstore.errors import CorruptError
@@ -37,7 +37,7 @@ class _Window:
     def read_to(self, end: int) -> None:
         known = len(self.content)
         try:
-            for _, block in read_rows(
+            for block in read_rows(
                 self._snapshot, self._prefix, self.offset + known, end, self._state
             ):
                 self.content += block

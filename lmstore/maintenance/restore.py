@@ -12,14 +12,15 @@ from typing import NamedTuple
 
 from lmstore.checkpoints import ids, lookup, schema
 from lmstore.checkpoints.attachments import Attachments, read_attachments
+from lmstore.checkpoints.forking import share_bytes
 from lmstore.checkpoints.ids import StoredId
 from lmstore.checkpoints.lookup import Located
 from lmstore.checkpoints.schema import SUMMARY, CheckpointRecord
 from lmstore.checkpoints.session import SessionWriter, create_session, delete_session, open_session
 from lmstore.codec.framing import unpack_fields
-from lmstore.codec.keys import Space, decode_id, decode_number, encode_number
+from lmstore.codec.keys import Space, decode_id, encode_number
 from lmstore.db.cache import SessionCache
-from lmstore.db.chain import read_rows
+from lmstore.db.chain_reading import read_rows
 from lmstore.db.database import Database
 from lmstore.db.revisions import Ref, chain_state, read_revision, size_of
 from lmstore.db.transaction import Snapshot, Transaction
@@ -30,6 +31,7 @@ from lmstore.errors import AlreadyExistsError
 from lmstore.maintenance.items import (
     AttachmentItem,
     CheckpointItem,
+    CopiedItem,
     CounterItem,
     EntryItem,
     Item,
@@ -109,7 +111,10 @@ class _Restorer:
             return self._attachment(item)
         if isinstance(item, StateItem):
             return self._state(item)
-        if isinstance(item, SessionItem):
+        if isinstance(item, CopiedItem):
+            if session := open_session(self.txn, self.cache, item.name):
+                share_bytes(session)
+        elif isinstance(item, SessionItem):
             if self.overwrite:
                 delete_session(self.txn, self.cache, item.name)
         elif self.txn.last_sequence() <= item.number:
@@ -169,6 +174,8 @@ class _Restorer:
             name = decode_id(item.name)
             raise AlreadyExistsError(f"session {name!r} exists, with other checkpoints")
         if is_there:
+            if item.pinned:
+                session.set_pin(_locate(session, item.id), True)
             return False
         parent = None if item.parent is None else session.locate(item.parent)
         refs = tuple(
@@ -176,7 +183,11 @@ class _Restorer:
             for stream, part in enumerate(item.parts)
         )
         depends_on = tuple(_locate(session, dependency).position for dependency in item.depends_on)
-        session.add(item.id, item.parent, item.message_count, refs, depends_on, item.created)
+        added = session.add(
+            item.id, item.parent, item.message_count, refs, depends_on, item.created
+        )
+        if item.pinned:
+            session.set_pin(added, True)
         return True
 
 
@@ -220,10 +231,8 @@ def _is_stored(
         if number != base[0] or start < base[1]:
             return False
         prefix = object_id + encode_number(number)
-        keys = snapshot.keys(Table.PAYLOADS, prefix, prefix + encode_number(start + 1), 1, True)
-        offset = decode_number(keys[0][len(prefix) :]) if keys else 0
-        rows = read_rows(snapshot, prefix, offset, end, chain_state(state, number))
-        steps = unpack_fields(b"".join(block for _, block in rows)[start - offset : end - offset])
+        rows = read_rows(snapshot, prefix, start, end, chain_state(state, number))
+        steps = unpack_fields(b"".join(rows)[: end - start])
         return bool(steps == (start - base[1], 0, size_of(base), addition))
 
     def matches(stream: int, part: Part) -> bool:

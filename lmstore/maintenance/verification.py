@@ -6,15 +6,16 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from functools import partial
 from typing import NamedTuple
 
 from lmstore.checkpoints import ids, lookup, schema
 from lmstore.checkpoints.lookup import Located
 from lmstore.checkpoints.schema import SessionRecord
-from lmstore.codec.compression import expand_block
 from lmstore.codec.framing import Row, unpack_fields
 from lmstore.codec.keys import END, decode_number, encode_number, split_object_id
-from lmstore.db.chain import ChainState
+from lmstore.db import sharing
+from lmstore.db.chain_reading import ChainState, size_of_row, split_row_key
 from lmstore.db.revisions import Ref, RevisionsState
 from lmstore.db.transaction import Snapshot
 from lmstore.engines import is_url, open_engine
@@ -26,7 +27,7 @@ from lmstore.errors import CorruptError
 from lmstore.maintenance.child_process import ChildKilled, in_child
 from lmstore.maintenance.items import Tally
 from lmstore.maintenance.reports import Counts, Kind, Problem, VerifyReport, problem_in
-from lmstore.maintenance.scans import EVERYTHING, ignore_bad_row, scan, under
+from lmstore.maintenance.scans import EVERYTHING, ignore_bad_row, scan, scan_keys, under
 from lmstore.maintenance.store_files import existing_store, page_problem, translating_errors
 from lmstore.maintenance.walker import Walker
 from lmstore.sessions import schema as states
@@ -128,8 +129,8 @@ class _Audit:
             )
             listed = index.pop(schema.id_key(object_id, record.id), position if in_run else None)
             _require(listed == position, f"the index does not lead to {ids.show(record.id)!r}")
-            if record.dependent_count:
-                dependent_count[position] = record.dependent_count
+            if dependents := record.dependent_count % schema.PIN:
+                dependent_count[position] = dependents
             for dependency in record.depends_on:
                 if dependency in dependent_count or lookup.checkpoint_at(
                     snapshot, object_id, dependency
@@ -176,8 +177,8 @@ class _Audit:
         length, sealed, loose_rows, _, tail = state
         misfit = "the record of a payload's state does not fit its rows"
         rows = self._snapshot.items(Table.PAYLOADS, prefix, prefix + END, loose_rows or 1, True)
-        edges = [length - len(tail), *(decode_number(key[len(prefix) :]) for key, _ in rows)]
-        last_end = edges[1] + len(expand_block(rows[0][1])) if rows else 0
+        edges = [length - len(tail), *(split_row_key(prefix, key)[0] for key, _ in rows)]
+        last_end = edges[1] + size_of_row(rows[0][1]) if rows else 0
         _require(last_end == edges[0] and edges[loose_rows : loose_rows + 1] == [sealed], misfit)
 
     def _check_states_and_entries(self) -> None:
@@ -206,18 +207,36 @@ class _Audit:
         """Check every row's checksum, and return how many rows nothing refers to."""
         trash = {unpack_fields(body) for _, body in self._checked_rows(Table.TRASH)}
         lengths = {len(prefix) for _, prefix in trash}
+        links: Counter[bytes] = Counter()
+        for table in sharing.LINKING_TABLES:
+            keys = scan_keys(self._snapshot, table, EVERYTHING)
+            links.update(filter(None, map(partial(sharing.target_of, table), keys)))
+        self._check_counts(links)
+        linked_lengths = {len(target) for target in links}
         return sum(
             all((table, key[:length]) not in trash for length in lengths)
+            and all(key[:length] not in links for length in linked_lengths)
             for table in _OBJECT_TABLES
             for key, _ in self._checked_rows(table)
-            if not self._object_of(table, key)
+            if not self._object_of(table, key) and key[:1] != sharing.COUNTS
         )
+
+    def _check_counts(self, links: Counter[bytes]) -> None:
+        """A count that is too low would delete bytes in use, and one too high would keep them."""
+        rows = scan(self._snapshot, Table.PAYLOADS, under(sharing.COUNTS), ignore_bad_row)
+        counts = {key[1:]: unpack_fields(body) for key, body in rows}
+        for target in sorted(counts.keys() | links.keys()):
+            count, is_held = counts.get(target, (0, False))
+            # A chain that its session has let go may still count as held, until it is swept.
+            if count != links[target] or (target in self._objects and not is_held):
+                detail = f"the shared bytes {target.hex()} have {links[target]} links"
+                self._report(Problem(kind="store", detail=f"{detail}, and a count of {count}"))
 
     def _checked_rows(self, table: str) -> Iterator[Row]:
         def on_bad_row(key: bytes, error: CorruptError) -> None:
             if table != Table.TRASH and (obj := self._object_of(table, key)):
                 self._report_once(obj, error)
-            else:
+            elif not key.startswith(sharing.VALUES):  # The walker has named all that hold it.
                 detail = f"table {table!r}, key {key.hex()}: {error}"
                 self._report(Problem(kind="store", detail=detail))
 

@@ -12,9 +12,10 @@ from lmstore.checkpoints.attachments import NAME_SIZE, no_base, read_attachments
 from lmstore.checkpoints.ids import StoredId
 from lmstore.checkpoints.schema import MESSAGES, CheckpointRecord
 from lmstore.codec.framing import unpack_fields
-from lmstore.codec.keys import END, decode_number, id_range, split_object_id
+from lmstore.codec.keys import END, Space, decode_number, id_range, split_object_id
 from lmstore.codec.native import Buffer
 from lmstore.codec.values import holds_values
+from lmstore.db import sharing
 from lmstore.db.revisions import Ref, read_revision
 from lmstore.db.transaction import Snapshot
 from lmstore.engines.base import Table
@@ -23,6 +24,7 @@ from lmstore.errors import CorruptError
 from lmstore.maintenance.items import (
     AttachmentItem,
     CheckpointItem,
+    CopiedItem,
     CounterItem,
     EntryItem,
     Item,
@@ -47,6 +49,7 @@ def walk(
     prefix: str = "",
     spaces: Iterable[bytes] | None = None,
     on_damage: OnDamage = refuse,
+    marks_copies: bool = False,
 ) -> Iterator[Item]:
     """Yield the last sequence number, then each key space's sessions, states and entries.
 
@@ -60,8 +63,17 @@ def walk(
         bounds = id_range(space, prefix) if prefix else under(space)
         for name, object_id in walker.sessions(bounds):
             yield from walker.session(name, object_id)
+            if marks_copies and space != Space.USER and _shares_a_chain(snapshot, object_id):
+                yield CopiedItem(name)
         yield from walker.states(bounds)
         yield from walker.entries(bounds)
+
+
+def _shares_a_chain(snapshot: Snapshot, object_id: bytes) -> bool:
+    if any(scan_keys(snapshot, Table.PAYLOADS, under(sharing.COUNTS + object_id))):
+        return True
+    keys = scan_keys(snapshot, Table.PAYLOADS, under(object_id))
+    return any(sharing.target_of(Table.PAYLOADS, key)[:1] == object_id[:1] for key in keys)
 
 
 class Walker:
@@ -177,7 +189,7 @@ class Walker:
                 continue
             read += 1
             facts = record.id, record.parent_id, record.created, record.message_count
-            yield CheckpointItem(name, *facts, parts, depends_on)
+            yield CheckpointItem(name, *facts, parts, depends_on, record.is_pinned)
         try:
             total = lookup.read_session_record(snapshot, object_id).total
         except CorruptError as error:

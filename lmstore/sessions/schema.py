@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
 
 from lmstore.codec.framing import pack_fields, unpack_fields
-from lmstore.codec.keys import encode_number
+from lmstore.codec.keys import Space, encode_number
 from lmstore.codec.native import Buffer
 from lmstore.codec.values import EMPTY_MAP, NIL, array_header, join_map, split_maps
 from lmstore.db.cache import SessionCache, StoredValues
@@ -166,7 +166,9 @@ def save_state(
         new = StateRecord(revision, written, record.object_id, packed, b"", 0, record.revisions)
         txn.put(Table.SESSIONS, name, pack_fields(new))
         return
-    object_id, revisions = record.object_id, Revisions(txn, record.object_id, record.revisions)
+    # Only bundles' transcripts share bytes, so damage to one session's state stays in it.
+    object_id, shares = record.object_id, name.startswith(Space.BUNDLES)
+    revisions = Revisions(txn, object_id, record.revisions, shares=shares)
     saved = revisions.put(packed, [record.saved], _known_values(cache, name, record), _INLINE_SIZE)
     new = StateRecord(revision, written, object_id, saved, b"", 0, NO_REVISIONS)
     _put_record(txn, name, record, revisions, new)

@@ -95,6 +95,8 @@ class SessionReader:
         shown = field(line, "needs", list) if "needs" in line else ()
         depends_on = tuple(self._earlier_id(each, "needs") for each in shown)
         pinned = "pinned" in line and field(line, "pinned", bool)
+        if pinned and self.name[:1] != Space.USER:
+            raise ValueError("only a checkpoint in the space 'user' can be pinned")
         created = time_in(line)
         contents, parts = _apply(line, self._checkpoints.value_of(base), base)
         self._checkpoints.add(stored, offset, base, contents, sum(len(p.packed) for p in parts))

@@ -15,6 +15,8 @@ class Settings:
     # How long after a write its follow-up, such as sealing, starts. An agent's writes come in
     # bursts, with a call to a model between them.
     follow_up_delay = 0.01
+    # How long after its last write a session counts as quiet, and is sealed however short it is.
+    quiet_time = 1.0
     # How often a thread that waits for a commit checks whether it is blocking that commit itself.
     deadlock_check_interval = 1.0
     # How long a background job keeps its thread when it has nothing to do.

@@ -138,6 +138,8 @@ def test_threads_that_put_one_history_each_store_what_they_gave(open_store, loca
 @pytest.mark.parametrize("rows", [255, 256, 257])
 def test_a_tail_is_read_after_a_full_page_of_rows(store, monkeypatch, rows):
     monkeypatch.setattr("lmstore.db.chain.MAX_BLOCK_SIZE", size := MAX_BLOCK_SIZE // 512)
+    monkeypatch.setattr("lmstore.db.large_values.MIN_SHARED_SIZE", 2**30)
+    internals.postpone_follow_ups(monkeypatch)
     first = bytes(rows * size - 100)
     assert len(first) > SEAL_BYTES
 

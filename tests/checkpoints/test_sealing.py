@@ -25,7 +25,7 @@ def append(store, size):
 
 @pytest.fixture
 def never_due(monkeypatch):
-    monkeypatch.setattr(internals.settings, "follow_up_delay", 60)
+    internals.postpone_follow_ups(monkeypatch)
 
 
 def test_they_are_sealed_unasked(store):
@@ -41,6 +41,37 @@ def test_closing_seals_what_is_due(never_due, open_store, shared_location):
         assert payload_bytes(store) > SEAL_BYTES
 
     assert payload_bytes(open_store(shared_location)) < SEAL_BYTES / 4
+
+
+@pytest.mark.parametrize("why", ["time", "other commits", "closing"])
+def test_a_short_session_is_sealed_once_it_is_quiet(open_store, shared_location, monkeypatch, why):
+    monkeypatch.setattr(internals.settings, "quiet_time", 0.05 if why == "time" else 600)
+    store = open_store(shared_location)
+    messages = append(store, 9000)
+    for step in range(40 if why == "other commits" else 0):
+        store.entries.put("other", step)
+    if why == "closing":
+        store.close()
+        store = open_store(shared_location)
+
+    wait_until(lambda: 0 < payload_bytes(store) < 500)
+    assert store.checkpoints.get("run").messages == messages
+
+
+def test_a_session_that_pauses_at_every_step_is_compressed_as_a_whole_but_seldom(
+    never_due, store, monkeypatch
+):
+    compressed, sizes = chain.LooseRows.compressed, []
+    monkeypatch.setattr(
+        chain.LooseRows,
+        "compressed",
+        lambda rows: sizes.append(len(rows.content)) or compressed(rows),
+    )
+    for step in range(200):
+        store.checkpoints.append("run", [f"{step} {MESSAGE[:200]}"])
+        internals.follow_up_now(store)
+
+    assert sum(sizes) < 7 * 200 * 230 and payload_bytes(store) < 200 * 230 / 4
 
 
 def test_a_writer_that_never_pauses_seals_for_itself(never_due, store):
@@ -62,6 +93,8 @@ def test_a_write_between_the_compression_and_its_commit_is_kept(
             other.checkpoints.delete_session("run")
             messages.clear()
         messages.extend(append(other, 6000 if meanwhile == "append" else 2 * SEAL_BYTES))
+        if meanwhile != "append":
+            internals.follow_up_now(other)
         return compressed(rows)
 
     monkeypatch.setattr(chain.LooseRows, "compressed", write_first)

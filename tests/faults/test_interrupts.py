@@ -100,6 +100,7 @@ def at_every_bytecode(store, call, handler):
 def hasty_writer(monkeypatch):
     monkeypatch.setattr(internals.settings, "idle_thread_life", 0)
     monkeypatch.setattr(internals.settings, "commit_delay", 0.0005)
+    monkeypatch.setattr(internals.settings, "quiet_time", 0)
 
 
 def assert_usable(store, place):

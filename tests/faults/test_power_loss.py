@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 import lmstore
-from tests.faults.rig import IS_TORTURE, ledger, shim, sized
+from tests.faults.rig import IS_TORTURE, forks, ledger, shim, sized
 from tests.faults.rig.checks import assert_sound
 from tests.faults.rig.children import in_child
 from tests.support.processes import run_python
@@ -19,7 +19,7 @@ NAMES = ["first", "second", "third"]
 _RECORD = """
     import os, sys, lmstore
     from lmstore.engines.lmdb.directory import LMDB_OPTIONS
-    from tests.faults.rig import ledger, shim
+    from tests.faults.rig import forks, ledger, shim
     from tests.support.internals import settings
     from tests.support.processes import run_in_threads
     directory, log, durability, steps, *switched_off = sys.argv[1:]
@@ -34,11 +34,17 @@ _RECORD = """
     def write(name):
         ledger.write_and_tell(store, name, range(int(steps)), lambda n: log.mark(name, n), True)
 
+    def fork():
+        for step in range(int(steps) // 2):
+            forks.write(store, "forks", step)
+            store.flush()
+            log.mark("forks", step + 1)
+
     if child := os.fork():
         run_in_threads(2, lambda number: write(["first", "second"][number]))
         assert os.waitpid(child, 0)[1] == 0
     else:
-        write("third")
+        run_in_threads(2, lambda number: fork() if number else write("third"))
     store.close()
 """
 
@@ -117,6 +123,7 @@ def recover(directory, safe, must_verify):
         for name in NAMES:
             stored = ledger.count(store, name)
             assert stored >= safe[name], f"{name} has {stored} of {safe[name]} writes"
+        assert forks.count(store, "forks") >= safe["forks"], "forks are lost"
         ledger.write(store, "afterwards", 0)
         assert ledger.count(store, "afterwards") == 1
         if must_verify:
@@ -141,7 +148,7 @@ def failures_after_power_cuts(tmp_path, cuts, durability, *switched_off):
             except AssertionError as failure:
                 yield f"after event {moment}: {failure}"
             shutil.rmtree(rebuilt)
-    assert disk.safe == dict.fromkeys(NAMES, steps)
+    assert disk.safe == dict.fromkeys(NAMES, steps) | {"forks": steps // 2}
     assert sum(event.file == "journal" and event.kind == shim.WRITE for event in events) > steps
     recorded = (tmp_path / "recorded" / "data.mdb").read_bytes()
     assert disk.files["data.mdb"].flushed == recorded or switched_off

@@ -9,7 +9,7 @@ from lmstore.engines.base import Table
 from lmstore.engines.lmdb.pages.reader import open_pages
 from lmstore.maintenance import rebuild
 from lmstore.maintenance.verification import verify_pages
-from tests.support import damage
+from tests.support import damage, internals
 from tests.support.contents import contents, fill, message, put_chosen
 from tests.support.internals import Space
 from tests.support.processes import python_process
@@ -84,7 +84,11 @@ def test_a_damaged_session_record_loses_only_the_checkpoints_in_its_tail(directo
     assert [checkpoint.id for checkpoint in found[b"\0", "checkpoints", "run"][0]] == ids[4::-1]
 
 
-def test_deltas_of_one_size_do_not_close_the_gap_that_a_missing_one_leaves(directory, rescue):
+def test_deltas_of_one_size_do_not_close_the_gap_that_a_missing_one_leaves(
+    format_1_directory, rescue, monkeypatch
+):
+    internals.postpone_follow_ups(monkeypatch)
+    directory = format_1_directory  # Nothing is shared there, so the rows are easy to count.
     with lmstore.open(directory) as store:
         history = [message(step, A_ROW) for step in range(30)]
         for step in range(2, 18):

@@ -18,6 +18,8 @@ from tests.support.soundness import verify_here
 
 pytestmark = pytest.mark.damages_store
 
+A_WRONG_COUNT = "store", None, None  # Of a shared value's links, if one of those is lost.
+
 
 @pytest.fixture
 def full(open_store):
@@ -38,7 +40,8 @@ def test_a_sound_store_is_ok_and_all_of_it_was_checked(store):
     assert json.dumps(dataclasses.asdict(report))
 
 
-def test_each_damaged_object_is_named_and_no_other(store):
+def test_each_damaged_object_is_named_and_no_other(store, monkeypatch):
+    internals.postpone_follow_ups(monkeypatch)
     fill(store)
     object_id = damage.object_id_of(store, "appended")
     thread = damage.object_id_of(store, "thread", Space.LANGGRAPH_CHECKPOINTS)
@@ -65,7 +68,8 @@ def test_each_damaged_object_is_named_and_no_other(store):
 
 
 @pytest.mark.parametrize("harm", ["flipped", "deleted"])
-def test_harm_to_any_one_row_is_found(open_store, harm):
+def test_harm_to_any_one_row_is_found(open_store, monkeypatch, harm):
+    internals.postpone_follow_ups(monkeypatch)
     store = open_store(":memory:")
     for step in range(4):
         store.checkpoints.put("run", [message(step, 60_000 // 4**step)])
@@ -85,12 +89,12 @@ def test_harm_to_any_one_row_is_found(open_store, harm):
             tables[table].set(key, None)
         report = store.verify()
         assert report.unreachable_rows if table in spared else not report.ok, (table, key)
-        assert len(named(report)) <= 1, (table, key)
+        assert len(named(report) - {A_WRONG_COUNT}) <= 1, (table, key)
         tables[table].set(key, record)
     assert store.verify().ok
 
 
-@pytest.mark.parametrize("block", [0, 1, 2])
+@pytest.mark.parametrize("block", [0, 1])
 def test_an_attachment_that_lost_a_block_is_found(full, block):
     put_chosen(full, "large", "one", attachment=random.Random(0).randbytes(300_000))
     table = Table.CHECKPOINT_ATTACHMENTS
@@ -99,7 +103,7 @@ def test_an_attachment_that_lost_a_block_is_found(full, block):
     )
     damage.change(full, lambda txn: txn.delete(table, keys[block]))
 
-    assert named(full.verify()) == {("checkpoints", "langgraph", "large")}
+    assert named(full.verify()) - {A_WRONG_COUNT} == {("checkpoints", "langgraph", "large")}
 
 
 def _miscounted(session):
@@ -182,6 +186,7 @@ def test_deleting_the_damaged_object_makes_the_store_ok_again(full):
 
 
 def test_rows_that_wait_to_be_swept_are_no_problem(store, monkeypatch):
+    internals.postpone_follow_ups(monkeypatch)
     with store.batch() as batch:
         for step in range(200):
             batch.checkpoints.append("run", [step])

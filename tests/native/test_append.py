@@ -76,7 +76,7 @@ def stored_by(monkeypatch, open_store, new_location, engine):
         with monkeypatch.context() as patch:
             patch.setattr(writing, "append_fast_path", wrap(append_fast_path))
             patch.setattr(writing, "stage_fast_path", wrap(stage_fast_path))
-            patch.setattr(internals.settings, "follow_up_delay", 60)
+            internals.postpone_follow_ups(patch)
             patch.setattr(ids, "new_run", new_run)
             internals.fix_commit_time(patch, 1_800_000_000 * 10**6)
             # A step that ended by the clock would make the number of commits differ.

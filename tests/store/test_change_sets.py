@@ -13,9 +13,10 @@ from tests.support import internals
 
 def test_the_change_sets_of_a_store_rebuild_it(no_journal, store, open_store, monkeypatch):
     change_sets = []
+    internals.postpone_follow_ups(monkeypatch)
 
-    def recorded(engine, writes):
-        change_sets.append(commit_group(engine, writes))
+    def recorded(*arguments):
+        change_sets.append(commit_group(*arguments))
         return change_sets[-1]
 
     with monkeypatch.context() as patch:
@@ -30,6 +31,7 @@ def test_the_change_sets_of_a_store_rebuild_it(no_journal, store, open_store, mo
         store.checkpoints.delete_session("run")
         store.entries.append("last")
         internals.wait_for_sweep(store)
+        internals.follow_up_now(store)
 
     def replay(txn):
         for changes in change_sets:

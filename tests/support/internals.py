@@ -1,6 +1,11 @@
 """The one module through which tests reach a store's private state."""
 
-from lmstore.db import trash
+import sys
+
+from lmstore import CorruptError
+from lmstore.checkpoints.message_index import new_index
+from lmstore.db import chain_reading, trash
+from lmstore.db.revisions import read_revision
 from lmstore.db.transaction import Transaction
 from lmstore.engines.base import TABLES
 from lmstore.extension import import_run
@@ -96,6 +101,65 @@ def limit_saver_caches(monkeypatch, size):
 
 def last_packed_messages(store, session_id):
     return store.checkpoints._collection._cached(session_id)._last_put[0][2].packed
+
+
+def follow_up_now(store):
+    """Seal and index every session as if it had gone quiet."""
+    queue = commit_queue(store)
+    queue.wait_for_buffered()
+    while queue._follow_ups:
+        queue._follow_up(is_closing=True)
+
+
+def postpone_follow_ups(monkeypatch):
+    monkeypatch.setattr(settings, "follow_up_delay", 600)
+    monkeypatch.setattr(settings, "quiet_time", 600)
+    monkeypatch.setattr("lmstore.db.follow_ups._QUIET_COMMITS", 10**9)
+
+
+def use_small_sizes(set_attribute):
+    """Index, link and share values so small that a quick test reaches every case."""
+    for name, size in [
+        ("checkpoints.message_index._MIN_INDEXED_SIZE", 200),
+        ("checkpoints.message_index._SEGMENT_SIZE", 700),
+        ("checkpoints.message_index._READ_AHEAD", 64),
+        ("checkpoints.message_index._REVISIONS_AT_ONCE", 5),
+        ("checkpoints.session._QUIET_INDEX_GROWTH", 1),
+        ("checkpoints.forking._MIN_LINKED_SIZE", 300),
+    ]:
+        set_attribute(f"lmstore.{name}", size)
+
+
+def forbid_index_errors(monkeypatch):
+    """A slice and a follow-up both get by without an index, which would hide a wrong one."""
+
+    def read_unless_the_index_failed(*arguments, **options):
+        assert not isinstance(sys.exc_info()[1], CorruptError)
+        return read_revision(*arguments, **options)
+
+    def new_index_or_fail(*arguments):
+        try:
+            return new_index(*arguments)
+        except CorruptError as error:
+            raise AssertionError from error
+
+    monkeypatch.setattr(
+        "lmstore.checkpoints.message_index.read_revision", read_unless_the_index_failed
+    )
+    monkeypatch.setattr("lmstore.checkpoints.session.new_index", new_index_or_fail)
+
+
+def count_payload_bytes_read(monkeypatch):
+    """Return a list that gets the size of every block that a read expands."""
+    sizes, contents = [], chain_reading._contents
+
+    def counted(rows):
+        for key, content in contents(rows):
+            sizes.append(len(content))
+            yield key, content
+
+    monkeypatch.setattr(chain_reading, "_contents", counted)
+    return sizes
 
 
 def has_trash(store):

@@ -123,6 +123,7 @@ def test_a_long_conversation_is_exported_without_a_copy_as_text(memory, tmp_path
     messages = [{"text": noise(rng, 2000) + "🙂"} for _ in range(2000)]
     memory.checkpoints.put("run", messages)
     memory.checkpoints.put("run", [*messages[:1000], "edited", *messages[1001:]])
+    internals.follow_up_now(memory)  # Its work would count too.
     with (tmp_path / "out").open("wb") as file:
         tracemalloc.start()
         export(memory, file, "", lambda amount: None)

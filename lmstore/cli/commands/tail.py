@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from string import hexdigits
+from typing import Any
 
 import click
 
@@ -16,6 +17,7 @@ from lmstore.store.views.messages import changes_between
 
 _KINDS = (*selection.WITH_MESSAGES, "entries")
 _POLL_SECONDS = 0.1
+_CALLS_LOOKED_BACK = 32  # A tool's result is shown under the name that an earlier call gave.
 
 
 @options.store_command("tail")
@@ -61,10 +63,17 @@ def command(
             count = 2**62  # All of it is new.
         selection.use_namespace(view, id, namespace)
         renderer = None if as_json else Renderer(full=full)
-        if isinstance(view, ConversationView):
-            polls = _print_messages(view, id, count, renderer)
-        else:
+        if not isinstance(view, ConversationView):
             polls = _print_entries(view, id, count, renderer, warns=follow)
+        elif follow:
+            polls = _follow_messages(view, id, count, renderer)
+        else:
+            first, messages = view.last_messages(id, count + _CALLS_LOOKED_BACK)
+            if renderer:
+                renderer.note_calls(messages)
+            for index in range(max(0, len(messages) - count), len(messages)):
+                _print_message(view, id, first + index, messages[index], renderer)
+            return
         for _ in polls:
             if not follow:
                 break
@@ -79,7 +88,18 @@ def _choose(store: Store, sought: list[View], id: str) -> View | None:
     return next((view for view in logs if view.first_under(id)), None)
 
 
-def _print_messages(
+def _print_message(
+    view: View, id: str, index: int, message: Any, renderer: Renderer | None
+) -> None:
+    if renderer:
+        screen.print_lines([*renderer.message(index + 1, message), Line()])
+    else:
+        print_json(
+            {"kind": view.kind, "id": id, "index": index, **view.to_json({"message": message})}
+        )
+
+
+def _follow_messages(
     view: ConversationView, id: str, count: int, renderer: Renderer | None
 ) -> Iterator[None]:
     """Print the new and edited messages, then yield, and repeat."""
@@ -96,11 +116,7 @@ def _print_messages(
                 new = [at for change in changes_between(known, packed) for at in change.added]
             seen, known = version, packed
             for index in new:
-                if renderer:
-                    screen.print_lines([*renderer.message(index + 1, messages[index]), Line()])
-                else:
-                    message = view.to_json({"message": messages[index]})
-                    print_json({"kind": view.kind, "id": id, "index": index, **message})
+                _print_message(view, id, index, messages[index], renderer)
         yield
 
 

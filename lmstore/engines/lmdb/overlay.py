@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from lmstore.codec.framing import Journal, Row
-from lmstore.engines.base import TABLES, RowChanges, RowReader, local_now
+from lmstore.engines.base import TABLES, RowChanges, RowReader, has_every_lock, local_now
 from lmstore.engines.lmdb.rows import LmdbRows, count_keys
 
 # A journal's record names a table by its place in `TABLES`.
@@ -97,7 +97,7 @@ class OverlayWriter(OverlayReader):
     """
 
     __slots__ = ("_connection", "changes", "fits", "lmdb_rows")
-    now = staticmethod(local_now)
+    lock, now = staticmethod(has_every_lock), staticmethod(local_now)
 
     def __init__(self, journal: Journal, connection: Any) -> None:
         self.journal = journal

@@ -9,7 +9,7 @@ from itertools import islice, takewhile
 from typing import Any
 
 from lmstore.codec.framing import Row, frame, unframe
-from lmstore.engines.base import RowChanges, RowReader, local_now
+from lmstore.engines.base import RowChanges, RowReader, has_every_lock, local_now
 from lmstore.errors import CorruptError
 
 # Like the format record, these are in LMDB's main database, whose page each commit rewrites.
@@ -125,7 +125,7 @@ class LmdbRows:
         self.has_changes = True
         return self.sequence
 
-    now = staticmethod(local_now)
+    lock, now = staticmethod(has_every_lock), staticmethod(local_now)
 
     def commit(self) -> None:
         if self.sequence:

@@ -85,6 +85,10 @@ class PostgresEngine(ForkAware):
         self._writer, self._serial = os.urandom(_WRITER_SIZE), 0
         self._acknowledged = self._writer, 0, 0.0  # The last commit's token, and its time.
 
+    @property
+    def format_version(self) -> int:
+        return self._schema.format_version
+
     def read(self, reading: Callable[[RowReader], T]) -> T:
         return self._connections.run(
             lambda wire: reading(PostgresReader(wire, self._schema.begin_read))

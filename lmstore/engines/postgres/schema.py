@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from hashlib import blake2b
 
-from lmstore.engines.format import FORMAT_RECORD, check_format
+from lmstore.engines.format import FORMAT_RECORD, FORMAT_VERSION, check_format
 from lmstore.engines.postgres.definitions import definitions
 from lmstore.engines.postgres.url import Url
 from lmstore.engines.postgres.wire import COMMIT, Statement, Wire, column
@@ -37,6 +37,7 @@ class Schema:
 
     def __init__(self, url: Url) -> None:
         self.name = url.schema.encode()
+        self.format_version = FORMAT_VERSION
         self.store_lock = self.lock_of(b"")
         self._lock_store = b"SELECT pg_advisory_xact_lock($1::int8)", [self.store_lock]
         self._location = url.shown
@@ -71,7 +72,8 @@ class Schema:
 
     def _read_format(self, wire: Wire) -> bytes:
         query = f"SELECT record FROM {self._quoted}.lmstore_format"
-        self.check_format(record := b"".join(column(wire.exchange((query.encode(), ()))[0], 0)))
+        record = b"".join(column(wire.exchange((query.encode(), ()))[0], 0))
+        self.format_version = self.check_format(record)
         return record
 
     def upgrade(self, wire: Wire) -> None:
@@ -79,13 +81,15 @@ class Schema:
         wire.exchange(*self.begin_write, self._lock_store)
         if self._read_format(wire) != FORMAT_RECORD:
             wire.exchange((b"UPDATE lmstore_format SET record = $1", [FORMAT_RECORD]), COMMIT)
+            self.format_version = FORMAT_VERSION
 
-    def check_format(self, record: bytes) -> None:
-        if record != FORMAT_RECORD:
-            try:
-                check_format(record, self._location)
-            except CorruptError as error:
-                raise CorruptError(f"the format record of {self._location}: {error}") from None
+    def check_format(self, record: bytes) -> int:
+        try:
+            return (
+                FORMAT_VERSION if record == FORMAT_RECORD else check_format(record, self._location)
+            )
+        except CorruptError as error:
+            raise CorruptError(f"the format record of {self._location}: {error}") from None
 
     def _create(self, wire: Wire, *, has_schema: bool) -> None:
         # A role that was given an empty schema may have no right to make one.

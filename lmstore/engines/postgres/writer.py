@@ -7,7 +7,7 @@ from collections.abc import Collection
 from struct import iter_unpack
 from typing import Any
 
-from lmstore.engines.base import RowChanges
+from lmstore.engines.base import RowChanges, Table
 from lmstore.engines.postgres.reader import FETCH, PostgresReader
 from lmstore.engines.postgres.schema import Schema
 from lmstore.engines.postgres.wire import (
@@ -24,6 +24,7 @@ from lmstore.engines.postgres.wire import (
 )
 
 _LOCK = b"SELECT * FROM lmstore_claim($1, $2, $3, $4)"
+_LOCK_ONE = b"SELECT pg_advisory_xact_lock($1::int8)"
 _APPLY = b"SELECT lmstore_apply($1, $2, $3, $4, $5)"
 _STORED_SERIAL = b"SELECT max(serial) FROM commits WHERE writer = $1"
 _DRAW_SEQUENCES = b"SELECT int8send(nextval('numbers')) FROM generate_series(1, $1::int8)"
@@ -53,6 +54,7 @@ class PostgresWriter(PostgresReader):
         self._sequences: deque[int] = deque()
         self._last_sequence: int | None = None
         self._taken = 0
+        self._later_locks: set[bytes] = set()
         self.has_changes = False
 
     def begin(
@@ -81,6 +83,16 @@ class PostgresWriter(PostgresReader):
         if self._sequences:
             self._last_sequence = self._sequences[0] - 1
         return integer(locked, 1)
+
+    def lock(self, lock_key: bytes) -> bool:
+        if lock_key in self._later_locks:
+            return False
+        self._later_locks.add(lock_key)
+        self._unsent.append((_LOCK_ONE, [self._schema.lock_of(lock_key)]))
+        for known in self._fetched, self._gaps:  # No other table has rows that such a lock guards.
+            for row in [row for row in known if row[0] == Table.PAYLOADS]:
+                del known[row]
+        return True
 
     def stored_serial(self, writer: bytes) -> int:
         return integer(self._query((_STORED_SERIAL, [writer])))
@@ -156,4 +168,4 @@ class PostgresWriter(PostgresReader):
         return _APPLY, (*row_arrays(rows), records, *self._token)
 
     def commit(self) -> None:
-        self._wire.exchange(self._apply_statement(), COMMIT)
+        self._wire.exchange(*self._unsent, self._apply_statement(), COMMIT)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -22,7 +23,20 @@ _OWN_FIELDS: dict[str, dict[str, Any]] = {
 
 
 def fold_messages(snapshot: Any, writes: list[Any]) -> list[Any]:
-    """Return the messages that a delta channel holds after `writes`.
+    """Return the messages that a delta channel holds after `writes`, as plain data."""
+
+    def identify(message: Any) -> tuple[object, bool]:
+        fields = message if isinstance(message, dict) else {}
+        return fields.get("id"), fields.get("type") == "remove"
+
+    parts = (True, snapshot), *map(unwrapped, writes)
+    return fold([(flag, map(_as_message, as_items(part))) for flag, part in parts], identify)
+
+
+def fold(
+    parts: Iterable[tuple[bool, Iterable[Any]]], identify: Callable[[Any], tuple[object, bool]]
+) -> list[Any]:
+    """Merge parts, each of which may overwrite. `identify` gives an id, and whether it removes.
 
     A message that is removed and then written again goes last, as in the delta reducers of
     LangGraph and `deepagents`. The removal of an unknown id is ignored.
@@ -30,16 +44,15 @@ def fold_messages(snapshot: Any, writes: list[Any]) -> list[Any]:
     kept: dict[int, Any] = {}  # By position, so that a removal moves no other message.
     positions: dict[str, int] = {}
     position = 0
-    for is_overwrite, written in (True, snapshot), *map(_unwrapped, writes):
+    for is_overwrite, messages in parts:
         if is_overwrite:
             kept, positions = {}, {}
-        items = written if isinstance(written, list) else [] if written is None else [written]
-        for message in map(_as_message, items):
+        for message in messages:
             position += 1
-            id = message.get("id") if isinstance(message, dict) else None
+            id, is_removal = identify(message)
             if not isinstance(id, str):
                 kept[position] = message
-            elif message.get("type") != "remove":
+            elif not is_removal:
                 # A snapshot is a finished value, which keeps two messages that share an id.
                 positions[id] = position if is_overwrite else positions.get(id, position)
                 kept[positions[id]] = message
@@ -50,7 +63,11 @@ def fold_messages(snapshot: Any, writes: list[Any]) -> list[Any]:
     return list(kept.values())
 
 
-def _unwrapped(write: Any) -> tuple[bool, Any]:
+def as_items(written: Any) -> list[Any]:
+    return written if isinstance(written, list) else [] if written is None else [written]
+
+
+def unwrapped(write: Any) -> tuple[bool, Any]:
     """Return whether a write is an `Overwrite`, and the messages in it."""
     if isinstance(write, dict):
         if write.keys() == {OVERWRITE}:

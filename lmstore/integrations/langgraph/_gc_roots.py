@@ -72,7 +72,7 @@ class Roots:
 
     def _shorten(self, held: list[int]) -> None:
         """In a long list, have each root take over those of lower levels just before it."""
-        if len(held) <= _MAX_HELD:
+        if len(held) <= _MAX_HELD or self._thread.is_format_1:  # Its writers know only one list.
             return
         kept: list[int] = []
         for position in held:

@@ -224,6 +224,18 @@ def channels_of(
     )
 
 
+def find_list(data: Buffer, channel: str) -> range | None:
+    """Return which pieces of MESSAGES are a channel's items, if it is a list that is kept there."""
+    first = 0
+    for name, shape, pieces, packed in unpack_fields(data)[1]:
+        if isinstance(packed, int):
+            if name == channel:
+                items = shape[1] if isinstance(shape, tuple) and shape[0] == SNAPSHOT else shape
+                return range(first, first + pieces) if isinstance(items, int) else None
+            first += pieces
+    return None
+
+
 def unpack_channel_names(data: Buffer) -> list[str]:
     return [channel[0] for channel in unpack_fields(data)[1]]
 

@@ -68,6 +68,18 @@ def load(thread: SessionSnapshot, checkpoint: StoredCheckpoint) -> LoadedCheckpo
     return LoadedCheckpoint(described, *layout.channels_of(thread, checkpoint), writes)
 
 
+def load_slice(
+    thread: SessionSnapshot, checkpoint: StoredCheckpoint, channel: str, bounds: slice
+) -> Value | History:
+    """Return a slice of a list that is stored item by item, or else all of the channel."""
+    if (items := layout.find_list(thread.value(checkpoint, DATA), channel)) is not None:
+        wanted = items[bounds]
+        return Value(len(wanted), len(wanted), thread.messages(checkpoint, wanted))
+    if channel in layout.outline_of(thread, checkpoint).absent:
+        return history_of(thread, checkpoint, [channel])[channel]
+    return History(layout.channels_of(thread, checkpoint)[1].get(channel), [])
+
+
 def tasks_of(thread: SessionSnapshot, checkpoint: StoredCheckpoint) -> list[layout.TaskWrites]:
     return _tasks_in(thread.attachments(checkpoint))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import random
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -16,7 +17,7 @@ from lmstore import InvalidArgumentError
 from lmstore.extension import checkpoint_removal as removal
 from lmstore.extension.checkpoints import ExternalSessions
 from lmstore.extension.store_handle import Location, StoreHandle
-from lmstore.extension.toolkit import Buffer, check_limit, in_thread
+from lmstore.extension.toolkit import Buffer, as_slice, check_limit, in_thread
 from lmstore.integrations.langgraph import _gc_roots as gc_roots
 from lmstore.integrations.langgraph import _layout as layout
 from lmstore.integrations.langgraph import _reading as reading
@@ -154,6 +155,39 @@ class LMStoreSaver(base.BaseCheckpointSaver[str], Closing):
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return await in_thread(self.get_tuple, config)
+
+    def messages(
+        self,
+        config: RunnableConfig,
+        *,
+        channel: str = "messages",
+        start: int | None = None,
+        stop: int | None = None,
+    ) -> builtins.list[Any] | None:
+        """Return a slice of a checkpoint's list, or None if there is no such checkpoint.
+
+        For a list of messages, the cost is set by the slice. A delta channel is read whole, and
+        folded by the rules of `add_messages`.
+
+            last_page = saver.messages({"configurable": {"thread_id": "7"}}, start=-20)
+        """
+        thread_id, namespace, checkpoint_id = key_of(config)
+        channel, bounds = layout.check_name(channel, "channel"), as_slice(start, stop)
+        load = partial(reading.load_slice, channel=channel, bounds=bounds)
+        prefix = layout.id_prefix(namespace)
+        found = reading.fetch(self._threads, thread_id, prefix, checkpoint_id, load)
+        return None if found is None else self._translator.messages(found, channel, bounds)
+
+    async def amessages(
+        self,
+        config: RunnableConfig,
+        *,
+        channel: str = "messages",
+        start: int | None = None,
+        stop: int | None = None,
+    ) -> builtins.list[Any] | None:
+        """Like `messages`, without blocking the event loop."""
+        return await in_thread(self.messages, config, channel=channel, start=start, stop=stop)
 
     def list(
         self,

@@ -8,12 +8,13 @@ from functools import partial
 from operator import is_
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, convert_to_messages
 from langgraph.checkpoint import base
 from langgraph.checkpoint.base import Checkpoint, CheckpointTuple
 from langgraph.checkpoint.serde import types
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.types import Overwrite
 
 from lmstore import ConflictError, InvalidArgumentError
 from lmstore.extension.checkpoints import ExternalSessions
@@ -21,6 +22,7 @@ from lmstore.extension.toolkit import Write, pack_fields
 from lmstore.integrations.langgraph import _layout as layout
 from lmstore.integrations.langgraph import _transcripts as transcripts
 from lmstore.integrations.langgraph import _writing as writing
+from lmstore.integrations.langgraph._folding import as_items, fold, unwrapped
 from lmstore.integrations.langgraph._layout import CheckpointKey, Value, plain
 from lmstore.integrations.langgraph._message_cache import MessageCache
 from lmstore.integrations.langgraph._reading import LoadedCheckpoint
@@ -77,6 +79,21 @@ def raise_refusal(refusal: Exception | None) -> None:
         raise base.TranscriptConflictError(str(refusal))  # The graph answers it with a fork.
     if refusal is not None:
         raise refusal
+
+
+def _fold(snapshot: list[Any], writes: list[Any]) -> list[Any]:
+    """Fold a delta channel by the rules of `add_messages`, since only the graph has its reducer."""
+
+    def parts_of(write: Any) -> tuple[bool, list[Any]]:
+        is_overwrite, written = (
+            (True, write.value) if isinstance(write, Overwrite) else unwrapped(write)
+        )
+        return is_overwrite, convert_to_messages(as_items(written))
+
+    def identify(message: BaseMessage) -> tuple[object, bool]:
+        return message.id, message.type == "remove"
+
+    return fold([(True, convert_to_messages(snapshot)), *map(parts_of, writes)], identify)
 
 
 class _CachingCipher(NamedTuple):
@@ -246,6 +263,21 @@ class Translator:
         if history.seed is not None:
             found["seed"] = self._value(history.seed)
         return found
+
+    def messages(self, found: Value | layout.History, channel: str, bounds: slice) -> list[Any]:
+        if isinstance(found, Value):
+            return cast(list[Any], self._value(found))
+        seed = self._value(transcripts.as_list(found.seed)) if found.seed else []
+        items = seed.value if isinstance(seed, types._DeltaSnapshot) else seed
+        if not isinstance(items, list):
+            raise InvalidArgumentError(f"channel {channel!r} holds a {type(items).__name__}")
+        writes = [self._value(value) for _, _, value in found.writes]
+        try:
+            return (_fold(items, writes) if writes else items)[bounds]
+        except (ValueError, NotImplementedError) as error:  # From `convert_to_messages`.
+            raise InvalidArgumentError(
+                f"channel {channel!r} is a delta channel of something other than messages"
+            ) from error
 
     def transcript(self, key: CheckpointKey, ref: types._TranscriptRef) -> types._Transcript:
         layout.check_name(key.namespace, "checkpoint_ns")

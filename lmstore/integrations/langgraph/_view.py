@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import chain, dropwhile
 from typing import Any
 
-from lmstore.extension.checkpoint_session import SessionSnapshot, StoredCheckpoint
+from lmstore.extension.checkpoint_session import DATA, SessionSnapshot, StoredCheckpoint
 from lmstore.extension.checkpoint_view import CheckpointView, HistoryRow
 from lmstore.extension.checkpoints import ExternalSessions
 from lmstore.extension.toolkit import time_of, unpack_foreign
@@ -152,6 +152,16 @@ class ThreadView(CheckpointView):
             metadata=_metadata(loaded.described),
             namespaces=[name for name in self._namespaces(id) if name],
         )
+
+    def last_messages(self, id: str, count: int) -> tuple[int, list[Any]]:
+        def load(thread: SessionSnapshot, checkpoint: StoredCheckpoint) -> tuple[int, Value] | None:
+            if (items := layout.find_list(thread.value(checkpoint, DATA), "messages")) is None:
+                return None
+            last = items[(first := max(0, len(items) - count)) :]
+            return first, Value(len(last), len(last), thread.messages(checkpoint, last))
+
+        found = reading.fetch(self._threads, id, self.id_prefix, None, load)
+        return (found[0], _plain_value(found[1])) if found else super().last_messages(id, count)
 
     def delete(self, id: str) -> None:
         self.db.write(self._threads.delete(id))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 from lmstore.codec.times import time_of
 from lmstore.db.revisions import size_of
@@ -47,6 +48,14 @@ class SessionView(CheckpointView):
         names = "messages", "data", "summary", "metadata"
         contents = {name: getattr(found, name) for name in names}
         return self.detail(id, found.id, found.parent_id, found.created_at, **contents)
+
+    def last_messages(self, id: str, count: int) -> tuple[int, list[Any]]:
+        checkpoints = self.store.checkpoints
+        for newest in checkpoints.list(id, limit=1):
+            first = max(0, newest.message_count - count)
+            if (messages := checkpoints.messages(id, newest.id, start=first)) is not None:
+                return first, messages
+        return super().last_messages(id, count)
 
     def delete(self, id: str) -> None:
         self.store.checkpoints.delete_session(id)

@@ -1,6 +1,7 @@
 """docs/format.md, from the files to the collections. It asserts each rule that the page states."""
 
 from collections import Counter, defaultdict, namedtuple
+from hashlib import sha256
 from itertools import pairwise
 
 import lmdb
@@ -66,6 +67,17 @@ def read_number(content):
     return int.from_bytes(content[1:], "big")
 
 
+def after_number(content):
+    return content[1 + content[0] :]
+
+
+# How to find a link's target in what follows the object id of its key.
+_LINK_KEYS = {
+    "payloads": lambda rest: after_number(after_number(rest)),
+    "checkpoint_attachments": lambda rest: after_number(rest.split(END, 1)[1][12:]),
+}
+
+
 def expand(block):
     content = {0: bytes, 1: zstandard.ZstdDecompressor().decompress}[block[0]](block[1:])
     assert len(content) <= 128 * 1024
@@ -85,7 +97,7 @@ def apply(steps, base):
 
 
 class Chain:
-    def __init__(self, rows, state):
+    def __init__(self, rows, state, expand):
         self.rows, self.state, self.users = rows, state and ChainState(*state), 0
         self.content, self.revisions, self._values = b"", {}, {}
         for offset, block in rows.items():
@@ -102,6 +114,22 @@ class Chain:
             value = apply(steps, self._values[start - distance][0] if distance else None)
             self.revisions[start], self._values[start] = (distance, steps), (value, start + size)
             start += size
+
+    def check_index(self, key, run_start, start, end, pieces, segments):
+        def source(first, last):
+            if not last:
+                return self.content[first:]
+            inside = (steps for at, (_, steps) in self.revisions.items() if first <= at < last)
+            return b"".join(step for steps in inside for step in steps if isinstance(step, bytes))
+
+        value, its_end = self._values[start]
+        assert (key, end) == (run_start, its_end)
+        pieces, segments = zip(*pieces, strict=True), zip(*segments, strict=True)
+        assert b"".join(source(a, b)[skip : skip + size] for size, skip, a, b, _ in pieces) == value
+        for size, count in segments:
+            assert len(unpack_all(value[:size])) == count
+            value = value[size:]
+        assert not value
 
     def read(self, start, end, size):
         self.users += 1
@@ -124,6 +152,7 @@ class Store:
         # The journal's size is 0 once the last writer has closed the store.
         assert self.tables[MAIN].get(b"lmstore:epoch", bytes(20))[16:] == bytes(4)
         self.counter = int.from_bytes(self.tables[MAIN][b"lmstore:counter"], "big")
+        self._check_counts()
         self.dead = self._sweep()
         self.spaces, self.chains, self.heads, self.headers = defaultdict(Space), {}, {}, {}
         self.attachments, self._states_in_heads = [], {}
@@ -147,14 +176,42 @@ class Store:
         rows = self.tables[table].items()
         return {key[len(prefix) :]: body for key, body in rows if key.startswith(prefix)}
 
+    def _blocks(self, rows):
+        """Yield each row's number and block. A link's block ends with its target."""
+        for key, block in rows.items():
+            if key[:1] != END:
+                target = key[1 + key[0] :]
+                assert bool(target) == (block[0] == 2)
+                yield read_number(key[: 1 + key[0]]), block + target
+
+    def _expand(self, block):
+        if block[0] != 2:
+            return expand(block)
+        (start, size), length = unpack_first(block[1:])
+        rows = self._blocks(self._under("payloads", target := block[1 + length :]))
+        content = b"".join(self._expand(each) for _, each in rows)
+        assert target[0] != 0xFE or target[1:] == sha256(content).digest()
+        assert start + size <= len(content)
+        return content[start : start + size]
+
+    def _check_counts(self):
+        self.links = Counter()
+        for table, pattern in _LINK_KEYS.items():
+            for key, body in self.tables[table].items():
+                if key[0] < 0xFD and body[:1] == b"\2":
+                    self.links[pattern(key[2 + key[1] :])] += 1
+        counts = self._under("payloads", b"\xfd")
+        assert {target: unpack(body)[0] for target, body in counts.items()} == self.links
+
     def _sweep(self):
         dead = Counter()
         for key, body in self.tables["trash"].items():
             table, prefix = unpack(body)
             assert key == prefix + END + table.encode()
             for rest in self._under(table, prefix):
-                del self.tables[table][prefix + rest]
-                dead[table] += 1
+                if table != "payloads" or not (prefix + rest).startswith(tuple(self.links)):
+                    del self.tables[table][prefix + rest]
+                    dead[table] += 1
         return dead
 
     def _note_chains(self, owner, revisions):
@@ -167,14 +224,18 @@ class Store:
             return ref
         chain, *place = ref
         if (owner, chain) not in self.chains:
-            rows = self._under("payloads", owner + number(chain))
+            prefix = owner + number(chain)
+            rows = self._under("payloads", prefix)
             if (owner, chain) in self._states_in_heads:
                 state = self._states_in_heads[owner, chain]
             else:
                 state = unpack(rows.pop(END))
                 assert ChainState(*state).tail == b""
-            rows = {read_number(offset): block for offset, block in rows.items()}
-            self.chains[owner, chain] = Chain(rows, state)
+            rows = dict(self._blocks(rows))
+            self.chains[owner, chain] = found = Chain(rows, state, self._expand)
+            for rest, body in self._under("payloads", prefix + END).items():
+                if rest:
+                    found.check_index(read_number(rest), *unpack(body))
         return self.chains[owner, chain].read(*place)
 
     def _large_value(self, owner, ref):
@@ -207,7 +268,7 @@ class Store:
         checkpoints, packed_messages = [], {}
         for position, header in headers.items():
             assert self._position_of(owner, head.name, header.id) == position
-            assert header.needed_by == needed[position]
+            assert header.needed_by % 2**31 == needed[position]  # The rest is a pin.
             assert all(older < position for older in header.needs)
             packed, *others = (self._follow(owner, ref) for ref in header.refs)
             packed_messages[header.id], messages = packed, unpack_all(packed)
@@ -238,9 +299,12 @@ class Store:
         parts = defaultdict(list)
         for key, block in self._under("checkpoint_attachments", owner).items():
             id, rest = key.split(END, 1)
-            blocks = parts[id.decode(), rest[:12]]
-            assert read_number(rest[12:]) == len(blocks)
-            blocks.append(expand(block))
+            blocks, ((part, block),) = (
+                parts[id.decode(), rest[:12]],
+                self._blocks({rest[12:]: block}),
+            )
+            assert part == len(blocks)
+            blocks.append(self._expand(block))
         for (id, name), blocks in parts.items():
             size, is_delta, value = unpack(b"".join(blocks))
             if is_delta:

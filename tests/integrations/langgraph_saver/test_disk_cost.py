@@ -7,8 +7,6 @@ import pytest
 from langchain_core.messages import AIMessage, RemoveMessage
 from langgraph.graph import START, StateGraph, add_messages
 
-from lmstore.codec.keys import END
-from lmstore.engines.base import TABLES
 from lmstore.integrations.langgraph import LMStoreSaver
 from tests.support import internals
 from tests.support.graphs import (
@@ -21,7 +19,6 @@ from tests.support.graphs import (
     noise,
     thread,
 )
-from tests.support.internals import Space
 
 STEPS = 60
 SIZE = 8000
@@ -35,10 +32,8 @@ def store(open_store):
 
 
 def stored_bytes(store):
-    space = Space.LANGGRAPH_CHECKPOINTS
-    read = internals.database(store).read
-    rows = read(lambda view: [r for table in TABLES for r in view.items(table, space, space + END)])
-    return sum(len(key) + len(body) for key, body in rows)
+    tables = internals.all_rows(store).values()
+    return sum(len(key) + len(body) for rows in tables for key, body in rows)
 
 
 def message(number):

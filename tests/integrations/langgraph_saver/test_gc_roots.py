@@ -5,11 +5,13 @@ import uuid
 
 import pytest
 
+import lmstore
 from lmstore.integrations.langgraph import LMStoreSaver, _gc_roots
 from lmstore.maintenance.restore import restore
 from lmstore.transfer.store_items import items_of
 from tests.integrations.langgraph_saver.test_removal import prune, retain
 from tests.support import internals
+from tests.support.disk import make_format_1
 from tests.support.graphs import put, thread
 
 
@@ -50,12 +52,12 @@ def test_no_checkpoint_lists_all_the_calls_of_a_wide_fan_out(saver):
     assert places(saver) == {("", "3")}
 
 
-def test_a_fan_out_in_one_list_as_format_1_stored_it_goes_on(saver, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(_gc_roots, "_MAX_HELD", 10**6)
-        first = fan_out(saver, 200, 1)
-    assert longest_list(saver) == 199
-    second = fan_out(saver, 3, 2)
+def test_a_fan_out_stays_in_one_list_until_the_upgrade(open_store, directory):
+    make_format_1(directory)
+    with lmstore.open(directory, readonly=True), lmstore.open(directory) as store:
+        first = fan_out(saver := LMStoreSaver(store), 200, 1)
+        assert longest_list(saver) == 199
+    second = fan_out(saver := LMStoreSaver(open_store(directory)), 3, 2)
     assert longest_list(saver) < 100
     retain(saver)
     assert places(saver) == set(dict(sorted(first | second)).items())
