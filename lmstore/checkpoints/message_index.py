@@ -16,7 +16,14 @@ from itertools import accumulate
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
-from lmstore.codec.framing import Revision, Row, pack_fields, parse_revision, unpack_fields
+from lmstore.codec.framing import (
+    Revision,
+    Row,
+    leading_appends,
+    pack_fields,
+    parse_revision,
+    unpack_fields,
+)
 from lmstore.codec.keys import END, encode_number
 from lmstore.codec.native import Buffer
 from lmstore.codec.packed_items import group_values, slice_values
@@ -26,7 +33,7 @@ from lmstore.db.transaction import Snapshot
 from lmstore.engines.base import Table
 from lmstore.errors import CorruptError
 
-_MIN_INDEXED_SIZE = 64 * 1024
+_MIN_INDEXED_SIZE = 2**20  # A shorter value is read whole in less time than it takes to index.
 _SEGMENT_SIZE = 32 * 1024
 _MAX_SEGMENTS = 1024  # Beyond about so many, segments grow instead.
 _READ_AHEAD = 4096
@@ -163,7 +170,9 @@ class _IndexedChain:
     def index(self, nearest: _Index) -> _Index:
         """Return the index of `ref` itself."""
         path: list[Revision] = []  # Newest first.
-        index, at = nearest, self._start
+        if nearest is _NO_INDEX:
+            nearest = self._advance(nearest, [self._parse(0)], True)
+        index, at = self._follow_appends(nearest), self._start
         while at > index.start:
             parsed = {each.start: each for each in self._revisions(index.end, at + 1)}
             if at not in parsed:
@@ -180,6 +189,30 @@ class _IndexedChain:
         for first in range(0, len(path) or 1, _REVISIONS_AT_ONCE):
             revisions = path[first : first + _REVISIONS_AT_ONCE]
             index, is_its_base = self._advance(index, revisions, is_its_base), True
+        return index
+
+    def _follow_appends(self, index: _Index) -> _Index:
+        """Carry an index along its run of small appends, ten times as fast as `_advance`."""
+        while index.start < self._start:
+            run_start, start, end, pieces, _ = index
+            if self._parse(end).end - end > _SEGMENT_SIZE:
+                break
+            offset, first, added, size = end, end, 0, _bounds(pieces)[-1]
+            recent: list[_Piece] = [(size, 0, _INDEXED, 0, 0)]
+            content = self._read(offset, offset + 8 * _SEGMENT_SIZE)
+            for distance, base_size, at, stop in leading_appends(content):
+                is_large = offset + stop - end > _SEGMENT_SIZE
+                if distance != end - start or base_size != size or is_large:
+                    break
+                if offset + stop - first > _SEGMENT_SIZE:
+                    recent.append((added, 0, first, end, added))
+                    first, added = end, 0
+                start, end, added, size = end, offset + stop, added + stop - at, size + stop - at
+            if not added:
+                break
+            recent.append((added, 0, first, end, added))
+            pieces = pieces[:] + recent[1:]
+            index = _Index(run_start, start, end, pieces, self._segments(index, recent, pieces))
         return index
 
     def _advance(self, index: _Index, revisions: list[Revision], is_its_base: bool) -> _Index:
@@ -227,18 +260,23 @@ class _IndexedChain:
 
     def contents(self, pieces: list[_Piece]) -> Iterator[bytes]:
         for size, skip, start, end, _ in pieces:
-            for offset, length in self._inserts(start, end) if end else [(start, skip + size)]:
-                stop = offset + min(length, skip + size)
-                for at in range(offset + skip, stop, 32 * _SEGMENT_SIZE):
-                    yield self._read(at, min(stop, at + 32 * _SEGMENT_SIZE))
-                size, skip = size - max(0, length - skip), max(0, skip - length)
-                if size <= 0:
-                    break
+            if end:
+                yield self._inserted(start, end, skip + size)[skip:]
+                continue
+            stop = start + skip + size
+            for at in range(start + skip, stop, 32 * _SEGMENT_SIZE):
+                yield self._read(at, min(stop, at + 32 * _SEGMENT_SIZE))
 
-    def _inserts(self, start: int, end: int) -> Iterator[tuple[int, int]]:
-        self._read(start, end)
-        for revision in self._revisions(start, end):
-            yield from ((offset, size) for is_copy, offset, size in revision.steps if not is_copy)
+    def _inserted(self, start: int, end: int, size: int) -> bytes:
+        """Return the first bytes that some revisions insert. A fork may not have the later ones."""
+        content = self._read(start, end)
+        spans = [(at, stop) for _, _, at, stop in leading_appends(content)]
+        inserted = b"".join([content[at:stop] for at, stop in spans])
+        offset = start + (spans[-1][1] if spans else 0)
+        while len(inserted) < size and offset < end:
+            _, offset, _, steps = self._parse(offset)
+            inserted += b"".join([self._read(at, at + n) for copy, at, n in steps if not copy])
+        return inserted[:size]
 
 
 def read_slice(

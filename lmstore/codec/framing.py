@@ -2,7 +2,7 @@
 
 # Every `open` imports this module, and postponed annotations make a NamedTuple slow to define.
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from struct import Struct
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ Row = tuple[bytes, bytes]
 # Fixed-width forms of the msgpack arrays [0, bin] and [distance, 0, size, bin].
 _WHOLE = Struct(">BBBI")
 _APPEND = Struct(">BBQBBQBI")
+_APPEND_TAGS = 0x94, 0xCF, 0, 0xCF, 0xC6
 # The bytes that follow the tag of a msgpack bin, uint or array, for its length or its value.
 _WIDTHS = {0xC4: 1, 0xC5: 2, 0xC6: 4, 0xCC: 1, 0xCD: 2, 0xCE: 4, 0xCF: 8, 0xDC: 2, 0xDD: 4}
 
@@ -75,12 +76,23 @@ class Revision(NamedTuple):
         return sum([size for _, _, size in self.steps])
 
 
+def leading_appends(content: bytes) -> Iterator[tuple[int, int, int, int]]:
+    """Yield the appends that start some revisions: distance, base's size, and the added span."""
+    end, last_header = 0, len(content) - _APPEND.size
+    while end <= last_header:
+        array, first, distance, zero, second, size, tag, added = _APPEND.unpack_from(content, end)
+        end += _APPEND.size + added
+        if (array, first, zero, second, tag) != _APPEND_TAGS or end > len(content):
+            return
+        yield distance, size, end - added, end
+
+
 def parse_revision(read: Callable[[int, int], native.Buffer], start: int) -> Revision:
     """Parse a revision without reading what it inserts. `read` gives the bytes between offsets."""
     head = read(start, at := start + _APPEND.size)
     if len(head) == _APPEND.size:
         array, first, distance, zero, second, base_size, bin_tag, added = _APPEND.unpack(head)
-        if (array, first, zero, second, bin_tag) == (0x94, 0xCF, 0, 0xCF, 0xC6):
+        if (array, first, zero, second, bin_tag) == _APPEND_TAGS:
             return Revision(start, at + added, distance, [(True, 0, base_size), (False, at, added)])
     at, steps = start, []
 
