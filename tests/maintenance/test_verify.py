@@ -186,11 +186,10 @@ def test_deleting_the_damaged_object_makes_the_store_ok_again(full):
 
 
 def test_rows_that_wait_to_be_swept_are_no_problem(store, monkeypatch):
-    internals.postpone_follow_ups(monkeypatch)
     with store.batch() as batch:
         for step in range(200):
             batch.checkpoints.append("run", [step])
-    internals.keep_commit_thread_asleep(monkeypatch, store)
+    internals.postpone_sweeps(monkeypatch, store)
     store.checkpoints.delete_session("run")
     report = verify_here(store)
     assert damage.keys_of(store, Table.TRASH)

@@ -80,6 +80,10 @@ def keep_commit_thread_asleep(monkeypatch, store):
     monkeypatch.setattr(commit_queue(store), "_wake_commit_thread", lambda: None)
 
 
+def postpone_sweeps(monkeypatch, store):
+    monkeypatch.setattr(commit_queue(store), "_sweep_once", lambda: None)
+
+
 def commit_thread(store):
     return commit_queue(store)._job.thread
 
