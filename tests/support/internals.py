@@ -76,10 +76,6 @@ def commit_lock(store):
     return commit_queue(store)._commit_lock
 
 
-def keep_commit_thread_asleep(monkeypatch, store):
-    monkeypatch.setattr(commit_queue(store), "_wake_commit_thread", lambda: None)
-
-
 def postpone_sweeps(monkeypatch, store):
     monkeypatch.setattr(commit_queue(store), "_sweep_once", lambda: None)
 
