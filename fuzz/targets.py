@@ -1,6 +1,7 @@
 """Each target takes any bytes, and may raise only lmstore's own errors."""
 
 import contextlib
+import itertools
 import random
 from datetime import datetime, timezone
 
@@ -26,6 +27,18 @@ def _refusable():
     return contextlib.suppress(lmstore.CorruptError, lmstore.IncompatibleFormatError)
 
 
+def _newest_in(session):
+    """Return the bytes of a session record's sixth field, which the fast path must be given."""
+    unpacker = msgpack.Unpacker()
+    unpacker.feed(session)
+    with contextlib.suppress(ValueError, msgpack.UnpackException):
+        unpacker.read_array_header()
+        for _ in range(6):
+            start, _ = unpacker.tell(), unpacker.skip()
+        return session[start : unpacker.tell()]
+    return b""
+
+
 def records(data):
     with _refusable():
         native.survey(data)
@@ -34,9 +47,9 @@ def records(data):
     with _refusable():
         assert len(expand_block(data)) <= max(len(data), MAX_BLOCK_SIZE)
     # A session record that passes its checksum, so that its fields get read.
-    parent, record = (_SESSION_KEY, b"\0\xff", 0), frame(_SESSION_KEY, data)
-    for new_data in b"\1", bytes(200) + b"new":
-        addition = b"\1\0", 1, b"\xc0", new_data, b"", b"\x80", bytes(200)
+    parent, record = (_SESSION_KEY, _newest_in(data)), frame(_SESSION_KEY, data)
+    for id, new_data in itertools.product([b"\1\0", ":2"], [b"\1", bytes(200) + b"new"]):
+        addition = id, 1, b"\xc0", new_data, b"", b"\x80", bytes(200), id == ":2"
         if tables := encode_append(parent, addition, 9, record, 8, lambda: 9):
             rows = [row for changes in tables[:3] for row in changes.items() if row[1]]
             assert len([unframe(*row) for row in rows]) >= 2
@@ -46,6 +59,7 @@ def record_seeds():
     header = [b"\0\xff", True, 5, 7, 2, [[0, 0, 300, 290], b"\xc0", [1, 0, 9, 2], b"\x80"], [], 0]
     chains = [[0, [300, 0, 1, 1, b"tail"]], [1, [9, 0, 1, 1, b""]]]
     yield msgpack.packb([b"\0run", 1, 1, 7, 0, header, [2, chains]])
+    yield msgpack.packb([b"\0run", 1, 1, 7, 0, [":1", ":0", *header[2:6], [0], 0], [2, chains]])
     header[5][1:3] = [1, 0, 206, 200], b"\xc0"
     yield msgpack.packb([b"\0run", 1, 1, 7, 0, header, [2, chains]])
     yield b"key" + frame(b"key", b"body")

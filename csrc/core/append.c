@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 enum { MAX_DIFFED_SIZE = 1 << 18 }; /* The general path diffs larger data, without the GIL. */
-enum { RAW_BLOCK = 0, RECENCY = 'r' };
+enum { RAW_BLOCK = 0, RECENCY = 'r', EXTERNAL_ID = 'c' };
 
 static Writer writer_on(uint8_t *buffer, size_t room) { return (Writer){buffer, 0, room, false}; }
 
@@ -148,24 +148,49 @@ static bool store_tails(const Append *append, AppendRows *rows) {
     return true;
 }
 
+static Span checkpoint_key(uint8_t *buffer, Span object_id, uint64_t position) {
+    Writer key = writer_on(buffer, MAX_KEY);
+    write_span(&key, object_id);
+    write_key_number(&key, position);
+    return written(&key);
+}
+
+/* Rewrites the parent's row with a dependent_count of 1. That is the last byte of its record. */
+static bool count_dependent(const Append *append, AppendRows *rows) {
+    SessionRecord *session = &rows->session;
+    Writer body = writer_on(rows->scratch.bodies[PARENT_BODY], MAX_BODY);
+    write_span(&body, (Span){session->newest_body.data, session->newest_body.size - 1});
+    write_uint(&body, 1);
+    uint8_t *key = rows->scratch.keys[PARENT_KEY];
+    rows->parent_row =
+        (Row){checkpoint_key(key, object_id_of(append), session->newest_position), written(&body)};
+    return !session->newest.dependent_count && rows->parent_row.key.size && !body.failed;
+}
+
 bool lms_plan_append(const Append *append, AppendRows *rows) {
     SessionRecord *session = &rows->session;
     CheckpointRecord *checkpoint = &session->newest;
     memset(rows->payload_rows, 0, sizeof rows->payload_rows);
-    rows->recency_row = (Row){{NULL, 0}, {NULL, 0}};
+    rows->parent_row = rows->id_row = rows->recency_row = (Row){{NULL, 0}, {NULL, 0}};
     rows->loose_bytes = rows->loose_rows = 0;
     rows->old_recency_key = (Span){NULL, 0};
-    /* An id that follows its parent's, at the next position, needs no index row. */
+    /* A generated id that follows its parent's, at the next position, needs no index row. */
     if (append->session_key.size < 2 || !lms_decode_session(append->session_body, session) ||
-        !is_equal(checkpoint->id, append->parent_id) || !follows(checkpoint->id, append->id) ||
-        session->newest_position != append->parent_position ||
+        !is_equal(session->newest_body, append->parent_body) ||
+        checkpoint->is_external != append->is_external ||
+        !(append->is_external || follows(checkpoint->id, append->id)) ||
         session->newest_position + 1 != session->next_position)
+        return false;
+    if (append->depends_on_parent && !count_dependent(append, rows))
         return false;
 
     Ref *refs = checkpoint->refs;
     Span data = append->values[DATA];
-    if (!(data.size > LMS_INLINE_SIZE ? change_data(append->parent_data, data, rows)
-                                      : replace_value(&refs[DATA], data, LMS_INLINE_SIZE)) ||
+    size_t inline_size = append->is_external && session->total >= LMS_SHORT_SESSION
+                             ? LMS_INLINE_EXTERNAL_DATA_SIZE
+                             : LMS_INLINE_SIZE;
+    if (!(data.size > inline_size ? change_data(append->parent_data, data, rows)
+                                  : replace_value(&refs[DATA], data, inline_size)) ||
         !replace_value(&refs[SUMMARY], append->values[SUMMARY], LMS_INLINE_SIZE) ||
         !replace_value(&refs[METADATA], append->values[METADATA], LMS_INLINE_METADATA_SIZE) ||
         (append->values[MESSAGES].size && !add_messages(append->values[MESSAGES], rows)) ||
@@ -178,9 +203,12 @@ bool lms_plan_append(const Append *append, AppendRows *rows) {
         else if (!ref->is_inline)
             return false;
     }
+    checkpoint->parent = checkpoint->id;
     checkpoint->id = append->id;
     checkpoint->created = append->now;
     checkpoint->message_count += append->added_count;
+    checkpoint->dependency_count = append->depends_on_parent;
+    checkpoint->dependency = session->newest_position;
     checkpoint->dependent_count = 0;
     session->newest_position = session->next_position++;
     session->total++;
@@ -198,10 +226,9 @@ static Span recency_key(uint8_t *buffer, Span object_id, uint64_t sequence) {
 bool lms_encode_append(const Append *append, uint64_t sequence, AppendRows *rows) {
     SessionRecord *session = &rows->session;
     Span object_id = object_id_of(append);
-    Writer key = writer_on(rows->scratch.keys[CHECKPOINT_KEY], MAX_KEY);
-    Writer checkpoint_body = writer_on(rows->scratch.bodies[0], MAX_BODY);
-    Writer session_body = writer_on(rows->scratch.bodies[1], MAX_BODY);
-    Writer recency_body = writer_on(rows->scratch.bodies[2], MAX_BODY);
+    Writer checkpoint_body = writer_on(rows->scratch.bodies[CHECKPOINT_BODY], MAX_BODY);
+    Writer session_body = writer_on(rows->scratch.bodies[SESSION_BODY], MAX_BODY);
+    Writer recency_body = writer_on(rows->scratch.bodies[RECENCY_BODY], MAX_BODY);
     if (sequence != session->last_write_sequence) {
         uint64_t old = session->last_write_sequence;
         rows->old_recency_key = recency_key(rows->scratch.keys[OLD_RECENCY_KEY], object_id, old);
@@ -212,11 +239,20 @@ bool lms_encode_append(const Append *append, uint64_t sequence, AppendRows *rows
     }
     session->last_write_sequence = session->newest.last_write_sequence = sequence;
 
-    write_span(&key, object_id);
-    write_key_number(&key, session->newest_position);
+    Span key =
+        checkpoint_key(rows->scratch.keys[CHECKPOINT_KEY], object_id, session->newest_position);
+    Writer id_key = writer_on(rows->scratch.keys[ID_KEY], MAX_KEY);
+    if (append->is_external && key.size) {
+        write_span(&id_key, object_id);
+        write_byte(&id_key, EXTERNAL_ID);
+        write_span(&id_key, append->id);
+        Span position = {key.data + object_id.size, key.size - object_id.size};
+        rows->id_row = (Row){written(&id_key), position};
+    }
     lms_encode_checkpoint(&checkpoint_body, &session->newest);
     lms_encode_session(&session_body, session);
-    rows->checkpoint_row = (Row){written(&key), written(&checkpoint_body)};
+    rows->checkpoint_row = (Row){key, written(&checkpoint_body)};
     rows->session_row = (Row){append->session_key, written(&session_body)};
-    return !(key.failed || checkpoint_body.failed || session_body.failed || recency_body.failed);
+    return key.size && !id_key.failed && !checkpoint_body.failed && !session_body.failed &&
+           !recency_body.failed;
 }

@@ -12,9 +12,10 @@
 
 typedef struct {
     Span session_key, session_body; /* The session record's row. */
-    Span parent_id;                 /* The checkpoint that must still be the newest, */
-    uint64_t parent_position;       /* and its position. */
+    Span parent_body;               /* The record of the checkpoint that must still be the newest. */
     Span id;
+    bool is_external; /* The caller has then made sure that the id is not in use. */
+    bool depends_on_parent;
     /* The packed messages to add, then the data, summary and metadata: each empty to keep it. */
     Span values[STREAMS];
     Span parent_data; /* Empty if it is not known. */
@@ -26,17 +27,19 @@ typedef struct {
     Span key, body;
 } Row;
 
-enum { MAX_KEY = 32, MAX_BODY = 4096 };
-enum { CHECKPOINT_KEY, OLD_RECENCY_KEY, RECENCY_KEY, PAYLOAD_KEYS }; /* In `scratch.keys`. */
+enum { MAX_KEY = 384, MAX_BODY = LMS_MAX_RAW_ROW };
+/* The places in `scratch.keys` and `scratch.bodies`. */
+enum { CHECKPOINT_KEY, PARENT_KEY, ID_KEY, OLD_RECENCY_KEY, RECENCY_KEY, PAYLOAD_KEYS };
+enum { CHECKPOINT_BODY, PARENT_BODY, SESSION_BODY, RECENCY_BODY, BODIES };
 
 /* The rows to write. They point into `scratch`, and into the buffers of the Append. */
 typedef struct {
     SessionRecord session;
-    Row checkpoint_row, session_row, payload_rows[STREAMS], recency_row;
+    Row checkpoint_row, parent_row, session_row, payload_rows[STREAMS], id_row, recency_row;
     Span old_recency_key; /* To be deleted, if there is a recency_row. */
     uint64_t loose_bytes, loose_rows; /* The most that any of the session's chains has. */
     struct {
-        uint8_t keys[PAYLOAD_KEYS + STREAMS][MAX_KEY], bodies[3][MAX_BODY];
+        uint8_t keys[PAYLOAD_KEYS + STREAMS][MAX_KEY], bodies[BODIES][MAX_BODY];
         uint8_t blocks[STREAMS][LMS_MAX_RAW_ROW];
     } scratch;
 } AppendRows;

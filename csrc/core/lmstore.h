@@ -28,6 +28,10 @@ enum { LMS_DELTA_SLACK = 32 }; /* A delta is at most this much longer than its t
 enum {
     LMS_INLINE_SIZE = 128,          /* A value up to this size is kept in the checkpoint record. */
     LMS_INLINE_METADATA_SIZE = 512, /* The same for metadata, on which listings filter. */
+    /* An integration's data is inline up to this size: a diff and one more dirty page at each step
+     * would cost more than they save. Not so in a short session, where it is most of the disk. */
+    LMS_INLINE_EXTERNAL_DATA_SIZE = 900,
+    LMS_SHORT_SESSION = 12,
     LMS_CHAIN_SLACK = 32768,        /* A chain of deltas may be twice its value, plus this. */
     LMS_TAIL_ROOM = 1792,           /* The chains' tails that a session record holds, together. */
     LMS_MAX_RAW_ROW = 8192,         /* A loose row is compressed from this size. */

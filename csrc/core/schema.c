@@ -29,14 +29,32 @@ static void array(Coder coder, unsigned count) {
         write_byte(coder.out, FIXARRAY | count);
 }
 
-static void parent(Coder coder) {
+/* Starts an array of at most `most` items. */
+static void counted_array(Coder coder, uint64_t *count, unsigned most) {
     if (coder.out) {
-        write_byte(coder.out, TRUE_TAG);
-    } else if (next_is_bin(coder.in)) {
-        read_bin(coder.in);
+        array(coder, (unsigned)*count);
+    } else if ((*count = read_array(coder.in)) > most) {
+        coder.in->failed = true;
+        *count = 0;
+    }
+}
+
+static void id_and_parent(Coder coder, CheckpointRecord *record) {
+    Reader *in = coder.in;
+    if (in) {
+        record->is_external = next_is_str(in);
+        Span (*read_id)(Reader *) = record->is_external ? read_str : read_bin;
+        record->id = read_id(in);
+        if (in->left && (*in->at == NIL || *in->at == TRUE_TAG))
+            read_byte(in);
+        else
+            read_id(in);
+    } else if (record->is_external) {
+        write_str(coder.out, record->id);
+        write_str(coder.out, record->parent);
     } else {
-        uint8_t tag = read_byte(coder.in);
-        coder.in->failed |= tag != NIL && tag != TRUE_TAG;
+        write_bin(coder.out, record->id);
+        write_byte(coder.out, TRUE_TAG);
     }
 }
 
@@ -67,15 +85,16 @@ static void chain(Coder coder, Chain *field) {
 
 static void checkpoint_record(Coder coder, CheckpointRecord *record) {
     array(coder, 8);
-    bytes(coder, &record->id);
-    parent(coder);
+    id_and_parent(coder, record);
     number(coder, &record->created);
     number(coder, &record->last_write_sequence);
     number(coder, &record->message_count);
     array(coder, STREAMS);
     for (int stream = 0; stream < STREAMS; stream++)
         ref(coder, &record->refs[stream]);
-    array(coder, 0); /* depends_on */
+    counted_array(coder, &record->dependency_count, 1);
+    if (record->dependency_count)
+        number(coder, &record->dependency);
     number(coder, &record->dependent_count);
 }
 
@@ -86,14 +105,14 @@ static void session_record(Coder coder, SessionRecord *record) {
     number(coder, &record->next_position);
     number(coder, &record->last_write_sequence);
     number(coder, &record->newest_position);
+    const uint8_t *newest = coder.in ? coder.in->at : NULL;
     checkpoint_record(coder, &record->newest);
+    if (coder.in)
+        record->newest_body = (Span){newest, (size_t)(coder.in->at - newest)};
     array(coder, 2); /* revisions */
     number(coder, &record->next_chain);
-    if (coder.out)
-        array(coder, (unsigned)record->chain_count);
-    else if ((record->chain_count = read_array(coder.in)) > STREAMS)
-        coder.in->failed = true;
-    for (uint64_t at = 0; at < record->chain_count && at < STREAMS; at++)
+    counted_array(coder, &record->chain_count, STREAMS);
+    for (uint64_t at = 0; at < record->chain_count; at++)
         chain(coder, &record->chains[at]);
 }
 

@@ -1,7 +1,7 @@
 /* The records of lmstore/checkpoints/schema.py, as far as the append fast path supports them.
  *
- * It supports a checkpoint with a generated id and no dependencies, and a session whose newest
- * checkpoint is one. Decoding any other fails, which leaves the write to the Python path.
+ * It supports a checkpoint with at most one dependency, and a session whose newest checkpoint is
+ * one. Decoding any other fails, which leaves the write to the Python path.
  */
 #ifndef LMSTORE_SCHEMA_H
 #define LMSTORE_SCHEMA_H
@@ -21,18 +21,21 @@ typedef struct {
     Span tail;
 } Chain;
 
-/* The parent is skipped when decoding, and encoded as "the id just before this one". */
+/* `parent` is only encoded, and only beside an external id. A generated id's parent is encoded as
+ * "the id just before this one". */
 typedef struct {
-    Span id;
+    bool is_external;
+    Span id, parent;
     uint64_t created, last_write_sequence, message_count;
     Ref refs[STREAMS];
-    uint64_t dependent_count;
+    uint64_t dependency_count, dependency, dependent_count;
 } CheckpointRecord;
 
 typedef struct {
     Span name;
     uint64_t total, next_position, last_write_sequence, newest_position;
     CheckpointRecord newest;
+    Span newest_body; /* The bytes that `newest` was decoded from. */
     uint64_t next_chain, chain_count;
     Chain chains[STREAMS];
 } SessionRecord;

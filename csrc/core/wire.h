@@ -27,6 +27,7 @@ typedef struct {
 
 enum { NIL = 0xc0, FALSE_TAG = 0xc2, TRUE_TAG = 0xc3 };
 enum { BIN8 = 0xc4, BIN32 = 0xc6, UINT8 = 0xcc, UINT64 = 0xcf };
+enum { FIXSTR = 0xa0, STR8 = 0xd9, STR32 = 0xdb };
 enum { FIXARRAY = 0x90, ARRAY16 = 0xdc, ARRAY32 = 0xdd };
 
 static inline Span read_span(Reader *in, uint64_t size) {
@@ -90,6 +91,15 @@ static inline Span read_bin(Reader *in) {
     return read_span(in, read_sized(in, tag, BIN8, BIN32, 1));
 }
 
+static inline bool next_is_str(const Reader *in) {
+    return in->left && ((*in->at & 0xe0) == FIXSTR || (*in->at >= STR8 && *in->at <= STR32));
+}
+
+static inline Span read_str(Reader *in) {
+    uint8_t tag = read_byte(in);
+    return read_span(in, (tag & 0xe0) == FIXSTR ? tag & 0x1fu : read_sized(in, tag, STR8, STR32, 1));
+}
+
 static inline void write_span(Writer *out, Span span) {
     if (span.size > out->room - out->used) {
         out->failed = true;
@@ -134,6 +144,14 @@ static inline void write_bin_header(Writer *out, size_t size) {
 
 static inline void write_bin(Writer *out, Span span) {
     write_bin_header(out, span.size);
+    write_span(out, span);
+}
+
+static inline void write_str(Writer *out, Span span) {
+    if (span.size < 32)
+        write_byte(out, FIXSTR | (unsigned)span.size);
+    else
+        write_sized(out, span.size, STR8, STR32);
     write_span(out, span);
 }
 

@@ -30,6 +30,8 @@ static PyObject *check_record(PyObject *module, PyObject *const *arguments, Py_s
 
 /* Adds a row to a dict of changes: its record, or None if it has no body and is to be deleted. */
 static bool add_change(PyObject *changes, Row row) {
+    if (!row.key.size)
+        return true;
     PyObject *key = PyBytes_FromStringAndSize((const char *)row.key.data, (Py_ssize_t)row.key.size);
     PyObject *record = key && row.body.data ? new_record(row.key, row.body) : Py_NewRef(Py_None);
     bool is_added = key && record && !PyDict_SetItem(changes, key, record);
@@ -45,7 +47,7 @@ static bool stage_change(Journal *journal, uint8_t table, Row row) {
         lms_frame(row.key, row.body, record);
         change.record = (Span){record, row.body.size + LMS_FRAME_SIZE};
     }
-    return lms_journal_stage(journal, change);
+    return !row.key.size || lms_journal_stage(journal, change);
 }
 
 /* The rows of an append, by table: the checkpoint records, the payloads and the index. */
@@ -55,26 +57,36 @@ typedef struct {
 } Changes;
 
 static Changes changes_of(const AppendRows *rows) {
-    Changes changes = {{{rows->checkpoint_row, rows->session_row},
+    Changes changes = {{{rows->checkpoint_row, rows->session_row, rows->parent_row},
                         {{{NULL, 0}, {NULL, 0}}},
-                        {rows->recency_row, {rows->old_recency_key, {NULL, 0}}}}};
+                        {rows->id_row, rows->recency_row, {rows->old_recency_key, {NULL, 0}}}}};
     memcpy(changes.rows[1], rows->payload_rows, sizeof rows->payload_rows);
     return changes;
+}
+
+static bool parse_id(PyObject *id, Append *append) {
+    if (!id || !(append->is_external = PyUnicode_Check(id)))
+        return to_span(id, &append->id);
+    Py_ssize_t size;
+    const char *text = PyUnicode_AsUTF8AndSize(id, &size);
+    append->id = (Span){(const uint8_t *)text, text ? (size_t)size : 0};
+    return text != NULL;
 }
 
 /* Reads the three arguments that both bindings start with. _objects.pyi lists their fields. */
 static bool parse_append(PyObject *const *arguments, Append *append) {
     PyObject *parent = arguments[0], *checkpoint = arguments[1];
     bool is_parsed = to_span(PyTuple_GetItem(parent, 0), &append->session_key) &&
-                     to_span(PyTuple_GetItem(parent, 1), &append->parent_id) &&
-                     to_number(PyTuple_GetItem(parent, 2), &append->parent_position) &&
-                     to_span(PyTuple_GetItem(checkpoint, 0), &append->id) &&
+                     to_span(PyTuple_GetItem(parent, 1), &append->parent_body) &&
+                     parse_id(PyTuple_GetItem(checkpoint, 0), append) &&
                      to_number(PyTuple_GetItem(checkpoint, 1), &append->added_count) &&
                      to_span(PyTuple_GetItem(checkpoint, 2 + STREAMS), &append->parent_data) &&
                      to_number(arguments[2], &append->now);
     for (int stream = 0; is_parsed && stream < STREAMS; stream++)
         is_parsed = to_span(PyTuple_GetItem(checkpoint, 2 + stream), &append->values[stream]);
-    return is_parsed;
+    PyObject *depends = is_parsed ? PyTuple_GetItem(checkpoint, 3 + STREAMS) : NULL;
+    append->depends_on_parent = depends == Py_True;
+    return depends != NULL;
 }
 
 static bool plan(Append *append, Span record, AppendRows *rows) {
@@ -106,10 +118,12 @@ static PyObject *encode_append(PyObject *module, PyObject *const *arguments, Py_
         Py_RETURN_NONE;
 
     Changes changes = changes_of(&rows);
-    PyObject *result = Py_BuildValue("{}{}{}KK", (unsigned long long)rows.loose_bytes,
+    Span body = rows.checkpoint_row.body;
+    PyObject *result = Py_BuildValue("{}{}{}y#KK", body.data, (Py_ssize_t)body.size,
+                                     (unsigned long long)rows.loose_bytes,
                                      (unsigned long long)rows.loose_rows);
     for (int table = 0; table < TABLES; table++)
-        for (int at = 0; result && at < STREAMS && changes.rows[table][at].key.size; at++)
+        for (int at = 0; result && at < STREAMS; at++)
             if (!add_change(PyTuple_GetItem(result, table), changes.rows[table][at]))
                 Py_CLEAR(result);
     return result;
@@ -137,11 +151,12 @@ static PyObject *stage_append(PyObject *module, PyObject *const *arguments, Py_s
 
     Changes changes = changes_of(&rows);
     for (int table = 0; table < TABLES; table++)
-        for (int at = 0; at < STREAMS && changes.rows[table][at].key.size; at++)
+        for (int at = 0; at < STREAMS; at++)
             if (!stage_change(journal, tables.data[table], changes.rows[table][at]))
                 Py_RETURN_NONE;
-    return Py_BuildValue("KKK", (unsigned long long)sequence, (unsigned long long)rows.loose_bytes,
-                         (unsigned long long)rows.loose_rows);
+    Span body = rows.checkpoint_row.body;
+    return Py_BuildValue("Ky#KK", (unsigned long long)sequence, body.data, (Py_ssize_t)body.size,
+                         (unsigned long long)rows.loose_bytes, (unsigned long long)rows.loose_rows);
 }
 
 PyMethodDef lms_row_functions[] = {FASTCALL(frame), FASTCALL(check_record), FASTCALL(encode_append),

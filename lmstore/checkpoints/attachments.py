@@ -15,7 +15,7 @@ from lmstore.checkpoints import schema
 from lmstore.checkpoints.schema import MESSAGES, CheckpointRecord
 from lmstore.checkpoints.session import SessionWriter
 from lmstore.codec import native
-from lmstore.codec.compression import expand_block
+from lmstore.codec.compression import compress_block, expand_block
 from lmstore.codec.framing import Row, append_header, pack_fields, unpack_fields
 from lmstore.codec.keys import END, encode_number
 from lmstore.codec.native import Buffer
@@ -24,7 +24,7 @@ from lmstore.db.chain import as_rows
 from lmstore.db.chain_reading import read_rows
 from lmstore.db.large_values import pieces_of
 from lmstore.db.revisions import size_of
-from lmstore.db.transaction import Snapshot
+from lmstore.db.transaction import Snapshot, Transaction
 from lmstore.engines.base import Table
 from lmstore.errors import CorruptError
 
@@ -109,6 +109,30 @@ def no_base() -> Buffer:
     raise CorruptError("the checkpoint that an attachment builds on is missing")
 
 
+def suits_a_delta(size: int, base_size: int) -> bool:
+    return min(size, base_size) >= _MIN_DELTA_SIZE and base_size <= _MAX_BASE_RATIO * size
+
+
+def awaits_a_base(txn: Transaction, object_id: bytes, checkpoint_id: str, base_size: int) -> bool:
+    """Return whether a checkpoint about to be added has an attachment that could be a delta."""
+    return base_size >= _MIN_DELTA_SIZE and any(
+        suits_a_delta(len(value), base_size)
+        for value in read_attachments(txn, object_id, checkpoint_id, no_base).values()
+    )
+
+
+def add_if_small_and_new(
+    txn: Transaction, object_id: bytes, checkpoint_id: str, name: bytes, value: bytes
+) -> bool:
+    """Store what is too small for a delta, and so needs nothing of its session or checkpoint."""
+    prefix = schema.attachment_prefix(object_id, checkpoint_id) + name
+    if len(value) >= _MIN_DELTA_SIZE or txn.items(_TABLE, prefix, prefix + END):
+        return False
+    record = pack_fields((len(value), False, value))
+    txn.put(_TABLE, prefix + encode_number(0), compress_block(record))
+    return True
+
+
 class Attachments:
     """One checkpoint's attachments during a transaction. `record` is None until it is stored."""
 
@@ -128,9 +152,7 @@ class Attachments:
         return read_attachments(self._txn, self._session.object_id, self._id, self._read_base, name)
 
     def suits_a_delta(self, value: bytes) -> bool:
-        base_size = 0 if self._base is None else size_of(self._base)
-        is_large = min(len(value), base_size) >= _MIN_DELTA_SIZE
-        return is_large and base_size <= _MAX_BASE_RATIO * len(value)
+        return self._base is not None and suits_a_delta(len(value), size_of(self._base))
 
     def add(self, name: bytes, value: bytes) -> None:
         """Store a value under a name that holds none."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, TypeAlias
 
 from lmstore.checkpoints import ids, schema
-from lmstore.checkpoints.ids import ID_SIZE
+from lmstore.checkpoints.ids import ID_SIZE, StoredId
 from lmstore.codec.changes import PackedList
 from lmstore.codec.diagnosis import MAX_VALUE_BYTES, too_large
 from lmstore.db.database import Database
@@ -19,11 +19,11 @@ Values: TypeAlias = tuple[bytes, bytes, bytes]
 CapturedPut: TypeAlias = tuple[bytes, memoryview, int, Values]
 # A checkpoint as an addition to its parent: its id, the count and the bytes of the added
 # messages, and its data, summary and metadata. Each of those three is empty if it is the parent's.
-# Last comes the parent's data, which is empty if it is not known.
-Addition: TypeAlias = tuple[bytes, int, bytes, bytes, bytes, bytes, bytes]
-# Where a checkpoint was written: the key of its session's record, its id and its position. An
-# import can put other bytes under the same id, but never at the same place.
-Place: TypeAlias = tuple[bytes, bytes, int]
+# Last come the parent's data, which is empty if it is not known, and whether it needs the parent.
+Addition: TypeAlias = tuple[StoredId, int, bytes, bytes, bytes, bytes, bytes, bool]
+# A checkpoint as it was written: the key of its session's record, and its own packed record. An
+# import can put other bytes under the same id, but never with the same record.
+Place: TypeAlias = tuple[bytes, bytes]
 
 _NO_PUT: CapturedPut = (b"", memoryview(b""), 0, (b"", b"", b""))
 _SMALL = 32 * 1024

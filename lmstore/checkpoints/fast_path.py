@@ -1,12 +1,22 @@
-"""The commonest write, a checkpoint that only adds messages, encoded in one call to C."""
+"""The commonest write, a checkpoint that only adds messages, encoded in one call to C.
+
+Each function stores a checkpoint on top of the one that this store wrote last, if that is still the
+newest. Otherwise it changes nothing, and the write takes the general path in session.py.
+"""
 
 from __future__ import annotations
 
-from lmstore.checkpoints.capture import Addition, CachedSession
+from lmstore.checkpoints import schema
+from lmstore.checkpoints.attachments import awaits_a_base
+from lmstore.checkpoints.capture import Addition, CachedSession, Place
+from lmstore.checkpoints.schema import CheckpointRecord
 from lmstore.checkpoints.session import follow_up
-from lmstore.codec.framing import Journal, append_header, encode_append, stage_append
-from lmstore.db.cache import SessionCache
+from lmstore.codec.changes import added_to
+from lmstore.codec.framing import Journal, append_header, encode_append, pack_fields, stage_append
+from lmstore.codec.native import Buffer
+from lmstore.db.cache import SessionCache, StoredValues
 from lmstore.db.chain import when_to_seal
+from lmstore.db.revisions import Ref
 from lmstore.db.transaction import ChangeSet, Transaction
 from lmstore.engines.base import TABLES, Table, local_now
 
@@ -15,47 +25,96 @@ _TABLE_NUMBERS = bytes(map(TABLES.index, _TABLES))
 _REVISION_OVERHEAD = len(append_header(1, 0, 0))
 
 
-def append_fast_path(
-    cache: SessionCache, cached: CachedSession, addition: Addition, txn: Transaction
-) -> bool:
-    """Store a checkpoint on top of the one that this store wrote last, if that is the newest.
-
-    Return False, with nothing changed, if the write needs the general path in session.py.
-    """
-    place = cached.last_place
+def _append(
+    cache: SessionCache, name: bytes, place: Place, addition: Addition, txn: Transaction
+) -> bytes | None:
+    """Return the new checkpoint's packed record."""
     # If an earlier write of this transaction has opened the session, its stored record is stale.
-    if place is None or cached.lock_keys[0] in txn.open_objects:
-        return False
-    key, _, position = place
-    record = txn.get_framed(Table.CHECKPOINT_HEADERS, key)
-    if record is None:
-        return False
-    rows = encode_append(place, addition, txn.now, record, txn.last_sequence(), txn.next_sequence)
+    if txn.open_objects and schema.lock_key(name) in txn.open_objects:
+        return None
+    if (session := txn.get_framed(Table.CHECKPOINT_HEADERS, place[0])) is None:
+        return None
+    rows = encode_append(place, addition, txn.now, session, txn.last_sequence(), txn.next_sequence)
     if rows is None:
-        return False
-    records, payloads, index, loose_bytes, loose_rows = rows
+        return None
+    records, payloads, index, record, loose_bytes, loose_rows = rows
     txn.change(Table.CHECKPOINT_HEADERS, records)
     if payloads:
         txn.change(Table.PAYLOADS, payloads)
     if index:
         txn.change(Table.CHECKPOINT_INDEX, index)
     if when := when_to_seal(loose_bytes, loose_rows, len(addition[2]) + _REVISION_OVERHEAD):
-        follow_up(txn.changes, when, cache, cached.name)
-    cached.last_place = key, addition[0], position + 1
+        follow_up(txn.changes, when, cache, name)
+    return record
+
+
+def append_fast_path(
+    cache: SessionCache, cached: CachedSession, addition: Addition, txn: Transaction
+) -> bool:
+    place = cached.last_place
+    if place is None or (record := _append(cache, cached.name, place, addition, txn)) is None:
+        return False
+    cached.last_place = place[0], record
     return True
 
 
 def stage_fast_path(
     cache: SessionCache, cached: CachedSession, addition: Addition, journal: Journal
 ) -> ChangeSet | None:
-    """The same for a write that commits alone: C puts its rows straight into the journal."""
+    """For a write that commits alone: C puts its rows straight into the journal."""
     place = cached.last_place
     staged = place and stage_append(place, addition, local_now(), journal, _TABLE_NUMBERS)
     if not place or not staged:
         return None
     changes = ChangeSet()
-    changes.last_sequence, loose_bytes, loose_rows = staged
+    changes.last_sequence, record, loose_bytes, loose_rows = staged
     if when := when_to_seal(loose_bytes, loose_rows, len(addition[2]) + _REVISION_OVERHEAD):
         follow_up(changes, when, cache, cached.name)
-    cached.last_place = place[0], addition[0], place[2] + 1
+    cached.last_place = place[0], record
     return changes
+
+
+def external_fast_path(
+    cache: SessionCache,
+    name: bytes,
+    last: StoredValues,
+    checkpoint_id: str,
+    values: tuple[Buffer, bytes, bytes, bytes],
+    message_count: int,
+    depends_on_parent: bool,
+    txn: Transaction,
+) -> bool:
+    """For an external id. `last` is what the session cache remembers of the parent."""
+    parent: CheckpointRecord
+    object_id, parent, known = last
+    old_messages, old_data, old_summary, old_metadata = [
+        ref if isinstance(ref, bytes) else known.get(ref) for ref in parent.refs
+    ]
+    messages, data, summary, metadata = values
+    added = None if old_messages is None else added_to(old_messages, messages)
+    if added is None or message_count < parent.message_count:
+        return False
+    # The general path replaces a checkpoint of this id, and encodes attachments that came first.
+    if txn.get_framed(Table.CHECKPOINT_INDEX, schema.id_key(object_id, checkpoint_id)):
+        return False
+    if awaits_a_base(txn, object_id, checkpoint_id, len(messages)):
+        return False
+    addition = (
+        checkpoint_id,
+        message_count - parent.message_count,
+        bytes(added),
+        b"" if data == old_data else data,
+        b"" if summary == old_summary else summary,
+        b"" if metadata == old_metadata else metadata,
+        bytes(old_data or b""),
+        depends_on_parent,
+    )
+    place = schema.session_record_key(object_id), pack_fields(parent)
+    if (packed := _append(cache, name, place, addition, txn)) is None:
+        return False
+    # No stored record equals this one unless the transaction commits, so it is remembered now.
+    record = schema.decode_checkpoint(packed)
+    stored = zip(record.refs, values, strict=True)
+    held: dict[Ref, Buffer] = {ref: value for ref, value in stored if type(ref) is tuple}
+    cache.remember(name, StoredValues(object_id, record, held))
+    return True

@@ -48,6 +48,14 @@ def create_session(txn: Transaction, cache: SessionCache, name: bytes) -> Sessio
     return session
 
 
+def remembered_values(
+    stored: StoredValues, object_id: bytes, record: CheckpointRecord | None
+) -> dict[Ref, Buffer]:
+    """Return the cached values if they came from this checkpoint, whose dependents may differ."""
+    is_same = record and stored.object_id == object_id and stored.version[:-2] == record[:-2]
+    return dict(stored.values) if is_same else {}
+
+
 def follow_up(changes: ChangeSet, when: int, cache: SessionCache, name: bytes) -> None:
     """Have the commit thread seal and index a session, so that no caller waits for that."""
     asked = {schema.lock_key(name): (when, partial(_seal_and_index, cache, name))}
@@ -158,12 +166,12 @@ class SessionWriter:
 
     def _remembered(self) -> dict[Ref, Buffer]:
         """Return the remembered values, if the checkpoint that they came from is still stored."""
-        object_id, checkpoint_id, values = self._cache.stored(self.name)
+        stored = self._cache.stored(self.name)
         try:
-            found = values and object_id == self.object_id and self.locate(checkpoint_id)
+            found = stored.values and self.locate(stored.version.id)
         except CorruptError:
             return {}
-        return {ref: values[ref] for ref in found.record.refs if ref in values} if found else {}
+        return remembered_values(stored, self.object_id, found.record if found else None)
 
     def store(self, stream: int, value: Buffer, parent: CheckpointRecord | None) -> Ref:
         """Store one stream's value, as a delta on the parent's if that is smaller."""
@@ -308,4 +316,4 @@ class SessionWriter:
     def _remember(self) -> None:
         if self.newest and (known := self._known) is not None:
             values = {ref: known[ref] for ref in self.newest.refs if ref in known}
-            self._cache.remember(self.name, StoredValues(self.object_id, self.newest.id, values))
+            self._cache.remember(self.name, StoredValues(self.object_id, self.newest, values))

@@ -20,6 +20,7 @@ from lmstore.checkpoints.lookup import Located
 from lmstore.checkpoints.model import ThreadState
 from lmstore.checkpoints.schema import DATA, MESSAGES, METADATA, SUMMARY
 from lmstore.checkpoints.session import SessionWriter, create_session, delete_session, open_session
+from lmstore.codec.framing import pack_fields
 from lmstore.codec.keys import check_expect, decode_id, encode_id
 from lmstore.codec.values import EMPTY_MAP, NIL, as_dict, as_list
 from lmstore.db.api import Collection
@@ -106,6 +107,7 @@ class CheckpointWriting(Collection):
                 summary,
                 packed_metadata,
                 last_values[0],
+                False,
             )
 
         def apply(txn: Transaction) -> str:
@@ -195,7 +197,7 @@ class CheckpointWriting(Collection):
         stored_id = number.to_bytes(ID_SIZE, "big")
         old_data = data and cached.replace_data(self.db, number, data)
         new_data = b"" if data == old_data else data
-        addition = stored_id, count, added, new_data, summary, packed_metadata, old_data
+        addition = stored_id, count, added, new_data, summary, packed_metadata, old_data, False
         checkpoint_id = stored_id.hex()
         # The fast path takes a write only if the newest checkpoint has the preceding id.
         is_plain = expect is UNSET and parent is UNSET
@@ -224,7 +226,7 @@ class CheckpointWriting(Collection):
         expect: Expect,
     ) -> None:
         """The general path: extend the parent's messages, as a rule without reading them."""
-        stored_id, count, added, _, summary, metadata, _ = addition
+        stored_id, count, added, _, summary, metadata, *_ = addition
         session, found = self._open_at(txn, cached.name, parent_id, expect)
         parent = found.record if found else None
         old = parent.refs if parent else _NO_REFS
@@ -325,5 +327,4 @@ class CheckpointWriting(Collection):
 
 
 def _place(session: SessionWriter, checkpoint: Located) -> Place:
-    assert isinstance(checkpoint.record.id, bytes)
-    return schema.session_record_key(session.object_id), checkpoint.record.id, checkpoint.position
+    return schema.session_record_key(session.object_id), pack_fields(checkpoint.record)

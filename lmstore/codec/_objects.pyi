@@ -16,8 +16,8 @@ def check_record(key: bytes, record: bytes, /) -> int:
     """Return 0 if the record is sound and belongs to this key, or else an `LMS_` code."""
 
 # These are defined in lmstore/checkpoints/capture.py.
-_Place: TypeAlias = tuple[bytes, bytes, int]
-_Addition: TypeAlias = tuple[bytes, int, bytes, bytes, bytes, bytes, bytes]
+_Place: TypeAlias = tuple[bytes, bytes]
+_Addition: TypeAlias = tuple[bytes | str, int, bytes, bytes, bytes, bytes, bytes, bool]
 
 def encode_append(
     parent: _Place,
@@ -27,16 +27,18 @@ def encode_append(
     last_sequence: int,
     next_sequence: Callable[[], int],
     /,
-) -> tuple[_Changes, _Changes, _Changes, int, int] | None:
+) -> tuple[_Changes, _Changes, _Changes, bytes, int, int] | None:
     """Return the changes to the checkpoint records, payloads and index.
 
-    After those come the most loose bytes, and loose rows, that any of the session's chains has.
+    After those come the new checkpoint's record, and the most loose bytes and loose rows that any
+    of the session's chains has.
+
     The result is None, and `next_sequence` is not called, if the general path is needed.
     """
 
 def stage_append(
     parent: _Place, checkpoint: _Addition, now: int, journal: Journal, tables: bytes, /
-) -> tuple[int, int, int] | None:
+) -> tuple[int, bytes, int, int] | None:
     """Like `encode_append`, but stage the changes, under the three table numbers that are given.
 
     The last sequence number takes their place in the result. That is also None if the journal has

@@ -11,18 +11,17 @@ import sys
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta, timezone
 from enum import IntEnum
-from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from lmstore.codec._objects import (
     Layout,
-    copy_traced,
     is_unchanged,
     make_layout,
     repack,
     size_of_trace,
     take_trace,
 )
+from lmstore.codec._objects import copy_traced as copy_traced
 from lmstore.codec.native import Buffer
 
 _SMALL_BUFFER = 32 * 1024  # A buffer grows faster while it is small.
@@ -115,14 +114,13 @@ class PackedValue:
 
 
 class Template:
-    """Makes copies of a value as it is now. It is false if the value cannot be traced."""
+    """`copy_traced(trace)` copies the value as it is now. False if that cannot be traced."""
 
-    __slots__ = ("copy", "memory")
+    __slots__ = ("memory", "trace")
 
     def __init__(self, value: Any, options: TraceOptions) -> None:
-        trace, _ = take_trace(value, options)
-        self.copy = partial(copy_traced, trace)
-        self.memory = size_of_trace(trace) if is_unchanged(value, trace) else 0
+        self.trace, _ = take_trace(value, options)
+        self.memory = size_of_trace(self.trace) if is_unchanged(value, self.trace) else 0
 
     def __bool__(self) -> bool:
         return bool(self.memory)
@@ -173,7 +171,10 @@ class PackedList:
 
 
 def added_to(old: Buffer, new: Buffer) -> memoryview | None:
-    """Return what `new` appends to `old`, if both are views of one `PackedList`'s buffer."""
+    """Return what `new` appends to `old`, if it is quick to tell that it only appends.
+
+    It is for two views of one `PackedList`'s buffer, and for bytes.
+    """
     if isinstance(old, memoryview) and isinstance(new, memoryview) and old.obj is new.obj:
         return new[len(old) :] if len(old) <= len(new) else None
-    return None
+    return memoryview(new)[len(old) :] if isinstance(new, bytes) and new.startswith(old) else None

@@ -8,7 +8,7 @@ only costs time.
 import threading
 from collections import OrderedDict
 from collections.abc import Mapping
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from lmstore.codec.native import Buffer
 from lmstore.db.revisions import Ref
@@ -22,16 +22,16 @@ _ENTRY_SIZE = 2048  # Roughly an entry's own objects.
 class StoredValues(NamedTuple):
     """Values as one commit stored them. They are valid only while that commit is still stored.
 
-    `version` names the commit: a checkpoint's id or a state's revision. A ref alone would prove
-    nothing, because after a restore of older rows the same ref can name other bytes.
+    `version` names the commit: a checkpoint's record or a state's revision. A ref alone would
+    prove nothing, because after a restore of older rows the same ref can name other bytes.
     """
 
     object_id: bytes
-    version: bytes | str
+    version: Any
     values: Mapping[Ref, Buffer]
 
 
-NOTHING_STORED = StoredValues(b"", "", {})
+NOTHING_STORED = StoredValues(b"", None, {})
 
 
 class CaptureState(Protocol):

@@ -51,6 +51,10 @@ class Snapshot:
                 _checked(table, key, record)  # Raises for the first damaged row.
         return [(key, record[1:-4]) for key, record in rows]
 
+    def framed_items(self, table: str, start: bytes, stop: bytes) -> list[Row]:
+        """Return keys with their records, unchecked, to compare with those of another snapshot."""
+        return self._range_reader(table).rows(table, start, stop, None, False)
+
     def prefetch(self, table: str, keys: Iterable[bytes]) -> None:
         """Name the rows that will be got next, so that a server can send them together.
 

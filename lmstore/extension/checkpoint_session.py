@@ -14,19 +14,18 @@ from lmstore.checkpoints import attachments, lookup, schema
 from lmstore.checkpoints.attachments import Attachments, read_attachments
 from lmstore.checkpoints.message_index import read_slice
 from lmstore.checkpoints.schema import CheckpointRecord, SessionRecord
-from lmstore.checkpoints.session import SessionWriter
+from lmstore.checkpoints.session import SessionWriter, remembered_values
+from lmstore.codec.framing import Row
 from lmstore.codec.keys import END
-from lmstore.codec.native import Buffer
+from lmstore.codec.native import INLINE_EXTERNAL_DATA_SIZE, SHORT_SESSION, Buffer
+from lmstore.db.cache import NOTHING_STORED, StoredValues
 from lmstore.db.revisions import Ref
 from lmstore.db.transaction import Snapshot, Transaction
 from lmstore.engines.base import Table
 
 MESSAGES, DATA, SUMMARY, METADATA = schema.MESSAGES, schema.DATA, schema.SUMMARY, schema.METADATA
 ATTACHMENT_NAME_SIZE = attachments.NAME_SIZE
-# Data up to this size stays in the checkpoint's record. A diff and one more dirty page at each
-# step would cost more than the bytes that they save. A session's first few checkpoints are an
-# exception: most sessions stay short, and in those the data would be most of the disk.
-_INLINE_DATA_SIZE, _SHORT_SESSION = 900, 12
+RawRows = tuple[list[Row], list[Row]]
 
 
 class StoredCheckpoint:
@@ -60,14 +59,19 @@ class SessionSnapshot:
     __slots__ = ("_read", "_snapshot", "_values", "id", "newest", "object_id")
 
     def __init__(
-        self, snapshot: Snapshot, id: str, object_id: bytes, record: SessionRecord
+        self,
+        snapshot: Snapshot,
+        id: str,
+        object_id: bytes,
+        record: SessionRecord,
+        cached: StoredValues = NOTHING_STORED,
     ) -> None:
         self.id = id
         self.newest = record.newest and StoredCheckpoint(record.newest_position, record.newest)
         self._snapshot = snapshot
         self.object_id = object_id
         self._read: Callable[[Ref], Buffer] = lookup.value_reader(snapshot, object_id, record)
-        self._values: dict[Ref, Buffer] | None = {}
+        self._values: dict[Ref, Buffer] | None = remembered_values(cached, object_id, record.newest)
 
     @property
     def is_format_1(self) -> bool:
@@ -130,6 +134,19 @@ class SessionSnapshot:
         bases = {each.id: partial(self.value, each, MESSAGES) for each in checkpoints}
         return attachments.read_adjacent(self._snapshot, self.object_id, bases)
 
+    def rows_between(self, oldest: StoredCheckpoint, newer: StoredCheckpoint) -> RawRows:
+        """Return the records and the attachments from one checkpoint to just before another.
+
+        They are only for comparing with an earlier result, and are neither checked nor decoded.
+        """
+        object_id, ends = self.object_id, (oldest, newer)
+        records = (schema.checkpoint_key(object_id, each.position) for each in ends)
+        attached = (schema.attachment_prefix(object_id, each.id) for each in ends)
+        read = self._snapshot.framed_items
+        return read(Table.CHECKPOINT_HEADERS, *records), read(
+            Table.CHECKPOINT_ATTACHMENTS, *attached
+        )
+
     def has_attachments(self, checkpoint: StoredCheckpoint) -> bool:
         prefix = schema.attachment_prefix(self.object_id, checkpoint.id)
         return bool(self._snapshot.keys(Table.CHECKPOINT_ATTACHMENTS, prefix, prefix + END, 1))
@@ -190,7 +207,7 @@ class SessionTransaction(SessionSnapshot):
         messages, data, summary, metadata = values
         parent = base._record if base else None
         old = replaces._record if replaces else None
-        is_inline = len(data) <= _INLINE_DATA_SIZE and writer.total >= _SHORT_SESSION
+        is_inline = len(data) <= INLINE_EXTERNAL_DATA_SIZE and writer.total >= SHORT_SESSION
         refs = (
             writer.store(MESSAGES, messages, messages_base._record if messages_base else None),
             data if is_inline else writer.store(DATA, data, parent),

@@ -8,11 +8,17 @@ from typing import TypeVar
 
 from lmstore.checkpoints import lookup, schema
 from lmstore.checkpoints.api import CheckpointCollection
-from lmstore.checkpoints.attachments import first_key, no_base, read_attachments
+from lmstore.checkpoints.attachments import (
+    add_if_small_and_new,
+    first_key,
+    no_base,
+    read_attachments,
+)
+from lmstore.checkpoints.fast_path import external_fast_path
 from lmstore.checkpoints.forking import copy_session
 from lmstore.checkpoints.session import create_session, open_session
 from lmstore.codec.keys import decode_id, id_range
-from lmstore.db.cache import CaptureState
+from lmstore.db.cache import CaptureState, SessionCache, StoredValues
 from lmstore.db.transaction import Snapshot, Transaction
 from lmstore.db.write import Unset, Write
 from lmstore.engines.base import Table
@@ -29,6 +35,24 @@ _PAGE = 256
 @lru_cache(256)
 def _name(space: bytes, id: str, what: str) -> bytes:
     return space + id_part(id, what=what).encode()
+
+
+class LastPut:
+    """The checkpoint that this store put last in a session. It may since have been changed.
+
+    `summary` is None if it is large. `add_child` takes a checkpoint's id, its four values, its
+    count of messages, whether it depends on this one, and a transaction. It stores that checkpoint
+    by the fast path, or returns False: then `open` the session instead.
+    """
+
+    __slots__ = ("add_child", "depends_on", "id", "summary")
+
+    def __init__(self, cache: SessionCache, name: bytes, stored: StoredValues) -> None:
+        record: schema.CheckpointRecord = stored.version
+        summary = record.refs[schema.SUMMARY]
+        self.id, self.depends_on = record.id, record.depends_on
+        self.summary = summary if isinstance(summary, bytes) else None
+        self.add_child = partial(external_fast_path, cache, name, stored)
 
 
 class ExternalSessions:
@@ -68,7 +92,8 @@ class ExternalSessions:
 
         def read(snapshot: Snapshot) -> T | None:
             found = lookup.find_session(snapshot, name)
-            return reading(SessionSnapshot(snapshot, id, *found)) if found else None
+            cached = self.db.cache.stored(name)
+            return reading(SessionSnapshot(snapshot, id, *found, cached)) if found else None
 
         return self.db.read(read, id)
 
@@ -128,6 +153,19 @@ class ExternalSessions:
             (Table.CHECKPOINT_ATTACHMENTS, first_key(object_id, self._hinted_attachment)),
         )
         return Write(apply, (schema.lock_key(name),), id, early_result, size, reads)
+
+    def last_put(self, id: str) -> LastPut | None:
+        name, cache = self.name_of(id), self.db.cache
+        stored = cache.stored(name)
+        return LastPut(cache, name, stored) if stored.version else None
+
+    def attach_if_small_and_new(
+        self, txn: Transaction, id: str, checkpoint_id: str, name: bytes, value: bytes
+    ) -> bool:
+        """A quick way to add an attachment. If it returns False, `open` the session instead."""
+        if not (object_id := txn.get(Table.CHECKPOINT_SESSIONS, self.name_of(id))):
+            return False
+        return add_if_small_and_new(txn, object_id, checkpoint_id, name, value)
 
     def open(self, txn: Transaction, id: str) -> SessionTransaction | None:
         writer = open_session(txn, self.db.cache, self.name_of(id))

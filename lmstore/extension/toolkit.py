@@ -4,6 +4,7 @@ from lmstore.codec.changes import PackedList as PackedList
 from lmstore.codec.changes import PackedValue as PackedValue
 from lmstore.codec.changes import Template as Template
 from lmstore.codec.changes import TraceOptions as TraceOptions
+from lmstore.codec.changes import copy_traced as copy_traced
 from lmstore.codec.changes import model_base as model_base
 from lmstore.codec.diagnosis import MAX_VALUE_BYTES as MAX_VALUE_BYTES
 from lmstore.codec.diagnosis import too_large as too_large

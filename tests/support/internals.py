@@ -47,7 +47,7 @@ def saver_database(saver):
 def forget_outlines():
     from lmstore.integrations.langgraph import _layout
 
-    _layout._unpack_outline.cache_clear()
+    _layout.unpack_outline.cache_clear()
 
 
 def saver_thread_ids(saver):

@@ -12,7 +12,7 @@ from lmstore.extension.checkpoint_removal import Detacher
 from lmstore.extension.checkpoint_session import SessionSnapshot, StoredCheckpoint
 from lmstore.extension.toolkit import Buffer, pack_fields, unpack_fields
 from lmstore.integrations.langgraph import _layout as layout
-from lmstore.integrations.langgraph._reading import history_of
+from lmstore.integrations.langgraph._history import history_of
 from lmstore.integrations.langgraph._transcripts import as_list
 
 # Detaching copies the whole history, so `Retention` must not do it at every step of a graph.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from hashlib import blake2b
 from typing import Any, NamedTuple, TypeAlias
@@ -161,11 +161,11 @@ def pack_outline(outline: Outline) -> bytes:
 
 
 def outline_of(thread: SessionSnapshot, checkpoint: StoredCheckpoint) -> Outline:
-    return _unpack_outline(bytes(thread.value(checkpoint, session.SUMMARY)))
+    return unpack_outline(bytes(thread.value(checkpoint, session.SUMMARY)))
 
 
 @lru_cache(256)  # Most checkpoints of a thread have the same outline.
-def _unpack_outline(packed: bytes) -> Outline:
+def unpack_outline(packed: bytes) -> Outline:
     version, *fields = unpack_fields(packed)
     if version not in (VERSION, _DETACHED):
         raise IncompatibleFormatError("this thread was written by a newer version of lmstore")
@@ -243,3 +243,14 @@ def unpack_channel_names(data: Buffer) -> list[str]:
 def unpack_task(packed: Buffer) -> TaskWrites:
     task_id, written, writes = unpack_fields(packed)
     return TaskWrites(task_id, written, [TaskWrite._make((*w[:3], Value(*w[3]))) for w in writes])
+
+
+def tasks_in(attached: dict[bytes, bytes]) -> list[TaskWrites]:
+    return [unpack_task(packed) for name, packed in attached.items() if name != HISTORY]
+
+
+def in_order(tasks: Iterable[TaskWrites]) -> list[ChannelWrite]:
+    """Return a checkpoint's pending writes, in the order that LangGraph applies them."""
+    writes = [(task.id, write) for task in tasks for write in task.writes]
+    writes.sort(key=lambda pair: (pair[1].task_path, pair[0], pair[1].idx))
+    return [(task_id, write.channel, write.value) for task_id, write in writes]

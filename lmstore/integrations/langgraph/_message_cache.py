@@ -7,18 +7,20 @@ the serializer's allow-list blocks comes back as other types, and so is never ke
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import starmap
 from typing import Any
 
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from lmstore.extension.toolkit import Template, TraceOptions
+from lmstore.extension.toolkit import Template, TraceOptions, copy_traced
 from lmstore.integrations.langgraph._layout import Typed
 
 _CLASSES: set[type] = {AIMessage, HumanMessage, SystemMessage, ToolMessage}
 _OPTIONS = TraceOptions(_CLASSES)
 _ENTRY_SIZE = 400
-_MAX_TURN_BYTES = 24 * 2**20
+_MAX_BYTES = 24 * 2**20
 
 
 class MessageCache:
@@ -26,31 +28,32 @@ class MessageCache:
 
     def __init__(self, serde: SerializerProtocol) -> None:
         self.serde = serde
-        self._current: dict[Typed, Template] = {}
-        self._previous: dict[Typed, Template] = {}
-        self._current_size = self._previous_size = 0
-
-    @property
-    def memory(self) -> int:
-        return max(self._current_size, self._previous_size)  # The two are mostly the same.
+        self._templates: dict[Typed, Template] = {}
+        self._used: set[Typed] = set()
+        self.memory = 0
 
     def start_turn(self) -> None:
         """Drop the messages that the last turn did not load."""
-        self._previous, self._current = self._current, {}
-        self._previous_size, self._current_size = self._current_size, 0
+        used, self._used = self._used, set()
+        if len(used) != len(self._templates):
+            self._templates = {t: kept for t, kept in self._templates.copy().items() if t in used}
+            self.memory = sum(starmap(_size_of, self._templates.copy().items()))
 
-    def loads(self, typed: Typed) -> Any:
-        if (template := self._previous.pop(typed, None)) is not None:
-            self._keep(typed, template)
-        elif (template := self._current.get(typed)) is None:
-            value = self.serde.loads_typed(typed)
-            if type(value) in _CLASSES and self._current_size < _MAX_TURN_BYTES:
-                template = Template(value, _OPTIONS)
-                if template and self.serde.dumps_typed(value) == typed:
-                    self._keep(typed, template)
-            return value
-        return template.copy()
+    def load_all(self, pieces: Sequence[Typed]) -> list[Any]:
+        found = zip(pieces, map(self._templates.get, pieces), strict=True)
+        values = [self._load(t) if kept is None else copy_traced(kept.trace) for t, kept in found]
+        self._used.update(filter(self._templates.__contains__, pieces))
+        return values
 
-    def _keep(self, typed: Typed, template: Template) -> None:
-        self._current[typed] = template
-        self._current_size += _ENTRY_SIZE + len(typed[1]) + template.memory
+    def _load(self, typed: Typed) -> Any:
+        value = self.serde.loads_typed(typed)
+        if type(value) in _CLASSES and self.memory < _MAX_BYTES:
+            template = Template(value, _OPTIONS)
+            if template and self.serde.dumps_typed(value) == typed:
+                self._templates[typed] = template
+                self.memory += _size_of(typed, template)
+        return value
+
+
+def _size_of(typed: Typed, template: Template) -> int:
+    return _ENTRY_SIZE + len(typed[1]) + template.memory

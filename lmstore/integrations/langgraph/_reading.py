@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from lmstore import CorruptError
 from lmstore.extension.checkpoint_session import DATA, METADATA, SessionSnapshot, StoredCheckpoint
 from lmstore.extension.checkpoints import ExternalSessions
 from lmstore.integrations.langgraph import _layout as layout
 from lmstore.integrations.langgraph._gc_roots import Roots
+from lmstore.integrations.langgraph._history import history_of
 from lmstore.integrations.langgraph._latest import IdOrder, greatest_of_each
-from lmstore.integrations.langgraph._layout import HISTORY, ChannelWrite, History, Typed, Value
+from lmstore.integrations.langgraph._layout import ChannelWrite, History, Typed, Value
 
 T = TypeVar("T")
 
 _MAX_IDS_PER_PAGE = 256
-_READ_AHEAD = 48
 
 
 class CheckpointDescription(NamedTuple):
@@ -64,7 +63,7 @@ def describe(thread: SessionSnapshot, checkpoint: StoredCheckpoint) -> Checkpoin
 
 
 def load(thread: SessionSnapshot, checkpoint: StoredCheckpoint) -> LoadedCheckpoint:
-    described, writes = describe(thread, checkpoint), _in_order(tasks_of(thread, checkpoint))
+    described, writes = describe(thread, checkpoint), layout.in_order(tasks_of(thread, checkpoint))
     return LoadedCheckpoint(described, *layout.channels_of(thread, checkpoint), writes)
 
 
@@ -81,7 +80,7 @@ def load_slice(
 
 
 def tasks_of(thread: SessionSnapshot, checkpoint: StoredCheckpoint) -> list[layout.TaskWrites]:
-    return _tasks_in(thread.attachments(checkpoint))
+    return layout.tasks_in(thread.attachments(checkpoint))
 
 
 def last_written(thread: SessionSnapshot) -> int:
@@ -93,85 +92,6 @@ def last_written(thread: SessionSnapshot) -> int:
     resumable = newest, *filter(None, map(thread.at, {*newest.depends_on, *Roots(thread)}))
     times = [task.written for checkpoint in resumable for task in tasks_of(thread, checkpoint)]
     return max([newest.created, *times])
-
-
-def _tasks_in(attached: dict[bytes, bytes]) -> list[layout.TaskWrites]:
-    return [layout.unpack_task(packed) for name, packed in attached.items() if name != HISTORY]
-
-
-def _in_order(tasks: Iterable[layout.TaskWrites]) -> list[ChannelWrite]:
-    """Return a checkpoint's pending writes, in the order that LangGraph applies them."""
-    writes = [(task.id, write) for task in tasks for write in task.writes]
-    writes.sort(key=lambda pair: (pair[1].task_path, pair[0], pair[1].idx))
-    return [(task_id, write.channel, write.value) for task_id, write in writes]
-
-
-def history_of(
-    thread: SessionSnapshot, checkpoint: StoredCheckpoint, channels: Sequence[str]
-) -> dict[str, History]:
-    """Gather each channel's writes from the ancestors, back to one that holds its value.
-
-    The walk also ends at a detached checkpoint, which has a copy of the rest.
-    """
-    seeds: dict[str, Value | None] = {}
-    writes: dict[str, list[ChannelWrite]] = {channel: [] for channel in channels}  # Newest first.
-    remaining = set(writes)
-
-    def take_copy(holder: StoredCheckpoint, attached: dict[bytes, bytes]) -> None:
-        if HISTORY in attached:
-            for channel, copy in layout.unpack_history(attached[HISTORY]).items():
-                if channel in remaining:
-                    remaining.remove(channel)
-                    seeds[channel] = copy.seed
-                    writes[channel] += reversed(copy.writes)
-        elif remaining and layout.outline_of(thread, holder).is_detached:
-            raise CorruptError("the history of a checkpoint's delta channels is missing")
-
-    take_copy(checkpoint, thread.attachments(checkpoint, HISTORY))
-    runs = _ancestors(thread, checkpoint)
-    while remaining and (run := next(runs, None)):
-        held: list[set[str]] = []
-        unseeded = set(remaining)
-        for ancestor in run:
-            held.append(_held(thread, ancestor, unseeded))
-            if not (unseeded := unseeded - held[-1]):
-                break
-        del run[len(held) :]
-        for ancestor, own, attached in zip(run, held, thread.attachments_of(run), strict=True):
-            for write in reversed(_in_order(_tasks_in(attached))):
-                if write[1] in remaining:
-                    writes[write[1]].append(write)
-            if seeded := own & remaining:
-                values = layout.channels_of(thread, ancestor)[1]
-                seeds.update((channel, values[channel]) for channel in seeded)
-                remaining -= seeded
-            take_copy(ancestor, attached)
-    return {channel: History(seeds.get(channel), writes[channel][::-1]) for channel in writes}
-
-
-def _ancestors(
-    thread: SessionSnapshot, child: StoredCheckpoint
-) -> Iterator[list[StoredCheckpoint]]:
-    """Follow parents, in runs that were written close together and so are read together."""
-    seen = {child.id}
-    while child.parent_id and child.parent_id not in seen:
-        if not (parent := thread.find(child.parent_id)):
-            return
-        run = []
-        for each in parent, *thread.before(parent.position, _READ_AHEAD):
-            if each.id == child.parent_id and each.id not in seen:
-                child = each
-                seen.add(each.id)
-                run.append(each)
-        yield run
-
-
-def _held(thread: SessionSnapshot, checkpoint: StoredCheckpoint, channels: set[str]) -> set[str]:
-    """Return those of the channels whose values the checkpoint holds."""
-    deltas = layout.outline_of(thread, checkpoint).deltas
-    if channels <= deltas.keys():
-        return {channel for channel in channels if deltas[channel]}
-    return channels.intersection(layout.unpack_channel_names(thread.value(checkpoint, DATA)))
 
 
 def greatest_ids(threads: ExternalSessions, thread_id: str) -> list[str]:

@@ -234,13 +234,7 @@ class LMStoreSaver(base.BaseCheckpointSaver[str], Closing):
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        thread_id, namespace, checkpoint_id = key_of(config)
-        channels = [layout.plain(channel) for channel in channels]
-        walk = partial(reading.history_of, channels=channels)
-        prefix = layout.id_prefix(namespace)
-        found = reading.fetch(self._threads, thread_id, prefix, checkpoint_id, walk)
-        found = found or {channel: layout.History(None, []) for channel in channels}
-        return self._translator.histories(thread_id, found)
+        return self._translator.histories(key_of(config), channels)
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]

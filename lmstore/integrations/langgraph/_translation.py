@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from operator import is_
@@ -23,9 +23,10 @@ from lmstore.integrations.langgraph import _layout as layout
 from lmstore.integrations.langgraph import _transcripts as transcripts
 from lmstore.integrations.langgraph import _writing as writing
 from lmstore.integrations.langgraph._folding import as_items, fold, unwrapped
+from lmstore.integrations.langgraph._history import HistoryCache, history_of
 from lmstore.integrations.langgraph._layout import CheckpointKey, Value, plain
 from lmstore.integrations.langgraph._message_cache import MessageCache
-from lmstore.integrations.langgraph._reading import LoadedCheckpoint
+from lmstore.integrations.langgraph._reading import LoadedCheckpoint, fetch
 from lmstore.integrations.langgraph._transcripts import TranscriptWrite
 from lmstore.integrations.langgraph._value_cache import ValueCache
 from lmstore.integrations.langgraph._values import Encoder, decode
@@ -119,11 +120,13 @@ class _CachedThread:
     def __init__(self, name: bytes) -> None:
         self._value_cache: ValueCache | None = None
         self._message_cache: MessageCache | None = None
+        self.history_cache = HistoryCache()
         self.value_cache_size = 0
 
     @property
     def memory(self) -> int:
-        return self.value_cache_size + (self._message_cache.memory if self._message_cache else 0)
+        messages = self._message_cache.memory if self._message_cache else 0
+        return self.value_cache_size + messages + self.history_cache.memory
 
     def message_cache(self, serde: SerializerProtocol) -> MessageCache:
         if (cache := self._message_cache) is None or cache.serde is not serde:
@@ -150,7 +153,8 @@ class Translator:
 
     def __init__(self, serde: SerializerProtocol, threads: ExternalSessions) -> None:
         self.serde = serde
-        self._loads: Callable[[layout.Typed], Any] = serde.loads_typed
+        self._load_all: Callable[[Sequence[layout.Typed]], Iterable[Any]]
+        self._load_all = partial(map, serde.loads_typed)
         self.threads = threads
 
     def _encode(self, thread_id: str, capture: Callable[..., T], *arguments: object) -> T:
@@ -174,13 +178,12 @@ class Translator:
         serde, cached = self.serde, self.threads.find_capture_state(thread_id)
         is_stock = type(serde) is JsonPlusSerializer
         if not isinstance(cached, _CachedThread) or not is_stock or _has_custom_hook(serde):
-            self._loads = serde.loads_typed
             yield
             return
         cache = cached.message_cache(serde)
         if starts_turn:
             cache.start_turn()
-        self._loads = cache.loads
+        self._load_all = cache.load_all
         try:
             yield
         finally:
@@ -232,7 +235,7 @@ class Translator:
     def _value(self, value: Value) -> Any:
         if value.kind == layout.TRANSCRIPT:
             return types._TranscriptRef(value.shape[1], value.pieces)
-        return decode(value, self._loads, types._DeltaSnapshot)
+        return decode(value, self._load_all, types._DeltaSnapshot)
 
     def _writes(self, writes: list[layout.ChannelWrite]) -> list[tuple[str, str, Any]]:
         return [(task_id, channel, self._value(value)) for task_id, channel, value in writes]
@@ -253,8 +256,16 @@ class Translator:
         )
 
     def histories(
-        self, thread_id: str, found: Mapping[str, layout.History]
+        self, key: CheckpointKey, channels: Sequence[str]
     ) -> dict[str, base.DeltaChannelHistory]:
+        thread_id, namespace, checkpoint_id = key
+        cached, channels = self.threads.find_capture_state(thread_id), list(map(plain, channels))
+        walk = cached.history_cache.history_of if isinstance(cached, _CachedThread) else history_of
+        prefix = layout.id_prefix(namespace)
+        found = fetch(
+            self.threads, thread_id, prefix, checkpoint_id, partial(walk, channels=channels)
+        )
+        found = found or {channel: layout.History(None, []) for channel in channels}
         with self._loading(thread_id):
             return {channel: self._history(history) for channel, history in found.items()}
 

@@ -6,7 +6,7 @@ that encrypts.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any, Protocol
 
@@ -97,7 +97,11 @@ def pieces_of(value: Value) -> tuple[Any, ...]:
     return pieces
 
 
-def decode(value: Value, loads: Callable[[Typed], Any], make_snapshot: Callable[[Any], Any]) -> Any:
+def decode(
+    value: Value,
+    load_all: Callable[[Sequence[Typed]], Iterable[Any]],
+    make_snapshot: Callable[[Any], Any],
+) -> Any:
     def join(shape: Shape, members: Iterator[Any]) -> Any:
         if shape is None:
             return next(members)
@@ -108,4 +112,4 @@ def decode(value: Value, loads: Callable[[Typed], Any], make_snapshot: Callable[
         parts = [join(inner, members) for inner in shape[1:]]
         return dict(zip(parts[::2], parts[1::2], strict=True))
 
-    return join(value.shape, map(loads, pieces_of(value)))
+    return join(value.shape, iter(load_all(pieces_of(value))))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, dropwhile
 from typing import Any
 
@@ -15,6 +15,7 @@ from lmstore.extension.view import Detail
 from lmstore.integrations.langgraph import _layout as layout
 from lmstore.integrations.langgraph import _reading as reading
 from lmstore.integrations.langgraph._folding import OVERWRITE, fold_messages
+from lmstore.integrations.langgraph._history import history_of
 from lmstore.integrations.langgraph._layout import History, Typed, Value, threads_in
 from lmstore.integrations.langgraph._reading import CheckpointDescription, LoadedCheckpoint
 from lmstore.integrations.langgraph._transcripts import as_list
@@ -47,7 +48,7 @@ def _plain(typed: Typed) -> Any:
 
 
 def _plain_value(value: Value) -> Any:
-    return decode(as_list(value), _plain, lambda snapshot: snapshot)
+    return decode(as_list(value), partial(map, _plain), lambda snapshot: snapshot)
 
 
 def _replayed(channel: str, history: History) -> list[Any]:
@@ -75,7 +76,7 @@ def _load(
 ) -> tuple[LoadedCheckpoint, dict[str, History]]:
     """Return a checkpoint, and the history of each delta channel that it has no snapshot of."""
     absent = layout.outline_of(thread, checkpoint).absent
-    return reading.load(thread, checkpoint), reading.history_of(thread, checkpoint, absent)
+    return reading.load(thread, checkpoint), history_of(thread, checkpoint, absent)
 
 
 class ThreadView(CheckpointView):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from lmstore import ConflictError, InvalidArgumentError
 from lmstore.extension import toolkit
 from lmstore.extension.checkpoint_session import SessionSnapshot, StoredCheckpoint
-from lmstore.extension.checkpoints import ExternalSessions
+from lmstore.extension.checkpoints import ExternalSessions, LastPut
 from lmstore.extension.toolkit import Transaction, Write
 from lmstore.integrations.langgraph import _gc_roots as gc_roots
 from lmstore.integrations.langgraph import _layout as layout
@@ -87,7 +87,32 @@ def put(
     needs_parent = parent_id and created is None
     replayed = list(filter(captured.is_replayed, captured.counted)) if needs_parent else []
 
+    def outline_after(inherited: Iterable[str], may_depend: bool) -> layout.Outline:
+        delta_channels = sorted({*captured.counted, *snapshots, *inherited})
+        # For each delta channel, whether this checkpoint holds its value.
+        deltas = {channel: channel in captured.channels for channel in delta_channels}
+        return layout.Outline(
+            namespace, deltas, may_depend and any(map(captured.is_replayed, deltas))
+        )
+
+    def continue_thread(txn: Transaction, parent: LastPut) -> bool:
+        """Take the usual step by the fast path: in the parent's namespace, with no GC roots."""
+        if parent.id != parent_id or parent.summary is None:
+            return False
+        inherited = layout.unpack_outline(parent.summary)
+        if len(parent.depends_on) != inherited.depends_on_parent:
+            return False
+        outline, (messages, count, data) = outline_after(inherited.deltas, True), packed
+        summary = parent.summary if outline == inherited else layout.pack_outline(outline)
+        values = messages, data, summary, metadata
+        return parent.add_child(stored_id, values, count, outline.depends_on_parent, txn)
+
+    is_in_order = needs_parent and parent_id and parent_id < stored_id
+    may_be_fast = is_in_order and not snapshots and not captured.transcripts
+
     def apply(txn: Transaction) -> Exception | None:
+        if may_be_fast and (last := threads.last_put(thread_id)) and continue_thread(txn, last):
+            return None
         thread = threads.open(txn, thread_id)
         parent = thread.find(parent_id) if thread and parent_id else None
         old = thread.find(stored_id) if thread else None
@@ -118,15 +143,13 @@ def put(
 
         inherits_from = old if is_detached else parent
         inherited = outline_of(thread, inherits_from).deltas if inherits_from else ()
-        delta_channels = sorted({*captured.counted, *snapshots, *inherited})
-        # For each delta channel, whether this checkpoint holds its value.
-        deltas = {channel: channel in captured.channels for channel in delta_channels}
-        depends_on: tuple[int, ...] = ()
         # A checkpoint can depend only on an older one.
-        is_older = parent and (old is None or parent.position < old.position)
-        if parent and is_older and not is_detached and any(map(captured.is_replayed, deltas)):
+        is_older = parent is not None and (old is None or parent.position < old.position)
+        outline = outline_after(inherited, is_older and not is_detached)
+        outline = outline._replace(is_detached=is_detached)
+        depends_on: tuple[int, ...] = ()
+        if parent and outline.depends_on_parent:
             depends_on = (parent.position,)
-        outline = layout.Outline(namespace, deltas, bool(depends_on), is_detached)
 
         order = IdOrder(thread)
         if parent_id and parent_id > stored_id:
@@ -189,6 +212,15 @@ def capture_writes(
     return captured
 
 
+def _pack_task(task_id: str, written: int, writes: list[layout.TaskWrite]) -> bytes:
+    """A regular write keeps its first value, and a special one its last."""
+    kept: dict[int, layout.TaskWrite] = {}
+    for write in writes:
+        if write.idx < 0 or write.idx not in kept:
+            kept[write.idx] = write
+    return toolkit.pack_fields((task_id, written, list(kept.values())))
+
+
 def put_writes(
     threads: ExternalSessions,
     key: CheckpointKey,
@@ -196,22 +228,21 @@ def put_writes(
     writes: list[layout.TaskWrite],
     created: int | None = None,
 ) -> Write[None]:
-    """Store a task's writes. A regular write keeps its first value, a special one its last."""
+    """Store a task's writes, along with any that it has made before."""
     thread_id, stored_id = key.thread_id, layout.stored_id(key.namespace, key.checkpoint_id)
     name = layout.attachment_name(check_name(task_id, "task_id"))
 
     def apply(txn: Transaction) -> None:
+        written = txn.now if created is None else created
+        task = _pack_task(task_id, written, writes)
+        if threads.attach_if_small_and_new(txn, thread_id, stored_id, name, task):
+            return
         thread = threads.open(txn, thread_id) or threads.create(txn, thread_id)
         attachments = thread.edit_attachments(thread.find(stored_id) or stored_id)
-        kept = {}
         if earlier := attachments.read(name):
-            kept = {write.idx: write for write in layout.unpack_task(earlier[name]).writes}
+            task = _pack_task(task_id, written, layout.unpack_task(earlier[name]).writes + writes)
             attachments.delete(name)
-        for write in writes:
-            if write.idx < 0 or write.idx not in kept:
-                kept[write.idx] = write
-        written = txn.now if created is None else created
-        attachments.add(name, toolkit.pack_fields((task_id, written, list(kept.values()))))
+        attachments.add(name, task)
 
     size = sum(len(write.value.packed) for write in writes)
     return threads.write(thread_id, apply, None, size, stored_id, name)
