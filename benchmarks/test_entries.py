@@ -160,6 +160,24 @@ def test_page_by_entries(bench: Bench, by_entries: dict[int, Path]) -> None:
     bench.compare_growth("listing, a page", trial, (MILLION, 10 * MILLION), "entries")
 
 
+def test_page_of_folders(bench: Bench, million: Path, folder: Path) -> None:
+    """Both stores have the same 100 folders, of 100 entries or of 10,000."""
+    locations = {BATCH: folder / "small", MILLION: million}
+    with lmstore.open(locations[BATCH]) as store:
+        for prefix in PREFIXES:
+            store.entries.extend(VALUES[: BATCH // len(PREFIXES)], prefix=prefix)
+
+    def trial(count: int, lap: Lap) -> None:
+        with lmstore.open(locations[count]) as store:
+            store.entries.list(ROOT, delimiter=":")  # The steady state: the pages are mapped.
+            for _ in range(50):
+                with lap.timed():
+                    page = store.entries.list(ROOT, delimiter=":", limit=PAGE)
+                assert page == PREFIXES
+
+    bench.compare_growth("a page of folders, with delimiter", trial, (BATCH, MILLION), "entries")
+
+
 @pytest.mark.scale
 def test_append_by_entries(bench: Bench, by_entries: dict[int, Path]) -> None:
     def trial(count: int, lap: Lap) -> None:

@@ -43,6 +43,7 @@ _LAZY_MODULES = {
     "redaction": ("redact",),
     "store.aio": ("AsyncStore",),
     "store.batch": ("Batch",),
+    "store.lease": ("Lease",),
     "store.maintenance": ("salvage", "upgrade", "verify"),
 }
 
@@ -66,6 +67,7 @@ if TYPE_CHECKING:
     from lmstore.redaction import redact
     from lmstore.store.aio import AsyncStore
     from lmstore.store.batch import Batch
+    from lmstore.store.lease import Lease
     from lmstore.store.maintenance import salvage, upgrade, verify
 else:
 
@@ -110,6 +112,7 @@ __all__ = [
     "InvalidIdError",
     "LMStoreError",
     "Latency",
+    "Lease",
     "NotConfiguredError",
     "NotFoundError",
     "NullEntries",

@@ -71,6 +71,10 @@ class EngineError(LMStoreError, OSError):
     """The storage engine or the operating system failed."""
 
 
+def format_1_error(feature: str) -> ConflictError:
+    return ConflictError(f"{feature} need format 2: close the store everywhere, and upgrade it")
+
+
 def reentry_error() -> EngineError:
     return EngineError(
         "a signal handler or __del__ used the store in the middle of another call on the same "

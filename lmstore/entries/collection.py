@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Iterable, Iterator, MappingView, Sequence
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, MappingView, Sequence
+from datetime import timedelta
 from functools import partial
 from typing import Any, TypeVar
 
+from lmstore.codec.durations import seconds_in
 from lmstore.codec.keys import (
     MAX_ID_BYTES,
     Space,
@@ -23,11 +27,14 @@ from lmstore.db.api import Collection
 from lmstore.db.database import Database
 from lmstore.db.removal import remove_in_steps
 from lmstore.db.transaction import Snapshot, Transaction
-from lmstore.db.write import UNSET, Write
+from lmstore.db.write import UNSET, Unset, Write
 from lmstore.engines.base import Table
 from lmstore.entries import schema
+from lmstore.entries.folders import FolderListing
+from lmstore.entries.live import LiveEntries
 from lmstore.entries.suffixes import SUFFIX_SIZE, BufferedSuffixes, make_keys
-from lmstore.errors import AlreadyExistsError, CorruptError
+from lmstore.errors import AlreadyExistsError, CorruptError, InvalidArgumentError
+from lmstore.util.backoff import pauses
 
 T = TypeVar("T")
 _Page = list[tuple[str, Any]]
@@ -56,7 +63,7 @@ def _fetch(
 ) -> list[tuple[bytes, Buffer]]:
     """Return keys and packed values, stopping early once the values exceed `budget` bytes."""
     fetched: list[tuple[bytes, Buffer]] = []
-    for key, body in snapshot.items(Table.ENTRIES, start, stop, limit, reverse):
+    for key, body in LiveEntries(snapshot).items(start, stop, limit, reverse):
         try:
             value = schema.value_of(snapshot, body)
         except CorruptError as error:
@@ -69,15 +76,49 @@ def _fetch(
     return fetched
 
 
+def _fetch_one(key: bytes, snapshot: Snapshot) -> tuple[bytes, Buffer] | None:
+    """Return an entry's row and its packed value."""
+    body = LiveEntries(snapshot).get(key)
+    return None if body is None else (body, schema.value_of(snapshot, body))
+
+
 class EntryCollection(Collection):
-    def __init__(self, db: Database, space: bytes = Space.USER) -> None:
+    def __init__(
+        self,
+        db: Database,
+        space: bytes = Space.USER,
+        wake_sweeper: Callable[[], None] = lambda: None,
+    ) -> None:
         super().__init__(db, space)
+        self._wake_sweeper = wake_sweeper
         self._suffixes = BufferedSuffixes(db) if db.commit_queue.is_buffered else None
 
     def key_of(self, id: str) -> bytes:
         return self.space + encode_id(id)
 
-    def _append(self, prefix: str, values: builtins.list[bytes], is_single: bool) -> Write[Any]:
+    def _lifetime(self, ttl: float | timedelta | None) -> int | None:
+        """Check a write's `ttl`, and return it in microseconds."""
+        if ttl is None:
+            return None
+        seconds = seconds_in(ttl, "ttl")
+        schema.check_may_expire(self.db.engine.format_version == 1)
+        return math.ceil(seconds * 10**6)
+
+    def _expiry(self, txn: Transaction, lifetime: int | None) -> int | None:
+        """Return when an entry that is written now expires, and see that it will be swept."""
+        if lifetime is None:
+            return None
+        txn.on_commit.append(self._wake_sweeper)
+        return txn.now + lifetime
+
+    def _append(
+        self,
+        prefix: str,
+        values: builtins.list[bytes],
+        ttl: float | timedelta | None,
+        is_single: bool,
+    ) -> Write[Any]:
+        lifetime = self._lifetime(ttl)
         key_prefix = self.space + encode_id(prefix, "prefix", 0, MAX_ID_BYTES - SUFFIX_SIZE)
         count, early_sequence, early_keys = len(values), 0, None
 
@@ -88,7 +129,7 @@ class EntryCollection(Collection):
             sequence = txn.next_sequence(early_sequence)
             keys = early_keys or make_keys(key_prefix, sequence, 0, count)
             if keys:
-                schema.add_entries(txn, keys, values)
+                schema.add_entries(txn, keys, values, expires=self._expiry(txn, lifetime))
             return result_of(keys)
 
         size = sum(map(len, values)) + count * _QUEUED_ENTRY_SIZE
@@ -100,34 +141,87 @@ class EntryCollection(Collection):
         write.keys = early_keys or ()
         return write
 
-    def append(self, value: Any, *, prefix: str = "") -> Write[str]:
+    def append(
+        self, value: Any, *, prefix: str = "", ttl: float | timedelta | None = None
+    ) -> Write[str]:
         """Store a value under `prefix` plus a suffix that sorts in append order; return that id.
 
-        The suffix is 28 characters long.
+        The suffix is 28 characters long. `ttl` is as for `put`.
 
             store.entries.append({"tool": "search"}, prefix="audit:run-7:")
         """
-        return self._append(prefix, [self.db.codec.pack(value, "value")], True)
+        return self._append(prefix, [self.db.codec.pack(value, "value")], ttl, True)
 
-    def extend(self, values: Iterable[Any], *, prefix: str = "") -> Write[builtins.list[str]]:
-        """Append all the values, atomically, and return their ids."""
+    def extend(
+        self, values: Iterable[Any], *, prefix: str = "", ttl: float | timedelta | None = None
+    ) -> Write[builtins.list[str]]:
+        """Append all the values, atomically, and return their ids. `ttl` is as for `put`."""
         is_lazy = isinstance(values, Iterator | MappingView)
         items = as_list([*values] if is_lazy else values, "values")
-        return self._append(prefix, self.db.codec.pack_each(items, "values"), False)
+        return self._append(prefix, self.db.codec.pack_each(items, "values"), ttl, False)
 
-    def put(self, id: str, value: Any, *, overwrite: bool = True) -> Write[None]:
-        """Store a value under an id of your own. `overwrite=False` refuses to replace one."""
+    def put(
+        self, id: str, value: Any, *, overwrite: bool = True, ttl: float | timedelta | None = None
+    ) -> Write[None]:
+        """Store a value under an id of your own. `overwrite=False` refuses to replace one.
+
+        After `ttl` seconds the entry is absent from every read. Without `ttl` it never expires,
+        even if the one that it replaces would have.
+
+            store.entries.put("cache:weather", {"sky": "clear"}, ttl=600)
+        """
         key, packed = self.key_of(id), self.db.codec.pack(value, "value")
+        lifetime = self._lifetime(ttl)
 
         def apply(txn: Transaction) -> None:
-            if overwrite:
-                schema.delete_entry(txn, key)
-            elif txn.has(Table.ENTRIES, key):
+            if not overwrite and LiveEntries(txn, txn.now).has(key):
                 raise AlreadyExistsError(f"entry {id!r} already exists")
-            schema.add_entries(txn, [key], [packed])
+            schema.delete_entry(txn, key)
+            schema.add_entries(txn, [key], [packed], expires=self._expiry(txn, lifetime))
 
         early_result = None if overwrite else UNSET
         return Write(apply, (key,), id, early_result, len(packed), ((Table.ENTRIES, key),))
+
+    def update(
+        self,
+        id: str,
+        function: Callable[[Any], Any],
+        *,
+        default: Any = None,
+        ttl: float | timedelta | Unset | None = UNSET,
+    ) -> Any:
+        """Store and return `function(current)`, atomically across threads and processes.
+
+        `current` is `default` if there is no such entry. `function` runs outside any lock, and
+        again if another write came first, so it should have no other effect. The entry keeps its
+        expiry time, unless `ttl` sets a new one or is None.
+
+            store.entries.update("visits", lambda count: count + 1, default=0)
+        """
+        key, lifetime = self.key_of(id), None if ttl is UNSET else self._lifetime(ttl)
+        if not callable(function):
+            raise InvalidArgumentError(f"function must be callable, not {type(function).__name__}")
+        self.db.check_writable()
+
+        def replace(seen: bytes | None, packed: bytes, txn: Transaction) -> bool:
+            if LiveEntries(txn, txn.now).get(key) != seen:
+                return False
+            expires = (
+                schema.expires_at(seen) if seen and ttl is UNSET else self._expiry(txn, lifetime)
+            )
+            schema.delete_entry(txn, key)
+            schema.add_entries(txn, [key], [packed], expires=expires)
+            return True
+
+        for pause in pauses():
+            found = self.db.read(partial(_fetch_one, key), id)
+            value = function(self.db.unpack(found[1], id) if found else default)
+            packed = self.db.codec.pack(value, "value")
+            apply = partial(replace, found[0] if found else None, packed)
+            if self.db.write(Write(apply, (key,), id, UNSET, len(packed), ((Table.ENTRIES, key),))):
+                break
+            time.sleep(pause)
+        return value
 
     def delete(self, id: str) -> Write[None]:
         """Delete an entry. It need not exist."""
@@ -140,19 +234,13 @@ class EntryCollection(Collection):
 
     def load(self, id: str, default: Any = None) -> Any:
         """Return an entry's value, or `default` if there is no such entry."""
-        key = self.key_of(id)
-
-        def fetch(snapshot: Snapshot) -> Buffer | None:
-            body = snapshot.get(Table.ENTRIES, key)
-            return None if body is None else schema.value_of(snapshot, body)
-
-        packed = self.db.read(fetch, id)
-        return default if packed is None else self.db.unpack(packed, id)
+        found = self.db.read(partial(_fetch_one, self.key_of(id)), id)
+        return self.db.unpack(found[1], id) if found else default
 
     def contains(self, id: str) -> bool:
         """Return whether there is an entry with this id, even one that holds None."""
         key = self.key_of(id)
-        return self.db.read(lambda snapshot: snapshot.has(Table.ENTRIES, key))
+        return self.db.read(lambda snapshot: LiveEntries(snapshot).has(key))
 
     def list(
         self,
@@ -161,14 +249,26 @@ class EntryCollection(Collection):
         after: str | None = None,
         limit: int | None = None,
         reverse: bool = False,
+        delimiter: str | None = None,
     ) -> builtins.list[str]:
         """Return the ids under a literal prefix, in UTF-8 byte order, reading no value.
 
-        For the next page, pass the last id as `after`, in either direction.
+        For the next page, pass the last id as `after`, in either direction. With `delimiter`, the
+        ids that have it after the prefix appear once, as a folder that is cut after it.
 
             store.entries.list("audit:run-7:", limit=50)
+            store.entries.list("audit:", delimiter=":")  # ["audit:run-7:", "audit:run-8:"]
         """
-        return self.db.list_ids(Table.ENTRIES, self.space, prefix, after, limit, reverse)
+        check_limit(limit)
+        if delimiter is not None:
+            folders = FolderListing(self.space, prefix, delimiter, after, reverse)
+            return into_ids(
+                self.db.read(lambda snapshot: folders.page(LiveEntries(snapshot), limit))
+            )
+        start, stop = id_range(self.space, prefix, after, reverse)
+        return into_ids(
+            self.db.read(lambda snapshot: LiveEntries(snapshot).keys(start, stop, limit, reverse))
+        )
 
     def _decode(self, fetched: Iterable[tuple[bytes, Buffer]]) -> _Page:
         unpack = self.db.unpack
@@ -203,7 +303,7 @@ class EntryCollection(Collection):
     def count(self, prefix: str = "") -> int:
         """Return how many entries there are under a prefix."""
         bounds = id_range(self.space, prefix)
-        return self.db.read(lambda snapshot: snapshot.count(Table.ENTRIES, *bounds))
+        return self.db.read(lambda snapshot: LiveEntries(snapshot).count(*bounds))
 
     def delete_prefix(self, prefix: str) -> int:
         """Delete every entry whose id starts with `prefix`, and return how many.
@@ -215,9 +315,10 @@ class EntryCollection(Collection):
     def cleanup_old(self, days: float, *, prefix: str = "", dry_run: bool = False) -> int:
         """Remove entries written over `days` ago, and return how many went, or would."""
         bounds, cutoff = id_range(self.space, prefix), self.db.cutoff(days)
+        now = self.db.engine.now()
 
         def is_due(snapshot: Snapshot, key: bytes) -> bool:
-            body = snapshot.get(Table.ENTRIES, key)
+            body = LiveEntries(snapshot, now).get(key)
             return body is not None and schema.written_at(body) <= cutoff
 
         return self._remove(bounds, is_due=is_due, dry_run=dry_run)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from datetime import timedelta
 from typing import Any, Protocol, runtime_checkable
 
 from lmstore.codec.keys import Space, deletion_range
 from lmstore.codec.public_names import publish
+from lmstore.db.write import UNSET, Unset
 from lmstore.errors import NotConfiguredError
 
 
@@ -18,14 +20,28 @@ class EntryLog(Protocol):
     It is for annotations, and gains whatever methods they gain.
     """
 
-    def append(self, value: Any, *, prefix: str = "") -> str:
+    def append(self, value: Any, *, prefix: str = "", ttl: float | timedelta | None = None) -> str:
         """Store a value under a new id that sorts in append order, and return that id."""
 
-    def extend(self, values: Iterable[Any], *, prefix: str = "") -> builtins.list[str]:
+    def extend(
+        self, values: Iterable[Any], *, prefix: str = "", ttl: float | timedelta | None = None
+    ) -> builtins.list[str]:
         """Append all the values, atomically, and return their ids."""
 
-    def put(self, id: str, value: Any, *, overwrite: bool = True) -> None:
+    def put(
+        self, id: str, value: Any, *, overwrite: bool = True, ttl: float | timedelta | None = None
+    ) -> None:
         """Store a value under an id of your own."""
+
+    def update(
+        self,
+        id: str,
+        function: Callable[[Any], Any],
+        *,
+        default: Any = None,
+        ttl: float | timedelta | Unset | None = UNSET,
+    ) -> Any:
+        """Store and return `function(current)`, atomically."""
 
     def delete(self, id: str) -> None:
         """Delete an entry. It need not exist."""
@@ -43,6 +59,7 @@ class EntryLog(Protocol):
         after: str | None = None,
         limit: int | None = None,
         reverse: bool = False,
+        delimiter: str | None = None,
     ) -> builtins.list[str]:
         """Return the ids under a prefix, sorted."""
 
@@ -78,15 +95,30 @@ def _not_configured() -> NotConfiguredError:
 class NullEntries:
     """Entries for a host with no store: writes raise, reads are empty and deletes succeed."""
 
-    def append(self, value: Any, *, prefix: str = "") -> str:
+    def append(self, value: Any, *, prefix: str = "", ttl: float | timedelta | None = None) -> str:
         """Raise `NotConfiguredError`."""
         raise _not_configured()
 
-    def extend(self, values: Iterable[Any], *, prefix: str = "") -> builtins.list[str]:
+    def extend(
+        self, values: Iterable[Any], *, prefix: str = "", ttl: float | timedelta | None = None
+    ) -> builtins.list[str]:
         """Raise `NotConfiguredError`."""
         raise _not_configured()
 
-    def put(self, id: str, value: Any, *, overwrite: bool = True) -> None:
+    def put(
+        self, id: str, value: Any, *, overwrite: bool = True, ttl: float | timedelta | None = None
+    ) -> None:
+        """Raise `NotConfiguredError`."""
+        raise _not_configured()
+
+    def update(
+        self,
+        id: str,
+        function: Callable[[Any], Any],
+        *,
+        default: Any = None,
+        ttl: float | timedelta | Unset | None = UNSET,
+    ) -> Any:
         """Raise `NotConfiguredError`."""
         raise _not_configured()
 
@@ -108,6 +140,7 @@ class NullEntries:
         after: str | None = None,
         limit: int | None = None,
         reverse: bool = False,
+        delimiter: str | None = None,
     ) -> builtins.list[str]:
         """Return an empty list."""
         return []

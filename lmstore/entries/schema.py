@@ -1,38 +1,55 @@
-"""An entry's row: the time of its write, then its packed value or a pointer to a large one."""
+"""An entry's row: the time of its write, any expiry time, and its value or a pointer to that."""
 
 from __future__ import annotations
 
 from lmstore.codec.framing import pack_fields, unpack_fields
 from lmstore.codec.keys import encode_number
 from lmstore.codec.native import Buffer
+from lmstore.db import expiry_index
 from lmstore.db.revisions import NO_REVISIONS, Revisions, Span, read_revision, size_of
 from lmstore.db.transaction import Snapshot, Transaction
 from lmstore.engines.base import Table
-from lmstore.errors import CorruptError
+from lmstore.errors import CorruptError, format_1_error
 
 INLINE_SIZE = 16 * 1024
 _TIME_SIZE = 8
+_EXPIRES = 1 << 63  # Set in the time of the write if an expiry time follows it.
 _DELETED_AT_ONCE = 512
 _POINTER = 0xC1  # No msgpack value starts with it.
 
 
 def written_at(body: bytes) -> int:
-    return int.from_bytes(body[:_TIME_SIZE], "big")
+    return int.from_bytes(body[:_TIME_SIZE], "big") & ~_EXPIRES
+
+
+def _value_start(body: bytes) -> int:
+    return 2 * _TIME_SIZE if body[0] & 0x80 else _TIME_SIZE
+
+
+def expires_at(body: bytes) -> int | None:
+    stamp = body[_TIME_SIZE : _value_start(body)]
+    return int.from_bytes(stamp, "big") if stamp else None
+
+
+def check_may_expire(is_format_1: bool) -> None:
+    if is_format_1:
+        raise format_1_error("entries with a ttl")
 
 
 def pointer_of(body: bytes) -> tuple[bytes, Span] | None:
     """Return the object id and ref of a large value, or None for an inline one."""
-    return unpack_fields(body[_TIME_SIZE + 1 :]) if body[_TIME_SIZE] == _POINTER else None
+    start = _value_start(body)
+    return unpack_fields(body[start + 1 :]) if body[start] == _POINTER else None
 
 
 def value_of(snapshot: Snapshot, body: bytes) -> Buffer:
     pointer = pointer_of(body)
-    return read_revision(snapshot, *pointer) if pointer else body[_TIME_SIZE:]
+    return read_revision(snapshot, *pointer) if pointer else body[_value_start(body) :]
 
 
 def packed_size(body: bytes) -> int:
     pointer = pointer_of(body)
-    return size_of(pointer[1]) if pointer else len(body) - _TIME_SIZE
+    return size_of(pointer[1]) if pointer else len(body) - _value_start(body)
 
 
 def _pointer_to(txn: Transaction, key: bytes, value: bytes) -> bytes:
@@ -45,7 +62,11 @@ def _pointer_to(txn: Transaction, key: bytes, value: bytes) -> bytes:
 
 
 def add_entries(
-    txn: Transaction, keys: list[bytes], values: list[bytes], written: int | None = None
+    txn: Transaction,
+    keys: list[bytes],
+    values: list[bytes],
+    written: int | None = None,
+    expires: int | None = None,
 ) -> None:
     """Store packed values under keys that hold none. `written` defaults to the commit's time."""
     if max(map(len, values)) > INLINE_SIZE:
@@ -53,26 +74,37 @@ def add_entries(
             _pointer_to(txn, key, value) if len(value) > INLINE_SIZE else value
             for key, value in zip(keys, values, strict=True)
         ]
-    stamp = (txn.now if written is None else written).to_bytes(_TIME_SIZE, "big")
+    written = txn.now if written is None else written
+    if expires is None:
+        stamp = written.to_bytes(_TIME_SIZE, "big")
+    else:
+        stamp = (written | _EXPIRES).to_bytes(_TIME_SIZE, "big") + expires.to_bytes(
+            _TIME_SIZE, "big"
+        )
+        listed = [expiry_index.index_key(expires, key) for key in keys]
+        txn.put_all(expiry_index.TABLE, listed, [b""] * len(keys))
     txn.put_all(Table.ENTRIES, keys, map(stamp.__add__, values))
 
 
 def delete_entry(txn: Transaction, key: bytes) -> bool:
-    """Delete an entry, however damaged, and return whether there was one."""
+    """Delete an entry, however damaged, and return whether there was one that had not expired."""
+    expires = None
     try:
         body = txn.get(Table.ENTRIES, key)
         if body is None:
             return False
+        if (expires := expires_at(body)) is not None:
+            txn.delete(expiry_index.TABLE, expiry_index.index_key(expires, key))
         if pointer := pointer_of(body):
             txn.discard(Table.PAYLOADS, pointer[0])
     except CorruptError:
         pass
     txn.delete(Table.ENTRIES, key)
-    return True
+    return expires is None or expires > txn.now
 
 
 def delete_entries(txn: Transaction, start: bytes, stop: bytes) -> None:
-    """Delete a range of entries, however damaged, in a few calls to the engine."""
+    """Delete a range of entries that have no ttl, however damaged, in a few calls to the engine."""
     while keys := txn.keys(Table.ENTRIES, start, stop, _DELETED_AT_ONCE):
         end = keys[-1] + b"\0"
         try:

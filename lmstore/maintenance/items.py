@@ -71,6 +71,7 @@ class EntryItem(NamedTuple):
     key: bytes
     written: int
     packed: bytes
+    expires: int | None = None
 
 
 Item: TypeAlias = (

@@ -27,6 +27,7 @@ from lmstore.db.transaction import Snapshot, Transaction
 from lmstore.db.write import Write
 from lmstore.engines.base import Table
 from lmstore.entries import schema as entries
+from lmstore.entries.live import LiveEntries
 from lmstore.errors import AlreadyExistsError
 from lmstore.maintenance.items import (
     AttachmentItem,
@@ -128,12 +129,14 @@ class _Restorer:
 
     def _entry(self, item: EntryItem) -> bool:
         txn = self.txn
-        if (body := txn.get(Table.ENTRIES, item.key)) is not None:
-            if entries.value_of(txn, body) == item.packed:
-                return False
+        if is_there := _has_entry(LiveEntries(txn, txn.now), item):
+            return False
+        if is_there is None:
             self._check_may_replace("entry", item.key)
-            entries.delete_entry(txn, item.key)
-        entries.add_entries(txn, [item.key], [item.packed], item.written)
+        if item.expires is not None:
+            entries.check_may_expire(txn.is_format_1)
+        entries.delete_entry(txn, item.key)
+        entries.add_entries(txn, [item.key], [item.packed], item.written, item.expires)
         return True
 
     def _state(self, item: StateItem) -> bool:
@@ -189,6 +192,16 @@ class _Restorer:
         if item.pinned:
             session.set_pin(added, True)
         return True
+
+
+def _has_entry(live: LiveEntries, item: EntryItem) -> bool | None:
+    """Return True if an entry needs no writing, False if its id is free, and else None."""
+    if live.is_past(item.expires):
+        return True
+    if (body := live.get(item.key)) is None:
+        return False
+    stored = entries.value_of(live.snapshot, body), entries.expires_at(body)
+    return stored == (item.packed, item.expires) or None
 
 
 def _locate(session: SessionWriter, stored: StoredId) -> Located:
@@ -272,11 +285,11 @@ def _compare(
     batch: list[Item], progress: _Progress, snapshot: Snapshot
 ) -> tuple[list[Item], _Progress]:
     found: list[Item] = []
+    live = LiveEntries(snapshot)
     previous, new_session, refused_session = progress
     for item in batch:
         if isinstance(item, EntryItem):
-            body = snapshot.get(Table.ENTRIES, item.key)
-            if body is not None and entries.value_of(snapshot, body) != item.packed:
+            if _has_entry(live, item) is None:
                 found.append(item)
         elif isinstance(item, StateItem):
             record = states.read_state_record(snapshot, item.name)

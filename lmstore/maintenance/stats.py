@@ -15,6 +15,7 @@ from lmstore.codec.keys import END, decode_id, split_object_id
 from lmstore.db.database import Database
 from lmstore.db.transaction import Snapshot
 from lmstore.engines.base import Table
+from lmstore.entries.live import LiveEntries
 from lmstore.errors import CorruptError
 from lmstore.maintenance.reports import Counts, Latency, SessionSize, Stats
 from lmstore.maintenance.scans import EVERYTHING, scan_keys, spaces_in, under
@@ -46,10 +47,14 @@ def stats(
                 yield session
 
     largest = nlargest(_LARGEST, sized_sessions(), key=lambda session: session.size)
-    for field, table in ("sessions", Table.SESSIONS), ("entries", Table.ENTRIES):
-        for space in db.read(partial(spaces_in, tables=[table])):
-            pages = db.key_pages(table, *under(space), _KEYS_PER_PAGE)
-            spaces[space_name(space)][field] = sum(map(len, pages))
+    for space in db.read(partial(spaces_in, tables=[Table.SESSIONS])):
+        pages = db.key_pages(Table.SESSIONS, *under(space), _KEYS_PER_PAGE)
+        spaces[space_name(space)]["sessions"] = sum(map(len, pages))
+    for space in db.read(partial(spaces_in, tables=[Table.ENTRIES])):
+        start, stop = under(space)
+        while page := db.read(partial(_entry_keys, start, stop)):
+            spaces[space_name(space)]["entries"] += len(page)
+            start = page[-1] + b"\0"
     usage = db.engine.usage()
     return Stats(
         engine=usage.engine,
@@ -66,6 +71,10 @@ def stats(
         reader_lag=usage.reader_lag,
         mirrors=tuple(mirror_statuses(db)),
     )
+
+
+def _entry_keys(start: bytes, stop: bytes, snapshot: Snapshot) -> list[bytes]:
+    return LiveEntries(snapshot).keys(start, stop, _KEYS_PER_PAGE, False)
 
 
 def _latency(seconds: list[float]) -> Latency | None:

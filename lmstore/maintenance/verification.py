@@ -14,7 +14,7 @@ from lmstore.checkpoints.lookup import Located
 from lmstore.checkpoints.schema import SessionRecord
 from lmstore.codec.framing import Row, unpack_fields
 from lmstore.codec.keys import END, decode_number, encode_number, split_object_id
-from lmstore.db import sharing
+from lmstore.db import expiry_index, sharing
 from lmstore.db.chain_reading import ChainState, size_of_row, split_row_key
 from lmstore.db.revisions import Ref, RevisionsState
 from lmstore.db.transaction import Snapshot
@@ -89,8 +89,8 @@ class _Audit:
                     self._report_once(obj, error)
             tally.add_all(walker.states(under(space)))
             tally.add_all(walker.entries(under(space)))
-        self._check_states_and_entries()
-        unreachable = self._check_remaining_rows()
+        self._check_states()
+        unreachable = self._check_entries() + self._check_remaining_rows()
         problems = tuple(self._problems)
         return VerifyReport(problems=problems, checked=tally.counts(), unreachable_rows=unreachable)
 
@@ -181,7 +181,7 @@ class _Audit:
         last_end = edges[1] + size_of_row(rows[0][1]) if rows else 0
         _require(last_end == edges[0] and edges[loose_rows : loose_rows + 1] == [sealed], misfit)
 
-    def _check_states_and_entries(self) -> None:
+    def _check_states(self) -> None:
         for name, body in scan(self._snapshot, Table.SESSIONS, EVERYTHING, ignore_bad_row):
             record, obj = states.StateRecord._make(unpack_fields(body)), _Object("sessions", name)
             try:
@@ -190,10 +190,22 @@ class _Audit:
                 )
             except CorruptError as error:
                 self._report_once(obj, error)
-        for key, body in scan(self._snapshot, Table.ENTRIES, EVERYTHING, ignore_bad_row):
+
+    def _check_entries(self) -> int:
+        """Return how many rows of the expiry index belong to no entry."""
+        snapshot = self._snapshot
+        unmatched = snapshot.count(expiry_index.TABLE, expiry_index.START, expiry_index.STOP)
+        for key, body in scan(snapshot, Table.ENTRIES, EVERYTHING, ignore_bad_row):
+            if (expires := entries.expires_at(body)) is not None:
+                if snapshot.has(expiry_index.TABLE, expiry_index.index_key(expires, key)):
+                    unmatched -= 1
+                else:
+                    missing = CorruptError("its expiry time is missing from the index")
+                    self._report_once(_Object("entries", key), missing)
             if pointer := entries.pointer_of(body):
                 object_id, ref = pointer
                 self._objects[object_id + encode_number(ref[0])] = _Object("entries", key)
+        return unmatched
 
     def _object_of(self, table: str, key: bytes) -> _Object | None:
         if key in self._objects or len(key) < 3:
@@ -205,7 +217,8 @@ class _Audit:
 
     def _check_remaining_rows(self) -> int:
         """Check every row's checksum, and return how many rows nothing refers to."""
-        trash = {unpack_fields(body) for _, body in self._checked_rows(Table.TRASH)}
+        # From END on, the table holds the expiry index and the leases.
+        trash = {unpack_fields(body) for key, body in self._checked_rows(Table.TRASH) if key < END}
         lengths = {len(prefix) for _, prefix in trash}
         links: Counter[bytes] = Counter()
         for table in sharing.LINKING_TABLES:

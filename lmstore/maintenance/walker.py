@@ -1,4 +1,4 @@
-"""Reads everything that a snapshot holds as a stream of items, without deleted content."""
+"""Reads all that a snapshot holds as a stream of items, without deleted or expired content."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from lmstore.db.revisions import Ref, read_revision
 from lmstore.db.transaction import Snapshot
 from lmstore.engines.base import Table
 from lmstore.entries import schema as entries
+from lmstore.entries.live import LiveEntries
 from lmstore.errors import CorruptError
 from lmstore.maintenance.items import (
     AttachmentItem,
@@ -223,13 +224,16 @@ class Walker:
 
     def entries(self, bounds: Bounds) -> Iterator[EntryItem]:
         report = partial(self._report, "entries")
+        live = LiveEntries(self._snapshot)
         for key, body in scan(self._snapshot, Table.ENTRIES, bounds, report):
+            if live.is_past(expires := entries.expires_at(body)):
+                continue
             try:
                 packed = bytes(entries.value_of(self._snapshot, body))
             except CorruptError as error:
                 report(key, error)
             else:
-                yield EntryItem(key, entries.written_at(body), packed)
+                yield EntryItem(key, entries.written_at(body), packed, expires)
 
 
 def messages_of(snapshot: Snapshot, object_id: bytes, checkpoint_id: str) -> Buffer:

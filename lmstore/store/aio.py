@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 
 from lmstore.checkpoints.api import AsyncCheckpoints
 from lmstore.codec.public_names import publish
-from lmstore.db.api import Api, async_call
+from lmstore.db.api import Api, async_call, sync_call
 from lmstore.entries.api import AsyncEntries
 from lmstore.extension.key_space import KeySpace
 from lmstore.sessions.api import AsyncSessions
 from lmstore.store.batch import Batch
 from lmstore.store.durability import Durability
 from lmstore.store.lazy import lazy_property
+from lmstore.store.lease import Lease
 from lmstore.store.operations import StoreOperations
 
 if TYPE_CHECKING:
@@ -48,10 +49,11 @@ class AsyncStore(Api[StoreOperations]):
 
         return AsyncBundles(BundleCollection(self._db, self._collection.wake_mirrors))
 
-    def batch(self) -> Batch:
+    def batch(self, *, lease: Lease | None = None) -> Batch:
         """Return a batch for `async with`. Calls inside the block are not awaited."""
-        return Batch(self._collections)
+        return Batch(self._collections, lease)
 
+    lease = sync_call(StoreOperations.lease)
     stats = async_call(StoreOperations.stats)
     verify = async_call(StoreOperations.verify)
     backup = async_call(StoreOperations.backup)

@@ -6,8 +6,10 @@ from lmstore.checkpoints.api import BatchCheckpoints
 from lmstore.codec.public_names import publish
 from lmstore.db.write_batch import WriteBatch
 from lmstore.entries.api import BatchEntries
+from lmstore.errors import InvalidArgumentError
 from lmstore.extension.key_space import KeySpace
 from lmstore.sessions.api import BatchSessions
+from lmstore.store.lease import Lease
 
 
 class Batch:
@@ -22,8 +24,12 @@ class Batch:
         print(step.result)
     """
 
-    def __init__(self, collections: KeySpace) -> None:
-        self._db = collections.db
+    def __init__(self, collections: KeySpace, lease: Lease | None) -> None:
+        if lease is not None and not isinstance(lease, Lease):
+            raise InvalidArgumentError(
+                f"lease must come from `store.lease()`, and not be a {type(lease).__name__}"
+            )
+        self._db, self._lease = collections.db, lease
         self._batch = batch = WriteBatch(collections.db)
         self.checkpoints = BatchCheckpoints(collections.checkpoints, batch)
         self.sessions = BatchSessions(collections.sessions, batch)
@@ -31,6 +37,8 @@ class Batch:
 
     def __enter__(self) -> Batch:
         self._batch.begin()
+        if self._lease:
+            self._batch.add(self._lease._fence())
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:

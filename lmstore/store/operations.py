@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import os
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from lmstore.codec.keys import END, Space
 from lmstore.db.api import Collection
 from lmstore.db.database import Database
+from lmstore.db.expiry_index import first_expiry
 from lmstore.engines.base import Table
 from lmstore.store.durability import Durability
+from lmstore.store.lazy import lazy_property
 
 if TYPE_CHECKING:
     from lmstore.bundles.mirrors import Mirrors, MirrorStatus
+    from lmstore.entries.sweeper import ExpirySweeper
     from lmstore.maintenance.reports import BackupReport, Stats, VerifyReport
     from lmstore.maintenance.retention import Retention, RetentionJob
+    from lmstore.store.lease import Lease
 
 
 class StoreOperations(Collection):
@@ -33,6 +38,30 @@ class StoreOperations(Collection):
             self._retention_job = RetentionJob(db, retention, retained_spaces())
         if mirrors:
             mirrors.start(db)
+        if not db.is_readonly and db.read(first_expiry) is not None:
+            self.expiry_sweeper.wake()
+
+    @lazy_property
+    def expiry_sweeper(self) -> ExpirySweeper:
+        from lmstore.entries.sweeper import ExpirySweeper
+
+        return ExpirySweeper(self.db)
+
+    @lazy_property
+    def _lease_class(self) -> type[Lease]:
+        from lmstore.store.lease import Lease
+
+        return Lease
+
+    def lease(
+        self, name: str, *, ttl: float | timedelta = 30, wait: float | timedelta | None = 0
+    ) -> Lease:
+        """Return a lease for `with` or `async with`. Each name has one holder at a time.
+
+        It is freed when the block ends, or `ttl` seconds after its holder dies. If it is not free
+        within `wait` seconds, entering the block raises `ConflictError`. None waits without limit.
+        """
+        return self._lease_class(self.db, name, ttl, wait)
 
     def stats(self) -> Stats:
         """Return counts, sizes, the largest sessions, and the state of this store's commit queue.
@@ -92,3 +121,5 @@ class StoreOperations(Collection):
             self.db.commit_queue.close()
             self._retention_job.stop()
         self.db.close()
+        if "expiry_sweeper" in vars(self):
+            self.expiry_sweeper.job.stop()

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from lmstore.sessions.api import Sessions
     from lmstore.store.aio import AsyncStore
     from lmstore.store.batch import Batch
+    from lmstore.store.lease import Lease
 
 _MIN_MAX_SIZE = 256 * 1024
 
@@ -63,7 +64,7 @@ class Store(Api[StoreOperations]):
         from lmstore.entries.api import Entries
         from lmstore.entries.collection import EntryCollection
 
-        return Entries(EntryCollection(self._db))
+        return Entries(EntryCollection(self._db, wake_sweeper=self._collection.expiry_sweeper.wake))
 
     @lazy_property
     def bundles(self) -> Bundles:
@@ -99,16 +100,20 @@ class Store(Api[StoreOperations]):
         return {k.name: KeySpace.of(self._db, k.space, k.lazy_detach()) for k in KINDS.values()}
 
     @lazy_property
-    def _new_batch(self) -> Callable[[], Batch]:
+    def _new_batch(self) -> Callable[[Lease | None], Batch]:
         """This keeps an import statement out of each call to `batch`."""
         from lmstore.store.batch import Batch
 
         return partial(Batch, self._collections)
 
-    def batch(self) -> Batch:
-        """Return a batch for `with`: its writes land together or not at all."""
-        return self._new_batch()
+    def batch(self, *, lease: Lease | None = None) -> Batch:
+        """Return a batch for `with`: its writes land together or not at all.
 
+        With `lease`, it commits only if that is still held, and otherwise raises `ConflictError`.
+        """
+        return self._new_batch(lease)
+
+    lease = sync_call(StoreOperations.lease)
     stats = sync_call(StoreOperations.stats)
     verify = sync_call(StoreOperations.verify)
     backup = sync_call(StoreOperations.backup)

@@ -132,6 +132,7 @@ def _records(snapshot: Snapshot, prefix: str) -> Iterator[dict[str, Any]]:
         if isinstance(item, EntryItem):
             yield _line("entry", "id", item.key) | {
                 "time": lines.show_time(item.written),
+                **({} if item.expires is None else {"expires": lines.show_time(item.expires)}),
                 "value": to_form(item.packed),
             }
         elif isinstance(item, SessionItem):

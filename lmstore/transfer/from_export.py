@@ -27,7 +27,7 @@ _FIELDS = {
     "checkpoint": {"session", "id", "parent", "time", "base", "needs", "pinned", *_PARTS},
     "attachment": {"session", "checkpoint", "key", "base", "value"},
     "state": {"session", "revision", "time", "value"},
-    "entry": {"id", "time", "value"},
+    "entry": {"id", "time", "expires", "value"},
     "bundle": {"id", "value"},
     "end": {"records"},
 }
@@ -68,7 +68,10 @@ class _Reader:
         kind = field(record, "type", str)
         if kind == "entry":
             key, value = self._in_order(kind, _name(record, "id")), field(record, "value")
-            return [EntryItem(key, time_in(record), from_form(value, "value"))]
+            expires = time_in(record, "expires") if "expires" in record else None
+            if expires is not None and key[:1] != Space.USER:
+                raise ValueError("only an entry in the space 'user' can have 'expires'")
+            return [EntryItem(key, time_in(record), from_form(value, "value"), expires)]
         if kind == "state":
             name, value = self._in_order(kind, _name(record, "session")), field(record, "value")
             check_is_dict(value, "a state's 'value'")

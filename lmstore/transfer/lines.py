@@ -84,8 +84,8 @@ def check_is_dict(form: Form, what: str) -> None:
         raise ValueError(f"{what} must be an object")
 
 
-def time_in(line: Line) -> int:
-    text = field(line, "time", str)
+def time_in(line: Line, name: str = "time") -> int:
+    text = field(line, name, str)
     moment = datetime.fromisoformat(text.replace("Z", "+00:00"))
     if moment.tzinfo is None or moment < EPOCH:
         raise ValueError(f"the time {text!r} has no offset from UTC, or is before 1970")

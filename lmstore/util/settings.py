@@ -40,6 +40,8 @@ class Settings:
     mirror_lease = 15.0
     # How long a store that adapters share stays open after the last of them is dropped.
     shared_store_close_delay = 1.0
+    # How often expired entries are swept, while any entry has an expiry time.
+    expiry_sweep_interval = 1.0
 
 
 settings = Settings()

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from lmstore.bundles import WriteSession, register_backend
-from lmstore.bundles.mirrors import attempt
+from lmstore.bundles.mirrors.lease import MirrorLease
 from tests.bundles.conftest import Connection
 from tests.support import internals
 from tests.support.bundles import ID, everything_in, transcript_of, write_some
@@ -91,9 +91,10 @@ def test_leases_are_renewed_after_a_renewal_has_failed(open_store, remote, monke
     def renew(*arguments, **options):
         if errors:
             raise errors.pop()
+        return True
 
     monkeypatch.setattr(internals.settings, "mirror_lease", 0.15)
-    monkeypatch.setattr(attempt.DeliveryAttempt, "renew", renew)
+    monkeypatch.setattr(MirrorLease, "renew", renew)
     remote.answers.clear()
     write_some(open_store(":memory:", bundle_mirrors=[remote.location]), 1)
     wait_until(lambda: not errors)

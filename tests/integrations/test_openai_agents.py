@@ -251,7 +251,8 @@ async def test_cleanup_takes_whole_sessions_by_their_last_write(open_store, dire
     shift_clock(days=10)
     await active.add_items([said("recent")])
     assert await active.cleanup_old(11) == 0
-    assert await active.cleanup_old(5, dry_run=True) == await active.cleanup_old(5) == 1
+    assert await active.cleanup_old(5, dry_run=True) == 1
+    assert await active.cleanup_all_idle_sessions(5) == 1
     assert (await idle.get_items(), len(await active.get_items())) == ([], 601)
     assert await idle.cleanup_old(0) == 1
     assert_space_is_empty(store, SPACE)

@@ -23,7 +23,8 @@ MODULES = [
 # Users are handed these and never make one, so their constructors are free to change.
 HANDED_OUT = """
     AsyncStore BackupReport Batch BundleInfo Checkpoint CheckpointInfo CompactReport Counts Handle
-    Latency MirrorStatus Placeholder Problem SalvageReport SessionSize Stats Store VerifyReport
+    Latency Lease MirrorStatus Placeholder Problem SalvageReport SessionSize Stats Store
+    VerifyReport
 """.split()  # noqa: SIM905
 
 

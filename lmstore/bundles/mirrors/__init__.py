@@ -12,7 +12,6 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from time import monotonic
 
@@ -22,7 +21,6 @@ from lmstore.bundles.change_log import MirrorRecord
 from lmstore.bundles.locations import BackendLocation
 from lmstore.bundles.mirrors.worker import MirrorWorker
 from lmstore.db.database import Database
-from lmstore.db.scheduler import Job
 from lmstore.db.transaction import Snapshot
 from lmstore.engines import MEMORY, is_url
 from lmstore.errors import ClosedError, InvalidArgumentError, LMStoreError
@@ -71,7 +69,6 @@ class Mirrors(ForkAware):
                 )
         self._db: Database | None = None
         self._workers: list[MirrorWorker] = []
-        self._lease_job = Job("leases", self._renew_leases, retry_seconds=settings.mirror_lease / 6)
 
     def start(self, db: Database) -> None:
         if self._mirrors and not db.is_readonly:
@@ -90,16 +87,6 @@ class Mirrors(ForkAware):
         with suppress(MemoryError):  # This runs after a commit, so it must not fail the write.
             for worker in self._workers:
                 worker.wake()
-            if self._db and not self._lease_job.thread:
-                self._lease_job.start()
-
-    def _renew_leases(self) -> float:
-        for worker in self._workers:
-            if (db := self._db) and (attempt := worker.attempt):
-                renew = partial(attempt.renew, hang_error=worker.hang_error())
-                with suppress(LMStoreError):  # If the error lasts, the worker reports it.
-                    change_log.update_mirrors(db, renew)
-        return settings.mirror_lease / 3
 
     def flush(self) -> None:
         """Wait for one attempt at each mirror. The caller has flushed the primary."""
@@ -119,7 +106,6 @@ class Mirrors(ForkAware):
             self._wait_for_attempts(monotonic() + settings.mirror_close_timeout)
         self._db = None
         atexit.unregister(self._close_at_exit)
-        self._lease_job.stop()
         for worker in self._workers:
             worker.stop()
         deadline = monotonic() + settings.mirror_stop_timeout

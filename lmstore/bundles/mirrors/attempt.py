@@ -1,76 +1,35 @@
 """One attempt to bring a mirror up to date, under the lease that one attempt holds at a time.
 
-The lease is part of the mirror's record, so it works on every engine. It ends when its holder
-stops renewing it, or at once if the holder's process is known to have died.
-
 The holder checks the lease after taking the mirror's own lock. The next holder has to wait for
 that lock, so a late call either lands before the next holder's calls or is not made.
 """
 
 from __future__ import annotations
 
-import hashlib
-import os
-import platform
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import cache, partial
-from pathlib import Path
-from typing import Any
+from functools import partial
 
 from lmstore.bundles import change_log
 from lmstore.bundles.change_log import MirrorRecord, update_mirrors
+from lmstore.bundles.mirrors.lease import MirrorLease, running
 from lmstore.db.database import Database
 from lmstore.db.transaction import Snapshot, Transaction
 from lmstore.errors import ConflictError, InvalidArgumentError
-from lmstore.util.settings import settings
 
 PAGE_SIZE = 1000
 MAX_OWED = 256
 _SAVE_INTERVAL = 0.5
 # One failure may be caused by the bundle. Two in a row mean that the mirror is down.
 _MAX_FAILURES_IN_A_ROW = 2
-# The tokens of this process's running attempts, whose leases count as held even if they expire.
-_in_use: set[str] = set()
-
-
-@cache
-def _machine() -> str:
-    """Return an id that is shared by the processes which can see each other's process ids."""
-    parts = [platform.node()]
-    with suppress(OSError):  # Containers and machines may share a host name.
-        parts.append(os.readlink("/proc/self/ns/pid"))
-        parts.append(Path("/proc/sys/kernel/random/boot_id").read_text())
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
-
-
-def is_held(stored: dict[str, Any] | None, now: int) -> bool:
-    if stored is None:
-        return False
-    if stored["machine"] == _machine():
-        if stored["process"] == os.getpid():
-            return stored["token"] in _in_use
-        if _has_died(stored["process"]):
-            return False
-    # A lease that expires too far ahead was taken before the clock was set back.
-    return bool(0 < stored["expires"] - now <= 2 * settings.mirror_lease * 10**6)
-
-
-def _has_died(process: int) -> bool:
-    try:
-        if os.name == "posix":  # On Windows, `os.kill` would end the process.
-            os.kill(process, 0)
-    except OSError as error:
-        return isinstance(error, ProcessLookupError)
-    return False
 
 
 class DeliveryAttempt:
-    def __init__(self, db: Database, row: str, name: str) -> None:
+    def __init__(
+        self, db: Database, row: str, name: str, hang_error: Callable[[], str | None]
+    ) -> None:
         self._db, self._row = db, row
-        self._token = os.urandom(8).hex()
-        self._safe_until = 0.0  # By the wall clock, which also runs while the machine sleeps.
+        self._lease = MirrorLease(db, row, name, hang_error)
         self._record = MirrorRecord(name)
         self._unsaved: list[str] = []  # The bundles sent since the progress was last saved.
         self.is_cancelled = False
@@ -79,12 +38,13 @@ class DeliveryAttempt:
 
     def run(self, send: Callable[[DeliveryAttempt, str], str | None], should_retry: bool) -> bool:
         """Call `send` for each bundle that is due. Return False if another store has the lease."""
-        _in_use.add(self._token)
+        running.add(self._lease.id)
         try:
             if not (record := update_mirrors(self._db, self._acquire)):
                 return False
             self._record, failures, saved_at = record, 0, time.monotonic()
             try:
+                self._lease.start_renewing()
                 for number, bundle_id in self._due(list(record.owed) if should_retry else []):
                     error = send(self, bundle_id)
                     self._unsaved.append(bundle_id)
@@ -104,33 +64,12 @@ class DeliveryAttempt:
             finally:
                 update_mirrors(self._db, partial(self._save, is_last=True))
         finally:
-            _in_use.discard(self._token)
+            self._lease.stop_renewing()
+            running.discard(self._lease.id)
         return True
 
-    def _lease(self, txn: Transaction, is_hung: bool = False) -> dict[str, Any]:
-        """Return the extended lease to store. `is_hung` tells other stores' flushes not to wait."""
-        safe_until = time.time() + settings.mirror_lease * 2 / 3
-        txn.on_commit.append(lambda: setattr(self, "_safe_until", safe_until))
-        return {
-            "token": self._token,
-            "machine": _machine(),
-            "process": os.getpid(),
-            "expires": txn.now + int(settings.mirror_lease * 10**6),
-            "is_silent": is_hung,
-        }
-
-    def _leased_record(self, snapshot: Snapshot) -> MirrorRecord | None:
-        """Return the mirror's stored record, if it has this attempt's lease."""
-        stored = change_log.read_mirror(snapshot, self._row)
-        return stored if stored and stored.lease and stored.lease["token"] == self._token else None
-
     def _acquire(self, txn: Transaction) -> MirrorRecord | None:
-        record = change_log.read_mirror(txn, self._row) or MirrorRecord(self._record.name)
-        if is_held(record.lease, txn.now):
-            return None
-        record.lease = self._lease(txn)
-        change_log.store_mirror(txn, self._row, record)
-        return record
+        return change_log.read_mirror(txn, self._row) if self._lease.take(txn) else None
 
     def _due(self, retries: list[str]) -> Iterator[tuple[int | None, str]]:
         """Yield the new changes with their numbers, and then the retries with None."""
@@ -154,7 +93,7 @@ class DeliveryAttempt:
 
     def _save(self, txn: Transaction, is_last: bool) -> bool:
         """Store the progress, and return whether this attempt still had the lease."""
-        if not (stored := self._leased_record(txn)):
+        if not (self._lease.is_held(txn) and (stored := change_log.read_mirror(txn, self._row))):
             # If the mirror has no shared lock, these may have overwritten the new holder's writes.
             for bundle_id in self._unsaved:
                 change_log.append_transient(txn, bundle_id)
@@ -162,22 +101,15 @@ class DeliveryAttempt:
         stored.cursor, stored.owed = self._record.cursor, self._record.owed
         stored.error = (self.error or self._record.error) if stored.owed else None
         stored.attempts += is_last
-        stored.lease = None if is_last else self._lease(txn)
+        stored.lease = None if is_last else stored.lease
         change_log.store_mirror(txn, self._row, stored)
         return True
 
     def check_may_write(self, mirror: Snapshot | None = None) -> None:
         """Raise unless the mirror may be written. `mirror` is its transaction, if it is a store."""
-        if time.time() >= self._safe_until:
+        if time.time() >= self._lease.safe_until:
             raise ConflictError("the lease ran out before the mirror was ready")
         # A mirror that holds this very lease is the primary under another name, and a copy sent
         # there could overwrite a later write.
-        if mirror and self._leased_record(mirror):
+        if mirror and self._lease.is_held(mirror):
             raise InvalidArgumentError("a store cannot be a mirror of itself")
-
-    def renew(self, txn: Transaction, hang_error: str | None) -> None:
-        """Keep the lease through a long call. This runs for the lease job, on another thread."""
-        if stored := self._leased_record(txn):
-            stored.lease = self._lease(txn, is_hung=hang_error is not None)
-            stored.error = hang_error or stored.error
-            change_log.store_mirror(txn, self._row, stored)

@@ -13,7 +13,8 @@ from lmstore.bundles.backends.registry import Factory, StoreBackend
 from lmstore.bundles.change_log import MirrorRecord
 from lmstore.bundles.collection import BundleCollection
 from lmstore.bundles.locations import BackendLocation
-from lmstore.bundles.mirrors.attempt import DeliveryAttempt, is_held
+from lmstore.bundles.mirrors.attempt import DeliveryAttempt
+from lmstore.bundles.mirrors.lease import MirrorLease
 from lmstore.db.database import Database
 from lmstore.db.scheduler import Job
 from lmstore.db.transaction import Snapshot
@@ -33,7 +34,7 @@ class MirrorWorker:
     def __init__(self, db: Database, row: str, location: BackendLocation, factory: Factory) -> None:
         self._db, self.row, self._location, self._factory = db, row, location, factory
         self._backend: BundleBackend | None = None
-        self.attempt: DeliveryAttempt | None = None
+        self._attempt: DeliveryAttempt | None = None
         self._call_started_at = math.inf
         self._has_changes = True
         self._due_at = math.inf
@@ -71,7 +72,7 @@ class MirrorWorker:
         with self._flush_done:
             self._is_stopped = True
             self._flush_done.notify_all()
-        if attempt := self.attempt:
+        if attempt := self._attempt:
             attempt.is_cancelled = True
         self.job.notify()
 
@@ -122,7 +123,11 @@ class MirrorWorker:
         self._is_down = False
         if record and not is_behind and not (record.owed and should_retry):
             return True
-        if record and record.lease and is_held(record.lease, now := self._db.engine.now()):
+        if (
+            record
+            and record.lease
+            and MirrorLease.is_in_force(record.lease, now := self._db.engine.now())
+        ):
             if record.lease["expires"] < now and not record.lease["is_silent"]:
                 # The holder is a closed store of this process, which cannot record that it hangs.
                 raise TimeoutError("a call made before the store was last closed has not returned")
@@ -132,12 +137,14 @@ class MirrorWorker:
             has_tried = record.attempts >= self._attempts_before_flush + 2
             return not is_flush or has_tried or record.lease["is_silent"]
 
-        self.attempt = attempt = DeliveryAttempt(self._db, self.row, self._location.name)
+        self._attempt = attempt = DeliveryAttempt(
+            self._db, self.row, self._location.name, self.hang_error
+        )
         try:
             if not attempt.run(self._send, should_retry):
                 return False
         finally:
-            self.attempt = None
+            self._attempt = None
         self._is_down = attempt.is_mirror_down
         if attempt.error:
             self._back_off(attempt.error, attempt.is_mirror_down)

@@ -1,6 +1,8 @@
 """`lmstore ls`."""
 
 import sys
+from collections.abc import Iterable
+from functools import partial
 from itertools import islice
 
 import click
@@ -9,7 +11,7 @@ from lmstore.cli import options, screen, selection
 from lmstore.cli.output import note, note_next_page, print_json
 from lmstore.cli.rendering import preview
 from lmstore.errors import CorruptError, InvalidArgumentError
-from lmstore.extension.view import ListRow, Preview, View
+from lmstore.extension.view import ListRow, Preview, View, paged
 from lmstore.util.wording import counted, format_time
 
 _ROWS_PER_TABLE = 1000
@@ -22,6 +24,9 @@ _WITH_RECENCY = (*selection.WITH_HISTORY, "bundles")
 @options.limit("ids of each kind")
 @click.option("--after", metavar="ID", help="Start after this id, for the next page.")
 @click.option("--recent", is_flag=True, help="List sessions, threads and bundles, newest first.")
+@click.option(
+    "--delimiter", metavar="TEXT", help="List entries as folders, which end at this text."
+)
 def command(
     location: str,
     prefix: str,
@@ -29,6 +34,7 @@ def command(
     limit: int | None,
     after: str | None,
     recent: bool,
+    delimiter: str | None,
     as_json: bool,
 ) -> None:
     """List the ids that start with PREFIX: a page of each kind, in order.
@@ -37,20 +43,31 @@ def command(
     Example:
       lmstore ls agent.lmstore
       lmstore ls agent.lmstore audit:run-7: --kind entries --limit 200
+      lmstore ls agent.lmstore audit: --delimiter :
     """
     if recent and after is not None:
         raise click.UsageError("--recent takes no --after: raise --limit to see more")
+    if delimiter is not None:
+        if recent or kind not in (None, "entries"):
+            raise click.UsageError(
+                "--delimiter lists entries: it takes no other --kind or --recent"
+            )
+        kind = "entries"
     listed = damaged = 0
     with options.open_store(location) as store:
         for view in selection.views_of(store, kind, _WITH_RECENCY if recent else selection.ALL):
             most = limit + 1 if limit else 2**62
-            found = view.recent(prefix, most) if recent else view.ids(prefix, after)
+            found: Iterable[str] | None
+            if delimiter is not None:
+                found = paged(partial(store.entries.list, delimiter=delimiter), prefix, after)
+            else:
+                found = view.recent(prefix, most) if recent else view.ids(prefix, after)
             if found is None:
                 raise InvalidArgumentError(f"--recent does not apply to --kind {view.kind}")
             ids = iter(found)
             wanted = islice(ids, limit)
             while page := list(islice(wanted, _ROWS_PER_TABLE)):
-                rows = {id: row for id in page if (row := _describe(view, id))}
+                rows = {id: row for id in page if (row := _describe(view, id, prefix, delimiter))}
                 _print(view, rows, as_json=as_json, is_first=not listed)
                 listed += len(rows)
                 damaged += sum("damaged" in row.facts for row in rows.values())
@@ -69,7 +86,9 @@ def command(
         raise CorruptError(f"{counted(damaged, 'id')} could not be read: run `lmstore verify`")
 
 
-def _describe(view: View, id: str) -> ListRow | None:
+def _describe(view: View, id: str, prefix: str, delimiter: str | None) -> ListRow | None:
+    if delimiter and delimiter in id[len(prefix) :]:
+        return ListRow(None, {"folder": True}, "folder")
     try:
         row = view.describe(id)
     except CorruptError:

@@ -104,13 +104,17 @@ class LMStoreSession(SessionABC):
         """Delete the session and all its items."""
         await self._commit(self._sessions.delete(self._id))
 
-    async def cleanup_old(self, days: float, *, dry_run: bool = False) -> int:
+    async def cleanup_all_idle_sessions(self, days: float, *, dry_run: bool = False) -> int:
         """Delete ALL idle Agents sessions in the store, every user's, not just this one.
 
         A session is idle if it was last written over `days` ago, and goes whole. No item is
         trimmed from any other. Returns how many sessions went, or with `dry_run` would.
         """
         return await in_thread(self._sessions.cleanup_old, days, dry_run=dry_run)
+
+    async def cleanup_old(self, days: float, *, dry_run: bool = False) -> int:
+        """The earlier name of `cleanup_all_idle_sessions`. It too covers the whole store."""
+        return await self.cleanup_all_idle_sessions(days, dry_run=dry_run)
 
     def close(self) -> None:
         """Stop using the store. One that was handed in stays open. Calling this is optional."""

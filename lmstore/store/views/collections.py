@@ -7,9 +7,9 @@ from typing import Any
 
 from lmstore.codec.times import time_of
 from lmstore.db.revisions import size_of
-from lmstore.engines.base import Table
 from lmstore.entries import schema as entry_records
 from lmstore.entries.api import Entries
+from lmstore.entries.live import LiveEntries
 from lmstore.extension.checkpoint_view import CheckpointView, HistoryRow
 from lmstore.extension.view import Detail, ListRow, Preview, View, paged
 from lmstore.sessions import schema as state_records
@@ -122,7 +122,7 @@ class EntryView(_ValueView):
 
     def _body(self, id: str) -> bytes | None:
         key = self.collections.entries.key_of(id)
-        return self.db.read(lambda snapshot: snapshot.get(Table.ENTRIES, key), id)
+        return self.db.read(lambda snapshot: LiveEntries(snapshot).get(key), id)
 
     def describe(self, id: str) -> ListRow | None:
         if (body := self._body(id)) is None:

@@ -5,11 +5,12 @@ import pytest
 import lmstore
 
 METHODS = ["append", "extend", "put", "load", "contains", "delete", "list", "load_all", "scan"]
-METHODS += ["count", "delete_prefix", "cleanup_old"]
+METHODS += ["count", "delete_prefix", "cleanup_old", "update"]
 
 
 @pytest.mark.parametrize(
-    ("method", "arguments"), [("append", [1]), ("extend", [[1]]), ("put", ["id", 1])]
+    ("method", "arguments"),
+    [("append", [1]), ("extend", [[1]]), ("put", ["id", 1]), ("update", ["id", str])],
 )
 def test_writes_say_that_no_store_is_configured(method, arguments):
     with pytest.raises(lmstore.NotConfiguredError):

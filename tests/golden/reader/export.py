@@ -116,8 +116,8 @@ def _resolve(line, field, base):
     return decode(line[field])
 
 
-def _microseconds(line):
-    moment = datetime.datetime.fromisoformat(line["time"].replace("Z", "+00:00"))
+def _microseconds(line, name="time"):
+    moment = datetime.datetime.fromisoformat(line[name].replace("Z", "+00:00"))
     return (moment - EPOCH) // datetime.timedelta(microseconds=1)
 
 
@@ -150,7 +150,8 @@ class Export:
         space.states[line["session"]] = state
 
     def _entry(self, space, line):
-        space.entries[line["id"]] = Entry(_microseconds(line), decode(line["value"]))
+        expires = _microseconds(line, "expires") if "expires" in line else None
+        space.entries[line["id"]] = Entry(_microseconds(line), decode(line["value"]), expires)
 
     def _bundle(self, space, line):
         self.bundles[line["id"]] = decode(line["value"])

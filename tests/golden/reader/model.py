@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 Checkpoint = namedtuple("Checkpoint", "id parent time needs messages data summary metadata")
 State = namedtuple("State", "revision time value")
-Entry = namedtuple("Entry", "time value")
+Entry = namedtuple("Entry", "time value expires", defaults=[None])
 
 
 @dataclass

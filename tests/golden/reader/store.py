@@ -165,8 +165,13 @@ class Store:
         for name, body in self.tables["sessions"].items():
             self.spaces[name[0]].states[name[1:].decode()] = self._state(*unpack(body))
         for name, body in self.tables["entries"].items():
-            value = self._large_value(*unpack(body[9:])) if body[8] == 0xC1 else body[8:]
-            entry = Entry(int.from_bytes(body[:8], "big"), unpack(value))
+            (has_expiry, time), rest = divmod(int.from_bytes(body[:8], "big"), 2**63), body[8:]
+            expires = None
+            if has_expiry:
+                assert self.tables["trash"][END + b"e" + rest[:8] + name] == b""
+                expires, rest = int.from_bytes(rest[:8], "big"), rest[8:]
+            value = self._large_value(*unpack(rest[1:])) if rest[0] == 0xC1 else rest
+            entry = Entry(time, unpack(value), expires)
             self.spaces[name[0]].entries[name[1:].decode()] = entry
         for chain in self.chains.values():
             assert chain.users == (chain.state.users if chain.state else 1)
@@ -206,6 +211,8 @@ class Store:
     def _sweep(self):
         dead = Counter()
         for key, body in self.tables["trash"].items():
+            if key[:1] == END:  # The expiry index, or a lease.
+                continue
             table, prefix = unpack(body)
             assert key == prefix + END + table.encode()
             for rest in self._under(table, prefix):
