@@ -31,7 +31,7 @@ from lmstore.db.write import UNSET, Unset, Write
 from lmstore.engines.base import Table
 from lmstore.entries import schema
 from lmstore.entries.folders import FolderListing
-from lmstore.entries.live import LiveEntries
+from lmstore.entries.live import LiveEntries, live_keys
 from lmstore.entries.suffixes import SUFFIX_SIZE, BufferedSuffixes, make_keys
 from lmstore.errors import AlreadyExistsError, CorruptError, InvalidArgumentError
 from lmstore.util.backoff import pauses
@@ -266,8 +266,9 @@ class EntryCollection(Collection):
                 self.db.read(lambda snapshot: folders.page(LiveEntries(snapshot), limit))
             )
         start, stop = id_range(self.space, prefix, after, reverse)
+        self.db.wait_for_buffered()
         return into_ids(
-            self.db.read(lambda snapshot: LiveEntries(snapshot).keys(start, stop, limit, reverse))
+            self.db.engine.read(lambda rows: live_keys(rows, start, stop, limit, reverse))
         )
 
     def _decode(self, fetched: Iterable[tuple[bytes, Buffer]]) -> _Page:

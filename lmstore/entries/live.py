@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from lmstore.codec.framing import Row
 from lmstore.db import expiry_index
 from lmstore.db.transaction import Snapshot
-from lmstore.engines.base import Table, local_now
+from lmstore.engines.base import RowReader, Table, local_now
 from lmstore.entries.schema import expires_at
 from lmstore.errors import CorruptError
 
@@ -20,7 +20,7 @@ def _rest(start: bytes, stop: bytes, last: bytes, reverse: bool) -> tuple[bytes,
 
 
 class LiveEntries:
-    """One snapshot's entries at one time. The clock is read only if an entry has an expiry time."""
+    """One snapshot's entries at one time. A store with no TTL never reads the clock."""
 
     __slots__ = ("_has_unswept", "_now", "snapshot")
 
@@ -42,7 +42,9 @@ class LiveEntries:
     def has_unswept(self) -> bool:
         """Return whether any entry in the store awaits the sweep."""
         if self._has_unswept is None:
-            self._has_unswept = self.is_past(expiry_index.first_expiry(self.snapshot))
+            # Read only the due range: a journal may have many deleted keys further on.
+            is_used = self.snapshot.has(expiry_index.TABLE, expiry_index.USED_KEY)
+            self._has_unswept = is_used and any(self._due_pages(1))
         return self._has_unswept
 
     def get(self, key: bytes) -> bytes | None:
@@ -84,17 +86,26 @@ class LiveEntries:
 
     def count(self, start: bytes, stop: bytes) -> int:
         count = self.snapshot.count(Table.ENTRIES, start, stop)
-        for page in self._due_pages() if self.has_unswept() else ():
+        for page in self._due_pages(_PAGE_SIZE) if self.has_unswept() else ():
             due = [listed for listed in page if start <= expiry_index.entry_key_in(listed) < stop]
             self.snapshot.prefetch(Table.ENTRIES, map(expiry_index.entry_key_in, due))
             count -= sum(is_current(self.snapshot, listed) for listed in due)
         return count
 
-    def _due_pages(self) -> Iterator[list[bytes]]:
+    def _due_pages(self, size: int) -> Iterator[list[bytes]]:
         start, stop = expiry_index.due_range(self.now)
-        while page := self.snapshot.keys(expiry_index.TABLE, start, stop, _PAGE_SIZE):
+        while page := self.snapshot.keys(expiry_index.TABLE, start, stop, size):
             yield page
             start = page[-1] + b"\0"
+
+
+def live_keys(
+    rows: RowReader, start: bytes, stop: bytes, limit: int | None, reverse: bool
+) -> list[bytes]:
+    """`LiveEntries.keys`, with the least overhead in a store that has never used a TTL."""
+    if rows.get(expiry_index.TABLE, expiry_index.USED_KEY) is None:
+        return rows.keys(Table.ENTRIES, start, stop, limit, reverse)
+    return LiveEntries(Snapshot(rows)).keys(start, stop, limit, reverse)
 
 
 def is_current(snapshot: Snapshot, listed: bytes) -> bool:

@@ -14,6 +14,7 @@ from lmstore.errors import CorruptError, format_1_error
 INLINE_SIZE = 16 * 1024
 _TIME_SIZE = 8
 _EXPIRES = 1 << 63  # Set in the time of the write if an expiry time follows it.
+_EXPIRES_BIT = _EXPIRES >> 56  # The same, in the row's first byte.
 _DELETED_AT_ONCE = 512
 _POINTER = 0xC1  # No msgpack value starts with it.
 
@@ -23,12 +24,12 @@ def written_at(body: bytes) -> int:
 
 
 def _value_start(body: bytes) -> int:
-    return 2 * _TIME_SIZE if body[0] & 0x80 else _TIME_SIZE
+    return 2 * _TIME_SIZE if body[0] & _EXPIRES_BIT else _TIME_SIZE
 
 
 def expires_at(body: bytes) -> int | None:
-    stamp = body[_TIME_SIZE : _value_start(body)]
-    return int.from_bytes(stamp, "big") if stamp else None
+    has_expiry = body[0] & _EXPIRES_BIT
+    return int.from_bytes(body[_TIME_SIZE : 2 * _TIME_SIZE], "big") if has_expiry else None
 
 
 def check_may_expire(is_format_1: bool) -> None:
@@ -81,8 +82,7 @@ def add_entries(
         stamp = (written | _EXPIRES).to_bytes(_TIME_SIZE, "big") + expires.to_bytes(
             _TIME_SIZE, "big"
         )
-        listed = [expiry_index.index_key(expires, key) for key in keys]
-        txn.put_all(expiry_index.TABLE, listed, [b""] * len(keys))
+        expiry_index.add(txn, expires, keys)
     txn.put_all(Table.ENTRIES, keys, map(stamp.__add__, values))
 
 

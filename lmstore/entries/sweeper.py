@@ -44,7 +44,7 @@ class ExpirySweeper:
         db = self._db
         try:
             self._will_run_again = False  # Before the read, so that no later write is missed.
-            if db.read(expiry_index.first_expiry) is None:
+            if db.read(expiry_index.is_empty):
                 return None
             self._will_run_again = True
             due = expiry_index.due_range(db.engine.now())

@@ -197,7 +197,7 @@ class _Audit:
         unmatched = snapshot.count(expiry_index.TABLE, expiry_index.START, expiry_index.STOP)
         for key, body in scan(snapshot, Table.ENTRIES, EVERYTHING, ignore_bad_row):
             if (expires := entries.expires_at(body)) is not None:
-                if snapshot.has(expiry_index.TABLE, expiry_index.index_key(expires, key)):
+                if expiry_index.lists(snapshot, expires, key):
                     unmatched -= 1
                 else:
                     missing = CorruptError("its expiry time is missing from the index")

@@ -7,9 +7,9 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from lmstore.codec.keys import END, Space
+from lmstore.db import expiry_index
 from lmstore.db.api import Collection
 from lmstore.db.database import Database
-from lmstore.db.expiry_index import first_expiry
 from lmstore.engines.base import Table
 from lmstore.store.durability import Durability
 from lmstore.store.lazy import lazy_property
@@ -38,7 +38,7 @@ class StoreOperations(Collection):
             self._retention_job = RetentionJob(db, retention, retained_spaces())
         if mirrors:
             mirrors.start(db)
-        if not db.is_readonly and db.read(first_expiry) is not None:
+        if not db.is_readonly and not db.read(expiry_index.is_empty):
             self.expiry_sweeper.wake()
 
     @lazy_property

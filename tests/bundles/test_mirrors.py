@@ -411,6 +411,29 @@ def test_a_live_holder_keeps_its_lease_through_a_long_call(open_store, shared_lo
     assert_equal(store, files)
 
 
+def test_a_lease_that_the_first_release_stored_is_respected_until_it_expires(
+    open_store, format_1_directory, remote, shift_clock
+):
+    with open_store(format_1_directory, bundle_mirrors=[remote.location]) as store:
+        store.flush()
+    store = open_store(format_1_directory)
+    write_some(store, 1)
+
+    def lease_to_another_machine(txn):
+        ((row, record),) = change_log.read_mirrors(txn).items()
+        holder = {"token": "0f" * 8, "machine": "another", "process": 1, "is_silent": True}
+        record.lease = holder | {"expires": txn.now + 15 * 10**6}
+        change_log.store_mirror(txn, row, record)
+
+    change_log.update_mirrors(internals.database(store), lease_to_another_machine)
+    store = open_store(format_1_directory, bundle_mirrors=[remote.location])
+    store.flush()
+    assert not remote.bundles
+    shift_clock(days=1)
+    store.flush()
+    assert remote.bundles == everything_in(store.bundles)
+
+
 # It has loaded the bundle, and waits for a line before it opens the mirror. By then it has closed.
 LATE = """
 import sys, threading, lmstore

@@ -23,7 +23,8 @@ def fill(store):
 
 
 def row_count(store):
-    return sum(map(len, internals.all_rows(store).values()))
+    """Count all rows but the one which says that the store has used a TTL."""
+    return sum(map(len, internals.all_rows(store).values())) - 1
 
 
 def test_the_sweep_leaves_no_row_of_an_expired_entry(store, shift_clock, monkeypatch):
@@ -51,13 +52,13 @@ def test_an_opener_that_may_write_sweeps(open_store, shared_location, shift_cloc
 
 
 @pytest.mark.damages_store
-def test_verify_names_an_entry_that_the_index_lacks(store):
+@pytest.mark.parametrize(("row", "ids"), [(0, ["soon"]), (2, ["later", "soon"])])
+def test_verify_names_the_entries_that_the_index_has_lost(store, row, ids):
     fill(store)
-    soon, _ = damage.keys_of(store, Table.TRASH)
-    damage.change(store, lambda txn: txn.delete(Table.TRASH, soon))
+    key = damage.keys_of(store, Table.TRASH)[row]
+    damage.change(store, lambda txn: txn.delete(Table.TRASH, key))
 
-    (problem,) = verify_here(store).problems
-    assert (problem.id, "expiry" in problem.detail) == ("soon", True)
+    assert [each.id for each in verify_here(store).problems if "expiry" in each.detail] == ids
 
 
 @pytest.mark.parametrize("way", ["backup", "salvage", "compact", "copy", "export"])

@@ -23,7 +23,7 @@ def test_help_shows_what_each_face_really_returns(open_store):
 
     assert {method: get_type_hints(method)["return"] for method in results} == results
     assert str(inspect.signature(store.entries.append)) == (
-        "(value: 'Any', *, prefix: 'str' = '') -> 'str'"
+        "(value: 'Any', *, prefix: 'str' = '', ttl: 'float | timedelta | None' = None) -> 'str'"
     )
     assert "return its id" in inspect.getdoc(store.aio.checkpoints.put)
 

@@ -169,6 +169,7 @@ class Store:
             expires = None
             if has_expiry:
                 assert self.tables["trash"][END + b"e" + rest[:8] + name] == b""
+                assert self.tables["trash"][END + b"u"] == b""
                 expires, rest = int.from_bytes(rest[:8], "big"), rest[8:]
             value = self._large_value(*unpack(rest[1:])) if rest[0] == 0xC1 else rest
             entry = Entry(time, unpack(value), expires)
