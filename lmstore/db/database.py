@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Coroutine, Iterator
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from lmstore.codec.keys import check_limit, id_range, into_ids
 from lmstore.codec.native import Buffer
@@ -16,6 +16,9 @@ from lmstore.db.trash import has_trash
 from lmstore.db.write import Write
 from lmstore.engines.base import Engine
 from lmstore.errors import ClosedError, CorruptError, InvalidArgumentError, ReadOnlyError
+
+if TYPE_CHECKING:
+    from lmstore.db.notice import ChangeNotice
 
 T = TypeVar("T")
 
@@ -39,6 +42,7 @@ class Database:
             engine, is_buffered=is_buffered and not is_readonly, max_size=max_size
         )
         self.cache = SessionCache()
+        self.notice: ChangeNotice | None = None  # The first `Watch` makes it.
         if not is_readonly and self.read(has_trash):
             self.commit_queue.sweep()
 
@@ -118,5 +122,7 @@ class Database:
     def close(self) -> None:
         self.commit_queue.close()
         if self.commit_queue.is_closed:  # It stays open if the interpreter is finalizing.
+            if self.notice:
+                self.notice.close()
             self.cache.clear()
             self.engine.close()

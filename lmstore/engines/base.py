@@ -10,6 +10,7 @@ from lmstore.codec.framing import Journal, Row
 from lmstore.errors import EngineError
 
 if TYPE_CHECKING:
+    from lmstore.engines.feed import ChangeFeed
     from lmstore.engines.usage import Usage
 
 
@@ -139,6 +140,9 @@ class Engine(Protocol):
 
     def write(self, writing: Callable[[RowWriter], T], plans: Sequence[WritePlan]) -> T:
         """Commit all that `writing` does, durably, or nothing. It may be run more than once."""
+
+    def open_feed(self, wake: Callable[[], None]) -> ChangeFeed:
+        """Return a new feed, without blocking. The engine may call `wake` when it has a commit."""
 
     def now(self) -> int: ...
 

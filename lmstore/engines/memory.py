@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from bisect import bisect_left
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
@@ -17,6 +18,7 @@ from lmstore.engines.base import (
     has_every_lock,
     local_now,
 )
+from lmstore.engines.feed import MAX_REPORTED_ROWS, ChangeFeed, Topics, topics_of
 from lmstore.engines.format import FORMAT_VERSION
 from lmstore.engines.usage import Usage
 from lmstore.errors import ClosedError, StoreFullError
@@ -52,7 +54,7 @@ def _size_of(key: bytes, record: bytes | None) -> int:
 class _Rows:
     def __init__(self) -> None:
         self.tables = {name: _Table() for name in TABLES}
-        self.undo: list[tuple[_Table, bytes, bytes | None]] = []
+        self.undo: list[tuple[str, bytes, bytes | None]] = []
         self.size = 0
         self._sequence = 0
 
@@ -85,7 +87,7 @@ class _Rows:
         target = self.tables[table]
         for key, record in changes.items():
             old = target.records.get(key)
-            self.undo.append((target, key, old))
+            self.undo.append((table, key, old))
             self.size += _size_of(key, record) - _size_of(key, old)
             target.set(key, record)
 
@@ -108,6 +110,32 @@ class _Rows:
     lock, now = staticmethod(has_every_lock), staticmethod(local_now)
 
 
+class _Feed:
+    """A writer appends to `_commits` and the notice pops from it, so neither needs a lock."""
+
+    descriptor = None
+    pause = float("inf")
+
+    def __init__(self, feeds: list[_Feed], wake: Callable[[], None]) -> None:
+        self._feeds, self._wake = feeds, wake
+        self._commits: deque[list[tuple[str, bytes]]] = deque(maxlen=MAX_REPORTED_ROWS + 1)
+        self._is_new = True
+        feeds.append(self)
+
+    def add(self, changed_rows: list[tuple[str, bytes]]) -> None:
+        if changed_rows:  # So a full deque, which drops commits, has too many rows to report.
+            self._commits.append(changed_rows)
+            self._wake()
+
+    def read(self) -> Topics:
+        is_new, self._is_new = self._is_new, False
+        rows = [row for _ in range(len(self._commits)) for row in self._commits.popleft()]
+        return None if is_new else topics_of(rows) if rows else set()
+
+    def close(self) -> None:
+        self._feeds.remove(self)
+
+
 class MemoryEngine(ForkAware):
     directory: str | None = None
     format_version = FORMAT_VERSION
@@ -117,6 +145,7 @@ class MemoryEngine(ForkAware):
     def __init__(self, max_size: int | None) -> None:
         self._rows: _Rows | None = _Rows()
         self._max_size = max_size
+        self._feeds: list[_Feed] = []
         self._lock = needed_by_commits(threading.RLock())
         self.watch_forks()
 
@@ -149,11 +178,16 @@ class MemoryEngine(ForkAware):
                     raise StoreFullError(f"the store has reached max_size={self._max_size}")
             except BaseException:
                 for table, key, record in reversed(rows.undo):
-                    table.set(key, record)
+                    rows.tables[table].set(key, record)
                 rows.size = size
                 raise
+            for feed in self._feeds.copy():
+                feed.add([row[:2] for row in rows.undo[: MAX_REPORTED_ROWS + 1]])
             rows.undo = []
             return result
+
+    def open_feed(self, wake: Callable[[], None]) -> ChangeFeed:
+        return _Feed(self._feeds, wake)
 
     def upgrade(self) -> None:
         pass

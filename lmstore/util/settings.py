@@ -23,8 +23,15 @@ class Settings:
     idle_thread_life = 0.05
     # How long one step of a long removal may keep other writers waiting.
     removal_step = 0.006
-    # How often retention looks for sessions that were written to.
-    retention_poll_interval = 0.25
+    # How long the change notice keeps its feed for a reader that is busy between two waits.
+    notice_linger = 2.0
+    # How often a feed asks for commits where nothing announces them.
+    directory_poll_interval = 0.005
+    server_poll_interval = 0.05
+    # How often it asks all the same where they are announced.
+    missed_commit_interval = 1.0
+    # The least time between two of retention's looks at the sessions that were written to.
+    retention_interval = 0.25
     # How often a mirror's worker looks for bundles that other processes have changed.
     mirror_poll_interval = 1.0
     # How long a mirror's worker waits after a change, so that a burst shares one attempt.

@@ -35,6 +35,7 @@ from lmstore.util.log import logger
 from lmstore.util.settings import settings
 
 if TYPE_CHECKING:
+    from lmstore.engines.feed import ChangeFeed
     from lmstore.engines.usage import Usage
 
 T = TypeVar("T")
@@ -153,6 +154,11 @@ class LmdbEngine:
                     self._recover(error, env)
 
     read_long = read
+
+    def open_feed(self, wake: Callable[[], None]) -> ChangeFeed:
+        from lmstore.engines.lmdb.feed import DirectoryFeed
+
+        return DirectoryFeed(self.directory, self.read)
 
     def usage(self) -> Usage:
         from lmstore.engines.lmdb.usage import measure

@@ -27,6 +27,15 @@ def copy_changes(journal: Journal, since: int, rows: LmdbRows) -> int:
     return end
 
 
+def changed_rows(journal: Journal, since: int, end: int, limit: int) -> list[tuple[str, bytes]]:
+    """Return the rows changed between two offsets. Each table may stop short after `limit`."""
+    return [
+        (table, key)
+        for table, number in _NUMBERS.items()
+        for key in journal.scan(number, b"", _PAST_ALL_KEYS, limit, False, since, end)
+    ]
+
+
 class OverlayReader:
     """It sees the records that `journal` has read so far, and none that come later."""
 

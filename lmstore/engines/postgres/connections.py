@@ -173,6 +173,10 @@ class Connections(ForkAware):
                 self._pool = _Pool(self._dialer, self._url.pool_size)
             return self._pool
 
+    def dial(self) -> Connection:
+        """Return a connection that is not the pool's, for the caller to close."""
+        return self._dialer.dial()
+
     def run(self, work: Callable[[Wire], T], *, is_write: bool = False) -> T:
         """Run one transaction, and retry it after a transient failure for up to `timeout` seconds.
 

@@ -18,6 +18,7 @@ from lmstore.engines.base import TABLES, InDoubtError, RowReader, RowWriter, Wri
 from lmstore.engines.postgres.connections import Connections
 from lmstore.engines.postgres.definitions import TOKEN_DAYS
 from lmstore.engines.postgres.failures import MAY_HAVE_COMMITTED, OUT_OF_LOCKS, Failure
+from lmstore.engines.postgres.feed import ServerFeed
 from lmstore.engines.postgres.reader import PostgresReader
 from lmstore.engines.postgres.schema import Schema
 from lmstore.engines.postgres.url import Url
@@ -104,6 +105,9 @@ class PostgresEngine(ForkAware):
             return work(wire)
 
         return self._connections.run(begin_and_work)
+
+    def open_feed(self, wake: Callable[[], None]) -> ServerFeed:
+        return ServerFeed(self._connections, self._schema, self._url.timeout)
 
     def usage(self) -> Usage:
         sums = [(_LIVE_BYTES + table.encode(), ()) for table in TABLES]

@@ -39,6 +39,8 @@ class Schema:
         self.name = url.schema.encode()
         self.format_version = FORMAT_VERSION
         self.store_lock = self.lock_of(b"")
+        self.listener_lock = self.lock_of(b"listeners")
+        self.channel = b"lmstore_" + self.listener_lock.hex().encode()
         self._lock_store = b"SELECT pg_advisory_xact_lock($1::int8)", [self.store_lock]
         self._location = url.shown
         self._quoted = '"' + url.schema.replace('"', '""') + '"'

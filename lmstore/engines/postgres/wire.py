@@ -140,7 +140,9 @@ class Wire:
                 refusal = _failure_in(result)
                 if refusal.code == CONNECTION_LOST:
                     raise refusal
-                if refusal.code == CANCELLED and COMMIT in statements[: len(results) + 1]:
+                if COMMIT in statements[: len(results)] and statements[-1] != COMMIT:
+                    refusal = None  # The commit has succeeded, and only its notification failed.
+                elif refusal.code == CANCELLED and COMMIT in statements[: len(results) + 1]:
                     refusal.code = COMMIT_UNCONFIRMED  # A cancel can land just after the commit.
             results.append(result)
         pgconn.exit_pipeline_mode()

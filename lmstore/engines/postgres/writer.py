@@ -8,6 +8,8 @@ from struct import iter_unpack
 from typing import Any
 
 from lmstore.engines.base import RowChanges, Table
+from lmstore.engines.feed import MAX_REPORTED_ROWS, topics_of
+from lmstore.engines.postgres.feed import notification
 from lmstore.engines.postgres.reader import FETCH, PostgresReader
 from lmstore.engines.postgres.schema import Schema
 from lmstore.engines.postgres.wire import (
@@ -51,6 +53,7 @@ class PostgresWriter(PostgresReader):
         self._token = writer, int8(serial)
         self._changes: dict[str, dict[bytes, bytes | None]] = {}
         self._held_bytes = 0
+        self._changed_rows: list[tuple[str, bytes]] = []  # For the notification.
         self._sequences: deque[int] = deque()
         self._last_sequence: int | None = None
         self._taken = 0
@@ -161,6 +164,7 @@ class PostgresWriter(PostgresReader):
         """Return the statement that stores the held changes and the token, and forget them."""
         changes = self._changes
         rows = sorted((table, key) for table in changes for key in changes[table])
+        self._changed_rows += rows[: MAX_REPORTED_ROWS + 1]
         for row in rows:
             self._fetched.pop(row, None)
         self._changes, self._gaps, self._held_bytes = {}, {}, 0
@@ -168,4 +172,7 @@ class PostgresWriter(PostgresReader):
         return _APPLY, (*row_arrays(rows), records, *self._token)
 
     def commit(self) -> None:
-        self._wire.exchange(*self._unsent, self._apply_statement(), COMMIT)
+        apply = self._apply_statement()
+        # With no rows, this confirms an earlier attempt, which may not have got to notify.
+        topics = topics_of(self._changed_rows) if self._changed_rows else None
+        self._wire.exchange(*self._unsent, apply, COMMIT, notification(self._schema, topics))
