@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lmstore.checkpoints.following import CheckpointFollowing
 from lmstore.checkpoints.pruning import CheckpointPruning
 from lmstore.checkpoints.reading import CheckpointReading
 from lmstore.checkpoints.writing import CheckpointWriting
@@ -9,7 +10,9 @@ from lmstore.db import api
 from lmstore.db.api import Api, BatchApi
 
 
-class CheckpointCollection(CheckpointWriting, CheckpointReading, CheckpointPruning):
+class CheckpointCollection(
+    CheckpointWriting, CheckpointReading, CheckpointFollowing, CheckpointPruning
+):
     """What the three public classes below call."""
 
 
@@ -33,6 +36,7 @@ class Checkpoints(Api[CheckpointCollection]):
     get_state = api.sync_call(CheckpointCollection.get_state)
     list = api.sync_call(CheckpointCollection.list)
     history = api.sync_iterator(CheckpointCollection.history)
+    follow = api.sync_follower(CheckpointCollection.follow)
     list_sessions = api.sync_call(CheckpointCollection.list_sessions)
     recent = api.sync_call(CheckpointCollection.recent)
     prune = api.sync_call(CheckpointCollection.prune)
@@ -55,6 +59,7 @@ class AsyncCheckpoints(Api[CheckpointCollection]):
     get_state = api.async_call(CheckpointCollection.get_state)
     list = api.async_call(CheckpointCollection.list)
     history = api.async_iterator(CheckpointCollection.history)
+    follow = api.async_follower(CheckpointCollection.follow)
     list_sessions = api.async_call(CheckpointCollection.list_sessions)
     recent = api.async_call(CheckpointCollection.recent)
     prune = api.async_call(CheckpointCollection.prune)

@@ -116,7 +116,7 @@ def _apply(pieces: list[_Piece], size: int, revision: Revision) -> list[_Piece]:
     return result
 
 
-class _IndexedChain:
+class IndexedChain:
     """One chain, up to the end of the revision `ref`."""
 
     def __init__(
@@ -129,12 +129,12 @@ class _IndexedChain:
         self._windows: deque[tuple[int, bytes]] = deque(maxlen=4)
         self._parsed: dict[int, Revision] = {}
 
-    def _parse(self, start: int) -> Revision:
+    def parse(self, start: int) -> Revision:
         if (revision := self._parsed.get(start)) is None:
-            revision = self._parsed[start] = parse_revision(self._read, start)
+            revision = self._parsed[start] = parse_revision(self.read, start)
         return revision
 
-    def _read(self, start: int, end: int) -> bytes:
+    def read(self, start: int, end: int) -> bytes:
         """Keep the last few stretches that were read, so that a block is seldom expanded twice."""
         end, first, kept = min(end, self._end), start - start % _SEGMENT_SIZE, b""
         for offset, window in self._windows:
@@ -149,7 +149,7 @@ class _IndexedChain:
 
     def _revisions(self, start: int, stop: int) -> Iterator[Revision]:
         while start < stop:
-            yield (revision := self._parse(start))
+            yield (revision := self.parse(start))
             start = revision.end
 
     def find_index(self, start: int) -> tuple[_Index, int]:
@@ -171,7 +171,7 @@ class _IndexedChain:
         """Return the index of `ref` itself."""
         path: list[Revision] = []  # Newest first.
         if nearest is _NO_INDEX:
-            nearest = self._advance(nearest, [self._parse(0)], True)
+            nearest = self._advance(nearest, [self.parse(0)], True)
         index, at = self._follow_appends(nearest), self._start
         while at > index.start:
             parsed = {each.start: each for each in self._revisions(index.end, at + 1)}
@@ -195,11 +195,11 @@ class _IndexedChain:
         """Carry an index along its run of small appends, ten times as fast as `_advance`."""
         while index.start < self._start:
             run_start, start, end, pieces, _ = index
-            if self._parse(end).end - end > _SEGMENT_SIZE:
+            if self.parse(end).end - end > _SEGMENT_SIZE:
                 break
             offset, first, added, size = end, end, 0, _bounds(pieces)[-1]
             recent: list[_Piece] = [(size, 0, _INDEXED, 0, 0)]
-            content = self._read(offset, offset + 8 * _SEGMENT_SIZE)
+            content = self.read(offset, offset + 8 * _SEGMENT_SIZE)
             for distance, base_size, at, stop in leading_appends(content):
                 is_large = offset + stop - end > _SEGMENT_SIZE
                 if distance != end - start or base_size != size or is_large:
@@ -265,17 +265,17 @@ class _IndexedChain:
                 continue
             stop = start + skip + size
             for at in range(start + skip, stop, 32 * _SEGMENT_SIZE):
-                yield self._read(at, min(stop, at + 32 * _SEGMENT_SIZE))
+                yield self.read(at, min(stop, at + 32 * _SEGMENT_SIZE))
 
     def _inserted(self, start: int, end: int, size: int) -> bytes:
         """Return the first bytes that some revisions insert. A fork may not have the later ones."""
-        content = self._read(start, end)
+        content = self.read(start, end)
         spans = [(at, stop) for _, _, at, stop in leading_appends(content)]
         inserted = b"".join([content[at:stop] for at, stop in spans])
         offset = start + (spans[-1][1] if spans else 0)
         while len(inserted) < size and offset < end:
-            _, offset, _, steps = self._parse(offset)
-            inserted += b"".join([self._read(at, at + n) for copy, at, n in steps if not copy])
+            _, offset, _, steps = self.parse(offset)
+            inserted += b"".join([self.read(at, at + n) for copy, at, n in steps if not copy])
         return inserted[:size]
 
 
@@ -292,7 +292,7 @@ def read_slice(
         return b""
     if isinstance(ref, bytes) or ref[3] < _MIN_INDEXED_SIZE:
         return slice_of_whole()
-    chain = _IndexedChain(snapshot, object_id, ref, state)
+    chain = IndexedChain(snapshot, object_id, ref, state)
     try:
         nearest, _ = chain.find_index(ref[1])
         if nearest is _NO_INDEX:
@@ -313,7 +313,7 @@ def new_index(
     """Return a revision's index as a row, if the chain has grown enough since the last one."""
     if isinstance(ref, bytes) or ref[3] < _MIN_INDEXED_SIZE:
         return None
-    chain = _IndexedChain(snapshot, object_id, ref, state)
+    chain = IndexedChain(snapshot, object_id, ref, state)
     nearest, row_size = chain.find_index(ref[1])
     if ref[2] - nearest.end < max(least_growth, 2 * row_size):
         return None

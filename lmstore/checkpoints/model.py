@@ -40,6 +40,19 @@ class CheckpointInfo:
     pinned: bool = False
 
 
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    """One checkpoint, as a follower gets it. The caller owns its objects.
+
+    `mine[change.start :] = change.messages` brings the follower's list up to date.
+    """
+
+    checkpoint_id: str
+    metadata: dict[Any, Any]
+    start: int
+    messages: list[Any]
+
+
 @dataclass
 class ThreadState:
     """A checkpoint's contents alone, for `put_state` and from `get_state`."""
@@ -50,4 +63,4 @@ class ThreadState:
     metadata: dict[Any, Any] = field(default_factory=dict)
 
 
-publish("lmstore", Checkpoint, CheckpointInfo, ThreadState)
+publish("lmstore", Change, Checkpoint, CheckpointInfo, ThreadState)

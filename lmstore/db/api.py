@@ -1,22 +1,26 @@
 """Makes a collection's public sync, async and batch methods from one definition of each.
 
-A method of a `Collection` returns a `Write`, a result, or an iterator of pages. Each function
-here wraps one such method for a public class, and keeps its parameters and its docstring.
+A method of a `Collection` returns a `Write`, a result, an iterator of pages, or a `Following`.
+Each function here wraps one such method for a public class, with its parameters and its docstring.
 """
 
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import aclosing
 from functools import update_wrapper
 from itertools import chain
 from types import FunctionType
-from typing import Any, Concatenate, Generic, NoReturn, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, NoReturn, ParamSpec, TypeVar
 
 from lmstore.codec.keys import Space, encode_id
 from lmstore.db.database import Database
 from lmstore.db.write import Write
 from lmstore.db.write_batch import Handle, WriteBatch
 from lmstore.errors import UnsupportedValueError
+
+if TYPE_CHECKING:
+    from lmstore.db.following import Following
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -62,11 +66,11 @@ class BatchApi(Generic[C]):
 def _wraps(defined: Any, returns: str = "{}") -> Callable[[F], F]:
     """Like `functools.wraps`, but shows the wrapper's own return type to `help` and `inspect`.
 
-    That is `returns`, filled with the type inside the definition's `Write` or pages.
+    That is `returns`, filled with the type inside the definition's `Write`, `Following` or pages.
     """
     result = defined.__annotations__["return"].replace("builtins.", "")
-    if result.startswith("Write["):
-        result = result.removeprefix("Write[").removesuffix("]")
+    if result.startswith(("Write[", "Following[")):
+        result = result.partition("[")[2].removesuffix("]")
     elif result.startswith("Iterator[list["):
         result = result.removeprefix("Iterator[list[").removesuffix("]]")
     # `inspect.signature` and `get_type_hints` read `__wrapped__`, so that is an amended copy.
@@ -108,6 +112,16 @@ def sync_iterator(
     @_wraps(read_pages, "Iterator[{}]")
     def method(self: Api[C], /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
         return chain.from_iterable(read_pages(self._collection, *args, **kwargs))
+
+    return method
+
+
+def sync_follower(
+    follow: Callable[Concatenate[C, P], Following[T]],
+) -> Callable[Concatenate[Api[C], P], Iterator[T]]:
+    @_wraps(follow, "Iterator[{}]")
+    def method(self: Api[C], /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
+        return iter(follow(self._collection, *args, **kwargs))
 
     return method
 
@@ -154,6 +168,18 @@ def async_iterator(
         pages = await in_thread(read_pages, self._collection, *args, **kwargs)
         while (page := await in_thread(lambda: next(pages, None))) is not None:
             for item in page:
+                yield item
+
+    return method
+
+
+def async_follower(
+    follow: Callable[Concatenate[C, P], Following[T]],
+) -> Callable[Concatenate[Api[C], P], AsyncIterator[T]]:
+    @_wraps(follow, "AsyncIterator[{}]")
+    async def method(self: Api[C], /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[T]:
+        async with aclosing(aiter(follow(self._collection, *args, **kwargs))) as items:
+            async for item in items:
                 yield item
 
     return method

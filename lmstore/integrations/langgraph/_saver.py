@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import random
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from contextlib import aclosing
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,7 @@ from langgraph.checkpoint.base import Checkpoint, CheckpointMetadata, Checkpoint
 import lmstore
 from lmstore import InvalidArgumentError
 from lmstore.extension import checkpoint_removal as removal
+from lmstore.extension.checkpoint_following import Change, Following
 from lmstore.extension.checkpoints import ExternalSessions
 from lmstore.extension.store_handle import Location, StoreHandle
 from lmstore.extension.toolkit import Buffer, as_slice, check_limit, in_thread
@@ -22,6 +24,7 @@ from lmstore.integrations.langgraph import _gc_roots as gc_roots
 from lmstore.integrations.langgraph import _layout as layout
 from lmstore.integrations.langgraph import _reading as reading
 from lmstore.integrations.langgraph import _translation as translation
+from lmstore.integrations.langgraph._following import ListFollower
 from lmstore.integrations.langgraph._latest import latest_ids
 from lmstore.integrations.langgraph._sync_async import AdapterContext, Closing, Done
 from lmstore.integrations.langgraph._translation import Translator, key_of, matches
@@ -188,6 +191,33 @@ class LMStoreSaver(base.BaseCheckpointSaver[str], Closing):
     ) -> builtins.list[Any] | None:
         """Like `messages`, without blocking the event loop."""
         return await in_thread(self.messages, config, channel=channel, start=start, stop=stop)
+
+    def follow(
+        self, config: RunnableConfig, *, channel: str = "messages", timeout: float | None = None
+    ) -> Iterator[Change]:
+        """Yield a `Change` of a list for each checkpoint of a thread, as `checkpoints.follow` does.
+
+        It starts after the config's checkpoint if it names one, and otherwise with the latest. A
+        delta channel is folded as `messages` folds it.
+
+            for change in saver.follow({"configurable": {"thread_id": "7"}}):
+                mine[change.start :] = change.messages
+        """
+        return iter(self._following(config, channel, timeout))
+
+    async def afollow(
+        self, config: RunnableConfig, *, channel: str = "messages", timeout: float | None = None
+    ) -> AsyncIterator[Change]:
+        """Like `follow`, without blocking the event loop."""
+        async with aclosing(aiter(self._following(config, channel, timeout))) as changes:
+            async for change in changes:
+                yield change
+
+    def _following(
+        self, config: RunnableConfig, channel: str, timeout: float | None
+    ) -> Following[Change]:
+        follower = ListFollower(lambda: self._translator, key_of(config), channel)
+        return Following(self._threads.db, follower.reads(), timeout)
 
     def list(
         self,
