@@ -14,6 +14,7 @@ from lmstore.checkpoints.pruning import Detach
 from lmstore.codec.keys import check_count
 from lmstore.codec.public_names import publish
 from lmstore.db.database import Database
+from lmstore.db.notice import Watch
 from lmstore.db.scheduler import Job
 from lmstore.errors import ClosedError, InvalidArgumentError, LMStoreError
 from lmstore.maintenance.trimmer import SessionRange, Trimmer
@@ -49,7 +50,6 @@ class Retention:
 publish("lmstore", Retention)
 
 
-_IDLE_POLL_FACTOR = 4  # Polls of an idle store are this many times further apart.
 _RETRY_SECONDS = 5.0
 _CLOSING_SECONDS = 1.0
 _MAX_SCAN_INTERVAL = 3600.0
@@ -65,18 +65,19 @@ class RetentionJob(ForkAware):
     def __init__(
         self, db: Database, retention: Retention, spaces: Mapping[bytes, Detach | None]
     ) -> None:
-        self._db = ref(db)
+        self._job = job = Job("retention", self._step, retry_seconds=_RETRY_SECONDS)
+        self._db = ref(db, lambda _: job.notify())
+        self._watch = Watch(db)
         self._trimmer = trimmer = Trimmer(db, retention.keep_last, retention.max_age, spaces)
         age = retention.max_age
         interval = _MAX_SCAN_INTERVAL if age is None else age.total_seconds() / _SCANS_PER_MAX_AGE
         self._scan_interval = min(interval, _MAX_SCAN_INTERVAL)
-        # The last write sequence at the two latest polls. A poll looks back to the older one, since
-        # another store may commit a sequence number after a higher one.
-        self._older_poll = self._newer_poll = trimmer.db.read(trimmer.last_write_sequence)
+        # The last write sequence at the two latest passes. A pass looks back to the older one,
+        # since another store may commit a sequence number after a higher one.
+        self._older_pass = self._newer_pass = trimmer.db.read(trimmer.last_write_sequence)
         self._scan: list[SessionRange] = []
-        self._next_poll = self._next_scan = self._next_scan_step = 0.0
-        self._commits_at_fork = self._commits_seen = -1
-        self._job = Job("retention", self._step, retry_seconds=_RETRY_SECONDS)
+        self._next_pass = self._next_scan = self._next_scan_step = 0.0
+        self._commits_at_fork = -1
         self._start()
         self.watch_forks()
         _open_jobs.add(self)
@@ -95,19 +96,19 @@ class RetentionJob(ForkAware):
             if db := self._db():
                 return self._trim_due(db)
         self._job.stop()
+        self._watch.close()
         return 0.0
 
     def _trim_due(self, db: Database) -> float:
-        """Poll and scan if it is time to, and return the seconds until either is due again."""
-        interval, commits = settings.retention_poll_interval, db.commit_queue.commits
+        """Trim what was written, scan if it is time to, and return how long to pause."""
+        interval, commits = settings.retention_interval, db.commit_queue.commits
         if commits == self._commits_at_fork:
             return interval  # A forked child that never writes leaves the work to its parent.
-        if (started := monotonic()) >= self._next_poll:
+        if not self._watch.is_armed and (started := monotonic()) >= self._next_pass:
             sequence = self._trim_written(by_age=False, may_go_on=self._is_running)
-            is_idle = (sequence, commits) == (self._older_poll, self._commits_seen)
-            self._older_poll, self._newer_poll = self._newer_poll, sequence
-            self._commits_seen = commits
-            self._next_poll = started + interval * (_IDLE_POLL_FACTOR if is_idle else 1)
+            self._older_pass, self._newer_pass = self._newer_pass, sequence
+            self._next_pass = started + interval
+            self._watch.arm(self._job.notify)
         if not self._scan and monotonic() >= self._next_scan:
             self._scan = self._trimmer.db.read(self._trimmer.all_sessions)
             self._next_scan = monotonic() + max(self._scan_interval, interval)
@@ -115,16 +116,16 @@ class RetentionJob(ForkAware):
             started = monotonic()
             if not self._trimmer.trim_next(self._scan, by_age=True, may_go_on=self._is_running):
                 self._next_scan_step = monotonic() + (monotonic() - started) * _IDLE_SCAN_FACTOR
-        due = min(self._next_poll, self._next_scan_step) if self._scan else self._next_poll
-        return max(0.0, due - monotonic())
+        due = self._next_scan_step if self._scan else self._next_scan
+        return max(0.0, (due if self._watch.is_armed else min(due, self._next_pass)) - monotonic())
 
     def _is_running(self) -> bool:
         return not self._job.is_stopped
 
     def _trim_written(self, *, by_age: bool, may_go_on: Callable[[], bool]) -> int:
-        """Trim the sessions written since the older poll, and return the last write sequence."""
+        """Trim the sessions written since the older pass, and return the last write sequence."""
         sequence = self._trimmer.db.read(self._trimmer.last_write_sequence)
-        ranges = self._trimmer.written_between(self._older_poll, sequence)
+        ranges = self._trimmer.written_between(self._older_pass, sequence)
         while ranges and may_go_on():
             self._trimmer.trim_next(ranges, by_age=by_age, may_go_on=may_go_on)
         return sequence
@@ -146,6 +147,7 @@ class RetentionJob(ForkAware):
 
     def stop(self) -> None:
         self._job.stop(_CLOSING_SECONDS)
+        self._watch.close()
         self._trimmer.db.commit_queue.close()
 
 

@@ -18,8 +18,8 @@ from tests.support.processes import run_python, wait_until
 
 
 @pytest.fixture(autouse=True)
-def _quick_polls(monkeypatch):
-    monkeypatch.setattr(internals.settings, "retention_poll_interval", 0.01)
+def _quick_passes(monkeypatch):
+    monkeypatch.setattr(internals.settings, "retention_interval", 0.01)
 
 
 def append(store, session_id, count):
@@ -43,7 +43,7 @@ def test_each_session_keeps_its_last(open_store, location, durability):
     assert store.checkpoints.get("run-600", ids["run-600"][-3]).messages == list(range(598))
 
 
-def test_a_commit_that_outlasts_several_polls_is_trimmed(open_store, location, monkeypatch):
+def test_a_commit_that_outlasts_several_passes_is_trimmed(open_store, location, monkeypatch):
     store = open_store(location, retention=Retention(keep_last=1))
     time.sleep(0.2)  # The full scan at opening would find it anyway.
     finish = Transaction.finish

@@ -10,13 +10,15 @@ from lmstore.cli import options, screen, selection
 from lmstore.cli.output import note, print_json, safe, wait_for_reader
 from lmstore.cli.rendering import Renderer
 from lmstore.cli.screen import Line
+from lmstore.db.notice import Watch
 from lmstore.entries.suffixes import SUFFIX_SIZE
 from lmstore.extension.view import ConversationView, View
 from lmstore.store.store import Store
 from lmstore.store.views.messages import changes_between
 
 _KINDS = (*selection.WITH_MESSAGES, "entries")
-_POLL_SECONDS = 0.1
+_MIN_PAUSE = 0.01  # Between two reads, however busy the store is.
+_PIPE_CHECK_SECONDS = 0.25
 _CALLS_LOOKED_BACK = 32  # A tool's result is shown under the name that an earlier call gave.
 
 
@@ -54,19 +56,20 @@ def command(
     """
     with options.open_store(location) as store:
         sought = selection.views_of(store, kind, _KINDS)
+        watch = Watch(sought[0].db)
         if not (view := _choose(store, sought, id)):
             if not follow:
                 raise selection.not_found(store, id, sought)
             note(f"Waiting for {id!r} to be written.")
             while not (view := _choose(store, sought, id)):
-                wait_for_reader(_POLL_SECONDS)
+                _wait_for_commit(watch)
             count = 2**62  # All of it is new.
         selection.use_namespace(view, id, namespace)
         renderer = None if as_json else Renderer(full=full)
         if not isinstance(view, ConversationView):
-            polls = _print_entries(view, id, count, renderer, warns=follow)
+            reads = _print_entries(view, id, count, renderer, warns=follow)
         elif follow:
-            polls = _follow_messages(view, id, count, renderer)
+            reads = _follow_messages(view, id, count, renderer)
         else:
             first, messages = view.last_messages(id, count + _CALLS_LOOKED_BACK)
             if renderer:
@@ -74,10 +77,16 @@ def command(
             for index in range(max(0, len(messages) - count), len(messages)):
                 _print_message(view, id, first + index, messages[index], renderer)
             return
-        for _ in polls:
+        for _ in reads:
             if not follow:
                 break
-            wait_for_reader(_POLL_SECONDS)
+            _wait_for_commit(watch)
+
+
+def _wait_for_commit(watch: Watch) -> None:
+    wait_for_reader(_MIN_PAUSE)
+    while not watch.wait(_PIPE_CHECK_SECONDS):
+        wait_for_reader(0)
 
 
 def _choose(store: Store, sought: list[View], id: str) -> View | None:
