@@ -2,7 +2,8 @@
 
 A transaction that notifies holds a lock of the whole server's until its commit is flushed. So a
 writer notifies after its commit, in the same round trip, from a transaction that needs no flush.
-It does so only while a listener holds the schema's `listener_lock`.
+It does so only while a listener holds the schema's `listener_lock`. A writer that finds none does
+not look again for a moment, so a new listener polls at first.
 """
 
 from __future__ import annotations
@@ -13,13 +14,16 @@ from time import monotonic
 
 import psycopg
 
-from lmstore.engines.feed import Topics
+from lmstore.engines.feed import Topics, topics_of
 from lmstore.engines.postgres.connections import Connections
 from lmstore.engines.postgres.failures import Failure
 from lmstore.engines.postgres.schema import Schema
-from lmstore.engines.postgres.wire import Connection, Statement, Wire, column, integer
+from lmstore.engines.postgres.wire import COMMIT, Connection, Statement, Wire, column, integer
 from lmstore.util.log import logger
 from lmstore.util.settings import settings
+
+_SILENT_SECONDS = 0.025
+_NEW_LISTENER_SECONDS = 10 * _SILENT_SECONDS
 
 _NOTIFY = b"SELECT pg_notify($1, $2) WHERE NOT pg_try_advisory_xact_lock($3::int8)"
 _HOLD_LOCK = b"SELECT pg_advisory_lock_shared($1::int8)"
@@ -28,9 +32,17 @@ _BACKEND: Statement = (b"SELECT pg_backend_pid(), pg_is_in_recovery()", ())
 _SNAPSHOT: Statement = (b"SELECT txid_current_snapshot()::text", ())
 
 
-def notification(schema: Schema, topics: Topics) -> Statement:
-    payload = b" ".join([b"%x" % topic for topic in topics or ()])
-    return _NOTIFY, (schema.channel, payload, schema.listener_lock)
+def commit_and_notify(
+    wire: Wire, schema: Schema, statements: list[Statement], rows: list[tuple[str, bytes]]
+) -> None:
+    """With no `rows`, the commit confirms an earlier attempt, which may have changed any."""
+    if (now := monotonic()) < schema.silent_until:
+        wire.exchange(*statements, COMMIT)
+        return
+    payload = b" ".join([b"%x" % topic for topic in (rows and topics_of(rows)) or ()])
+    notify = _NOTIFY, (schema.channel, payload, schema.listener_lock)
+    if not wire.exchange(*statements, COMMIT, notify)[-1].ntuples:
+        schema.silent_until = now + _SILENT_SECONDS
 
 
 class ServerFeed:
@@ -41,7 +53,7 @@ class ServerFeed:
         self._process = os.getpid()
         self._listener: Connection | None = None
         self._snapshot: list[bytes] = []
-        self._next_dial = self._next_poll = 0.0
+        self._next_dial = self._next_poll = self._is_new_until = 0.0
         self.descriptor: int | None = None
 
     @property
@@ -76,6 +88,7 @@ class ServerFeed:
         listen = b"LISTEN " + self._schema.channel
         wire.exchange((listen, ()), (_HOLD_LOCK, [self._schema.listener_lock]))
         self.descriptor, self._next_poll = listener.pgconn.socket, 0
+        self._is_new_until = monotonic() + _NEW_LISTENER_SECONDS
 
     def _receive(self, listener: Connection) -> Topics:
         payloads = []
@@ -91,8 +104,9 @@ class ServerFeed:
         """Return whether the server has committed anything since the last poll."""
         last = self._snapshot
         self._snapshot = self._connections.run(lambda wire: column(wire.exchange(_SNAPSHOT)[0], 0))
+        is_notified = self._listener and monotonic() > self._is_new_until
         self._next_poll = monotonic() + (
-            settings.missed_commit_interval if self._listener else settings.server_poll_interval
+            settings.missed_commit_interval if is_notified else settings.server_poll_interval
         )
         return self._snapshot != last
 

@@ -41,6 +41,7 @@ class Schema:
         self.store_lock = self.lock_of(b"")
         self.listener_lock = self.lock_of(b"listeners")
         self.channel = b"lmstore_" + self.listener_lock.hex().encode()
+        self.silent_until = 0.0  # Until then, this store's commits do not notify.
         self._lock_store = b"SELECT pg_advisory_xact_lock($1::int8)", [self.store_lock]
         self._location = url.shown
         self._quoted = '"' + url.schema.replace('"', '""') + '"'

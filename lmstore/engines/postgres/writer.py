@@ -8,13 +8,12 @@ from struct import iter_unpack
 from typing import Any
 
 from lmstore.engines.base import RowChanges, Table
-from lmstore.engines.feed import MAX_REPORTED_ROWS, topics_of
-from lmstore.engines.postgres.feed import notification
+from lmstore.engines.feed import MAX_REPORTED_ROWS
+from lmstore.engines.postgres.feed import commit_and_notify
 from lmstore.engines.postgres.reader import FETCH, PostgresReader
 from lmstore.engines.postgres.schema import Schema
 from lmstore.engines.postgres.wire import (
     BYTEA,
-    COMMIT,
     INT8,
     Statement,
     Wire,
@@ -172,7 +171,5 @@ class PostgresWriter(PostgresReader):
         return _APPLY, (*row_arrays(rows), records, *self._token)
 
     def commit(self) -> None:
-        apply = self._apply_statement()
-        # With no rows, this confirms an earlier attempt, which may not have got to notify.
-        topics = topics_of(self._changed_rows) if self._changed_rows else None
-        self._wire.exchange(*self._unsent, apply, COMMIT, notification(self._schema, topics))
+        statements = [*self._unsent, self._apply_statement()]
+        commit_and_notify(self._wire, self._schema, statements, self._changed_rows)

@@ -10,6 +10,11 @@ from tests.support.processes import wait_until
 LISTENERS = "SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND virtualtransaction LIKE '%/0'"
 
 
+@pytest.fixture(autouse=True)
+def _every_commit_looks_for_a_listener(monkeypatch):
+    monkeypatch.setattr(feed, "_SILENT_SECONDS", 0)
+
+
 def hand_over(writer, follower, *steps):
     for step in steps:
         writer.checkpoints.append("run", [step])
@@ -30,6 +35,19 @@ def test_writers_notify_only_while_a_follower_listens(open_store, server, url):
     store.checkpoints.delete_session("run")
     assert follower.take() == ENDED
     wait_until(lambda: not server.run("SELECT 1 FROM pg_stat_activity WHERE pid = %s", listener))
+
+
+def test_a_new_listener_finds_the_commit_of_a_writer_that_has_not_noticed_it(
+    open_store, server, url, monkeypatch
+):
+    for name in "_SILENT_SECONDS", "_NEW_LISTENER_SECONDS":
+        monkeypatch.setattr(feed, name, 1000)
+    monkeypatch.setattr(internals.settings, "missed_commit_interval", 1000)
+    store = open_store(url)
+    store.checkpoints.append("unheard", ["a"])
+    follower = Background(store.checkpoints.follow("run"))
+    wait_until(lambda: server.run(LISTENERS))
+    hand_over(store, follower, 1, 2)
 
 
 def test_a_notification_that_fails_does_not_fail_or_repeat_its_write(open_store, url, monkeypatch):
