@@ -79,7 +79,7 @@ def follow_session(
             return None
         if not found:
             return place, ([], Seen(Table.CHECKPOINT_SESSIONS, name))
-        (object_id, session), (_, position, held), items = found, place, []
+        (object_id, session), (_, position, held) = found, place
         for new in _after(snapshot, object_id, session, position):
             if new.position != position + 1:
                 held = None  # Pruning has overtaken the follower.
@@ -87,12 +87,10 @@ def follow_session(
             if ids.show(new.record.id).startswith(id_prefix):
                 stored = held and lookup.checkpoint_at(snapshot, object_id, held.position)
                 old = held if held and stored and stored.refs == held.record.refs else None
-                items, held = [read(Step(snapshot, object_id, session, old, new))], new
-                break
+                item = read(Step(snapshot, object_id, session, old, new))
+                return Place(object_id, position, new), ([item], None)
         table, key = Table.CHECKPOINT_HEADERS, schema.session_record_key(object_id)
-        has_more = session.newest and position < session.newest_position
-        seen = None if has_more else Seen(table, key, snapshot.get(table, key))
-        return Place(object_id, position, held), (items, seen)
+        return Place(object_id, position, held), ([], Seen(table, key, snapshot.get(table, key)))
 
     while advanced := db.read(partial(advance, place), id):
         place = advanced[0]

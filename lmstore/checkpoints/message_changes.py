@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from lmstore.checkpoints.message_index import IndexedChain, read_slice
 from lmstore.checkpoints.schema import MESSAGES, CheckpointRecord
+from lmstore.codec.framing import parse_revision
 from lmstore.codec.native import Buffer
 from lmstore.codec.packed_items import sizes_from
-from lmstore.db.revisions import RevisionsState, Span, read_revision
+from lmstore.db.chain_reading import read_rows
+from lmstore.db.revisions import RevisionsState, Span, chain_state, read_revision
 from lmstore.db.transaction import Snapshot
 
 _MAX_REVISIONS = 64  # Two checkpoints that are further apart are compared whole.
@@ -27,10 +29,8 @@ def changed_messages(
         return count, b""
     if not isinstance(ref, bytes) and not isinstance(old_ref, bytes) and ref[0] == old_ref[0]:
         chain = IndexedChain(snapshot, object_id, max(ref, old_ref), state)
-        _, _, distance, steps = chain.parse(ref[1])
-        if ref[1] - distance == old_ref[1] and steps[:1] == [(True, 0, old_ref[3])]:
-            # No revision copies a byte twice, so the other steps insert.
-            return old.message_count, b"".join(chain.read(at, at + n) for _, at, n in steps[1:])
+        if (added := _appended(snapshot, chain.prefix, state, old_ref, ref)) is not None:
+            return old.message_count, added
         changed_bytes = ref[3] - _shared_bytes(chain, old_ref, ref)
         wanted = max(0, count - old.message_count) + 8
         while 2 * changed_bytes < ref[3]:
@@ -42,6 +42,21 @@ def changed_messages(
             wanted *= 8
     before, after = (read_revision(snapshot, object_id, r, state=state) for r in (old_ref, ref))
     return _skip(bytes(after), _common_prefix(bytes(before), memoryview(after)))
+
+
+def _appended(
+    snapshot: Snapshot, prefix: bytes, state: RevisionsState, old: Span, new: Span
+) -> bytes | None:
+    """Return what a revision adds to the end of `old`, or None if it does anything else."""
+    number, start, end, _ = new
+    if start <= old[1]:
+        return None
+    content = b"".join(read_rows(snapshot, prefix, start, end, chain_state(state, number)))
+    _, _, distance, steps = parse_revision(lambda first, stop: content[first:stop], 0)
+    if start - distance != old[1] or steps[:1] != [(True, 0, old[3])]:
+        return None
+    # No revision copies a byte twice, so the other steps insert.
+    return b"".join([content[at : at + size] for _, at, size in steps[1:]])
 
 
 def _shared_bytes(chain: IndexedChain, one: Span, other: Span) -> int:

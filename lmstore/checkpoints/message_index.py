@@ -131,10 +131,10 @@ class IndexedChain:
 
     def parse(self, start: int) -> Revision:
         if (revision := self._parsed.get(start)) is None:
-            revision = self._parsed[start] = parse_revision(self.read, start)
+            revision = self._parsed[start] = parse_revision(self._read, start)
         return revision
 
-    def read(self, start: int, end: int) -> bytes:
+    def _read(self, start: int, end: int) -> bytes:
         """Keep the last few stretches that were read, so that a block is seldom expanded twice."""
         end, first, kept = min(end, self._end), start - start % _SEGMENT_SIZE, b""
         for offset, window in self._windows:
@@ -199,7 +199,7 @@ class IndexedChain:
                 break
             offset, first, added, size = end, end, 0, _bounds(pieces)[-1]
             recent: list[_Piece] = [(size, 0, _INDEXED, 0, 0)]
-            content = self.read(offset, offset + 8 * _SEGMENT_SIZE)
+            content = self._read(offset, offset + 8 * _SEGMENT_SIZE)
             for distance, base_size, at, stop in leading_appends(content):
                 is_large = offset + stop - end > _SEGMENT_SIZE
                 if distance != end - start or base_size != size or is_large:
@@ -265,17 +265,17 @@ class IndexedChain:
                 continue
             stop = start + skip + size
             for at in range(start + skip, stop, 32 * _SEGMENT_SIZE):
-                yield self.read(at, min(stop, at + 32 * _SEGMENT_SIZE))
+                yield self._read(at, min(stop, at + 32 * _SEGMENT_SIZE))
 
     def _inserted(self, start: int, end: int, size: int) -> bytes:
         """Return the first bytes that some revisions insert. A fork may not have the later ones."""
-        content = self.read(start, end)
+        content = self._read(start, end)
         spans = [(at, stop) for _, _, at, stop in leading_appends(content)]
         inserted = b"".join([content[at:stop] for at, stop in spans])
         offset = start + (spans[-1][1] if spans else 0)
         while len(inserted) < size and offset < end:
             _, offset, _, steps = self.parse(offset)
-            inserted += b"".join([self.read(at, at + n) for copy, at, n in steps if not copy])
+            inserted += b"".join([self._read(at, at + n) for copy, at, n in steps if not copy])
         return inserted[:size]
 
 

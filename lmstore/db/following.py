@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 _FOR_EVER = 1e9  # Seconds.
 
-# What one read found, and what must change before there is more. None means: read on at once.
+# What one read found. With no items, it may say what must change before there are any.
 Found = tuple[list[T], Seen | None]
 
 
@@ -47,10 +47,10 @@ class Following(Generic[T]):
                 yield from items
                 if items:
                     deadline = monotonic() + self._timeout
-                if seen and (left := deadline - monotonic()) > 0:
+                elif seen:
+                    if (left := deadline - monotonic()) <= 0:
+                        return
                     self._watch.wait(left, seen)
-                elif seen and not items:
-                    return
 
     async def __aiter__(self) -> AsyncGenerator[T, None]:
         deadline = monotonic() + self._timeout
@@ -61,10 +61,10 @@ class Following(Generic[T]):
                     yield item
                 if items:
                     deadline = monotonic() + self._timeout
-                if seen and (left := deadline - monotonic()) > 0:
+                elif seen:
+                    if (left := deadline - monotonic()) <= 0:
+                        return
                     await self._wait(left, seen)
-                elif seen and not items:
-                    return
 
     async def _wait(self, seconds: float, seen: Seen) -> None:
         import asyncio  # Slow to import, and loaded by now.
