@@ -24,6 +24,10 @@ def test_the_guide_runs_as_one_program(tmp_path):
     assert run_examples("docs/guide.md", tmp_path) == ""
 
 
+def test_the_page_on_serving_runs_as_one_program(tmp_path):
+    assert "Hello" in run_examples("docs/serving.md", tmp_path)
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.M)
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
