@@ -36,7 +36,7 @@ from lmstore.store.store import Store, open
 # A program that only stores does not wait for these to be imported. The names that are missing
 # here are the reports, in `maintenance.reports`.
 _LAZY_MODULES = {
-    "checkpoints.model": ("Checkpoint", "CheckpointInfo", "ThreadState"),
+    "checkpoints.model": ("Change", "Checkpoint", "CheckpointInfo", "ThreadState"),
     "entries.protocol": ("EntryLog", "NullEntries"),
     "maintenance.rebuild": ("compact",),
     "maintenance.retention": ("Retention",),
@@ -49,7 +49,7 @@ _LAZY_MODULES = {
 
 if TYPE_CHECKING:
     from lmstore import bundles as bundles
-    from lmstore.checkpoints.model import Checkpoint, CheckpointInfo, ThreadState
+    from lmstore.checkpoints.model import Change, Checkpoint, CheckpointInfo, ThreadState
     from lmstore.entries.protocol import EntryLog, NullEntries
     from lmstore.maintenance.rebuild import compact
     from lmstore.maintenance.reports import (
@@ -96,6 +96,7 @@ __all__ = [
     "AsyncStore",
     "BackupReport",
     "Batch",
+    "Change",
     "Checkpoint",
     "CheckpointInfo",
     "ClosedError",

@@ -7,7 +7,6 @@ from typing import NamedTuple, TypeVar
 
 from lmstore.checkpoints import following
 from lmstore.checkpoints.lookup import Located
-from lmstore.checkpoints.model import Change as Change
 from lmstore.codec.native import Buffer
 from lmstore.codec.packed_items import slice_values as slice_values
 from lmstore.db.following import Following as Following

@@ -16,9 +16,8 @@ from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Overwrite
 
-from lmstore import NotFoundError
+from lmstore import Change, NotFoundError
 from lmstore.extension.checkpoint_following import (
-    Change,
     Found,
     NextCheckpoint,
     Start,

@@ -14,9 +14,9 @@ from langgraph.checkpoint import base
 from langgraph.checkpoint.base import Checkpoint, CheckpointMetadata, CheckpointTuple
 
 import lmstore
-from lmstore import InvalidArgumentError
+from lmstore import Change, InvalidArgumentError
 from lmstore.extension import checkpoint_removal as removal
-from lmstore.extension.checkpoint_following import Change, Following
+from lmstore.extension.checkpoint_following import Following
 from lmstore.extension.checkpoints import ExternalSessions
 from lmstore.extension.store_handle import Location, StoreHandle
 from lmstore.extension.toolkit import Buffer, as_slice, check_limit, in_thread
