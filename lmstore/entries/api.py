@@ -6,13 +6,16 @@ from lmstore.db.api import (
     Api,
     BatchApi,
     async_call,
+    async_follower,
     async_iterator,
     async_write,
     batch_write,
     sync_call,
+    sync_follower,
     sync_iterator,
     sync_write,
 )
+from lmstore.entries import following
 from lmstore.entries.collection import EntryCollection
 
 
@@ -32,6 +35,7 @@ class Entries(Api[EntryCollection]):
     delete_prefix = sync_call(EntryCollection.delete_prefix)
     cleanup_old = sync_call(EntryCollection.cleanup_old)
     scan = sync_iterator(EntryCollection.scan)
+    follow = sync_follower(following.follow)
 
 
 class AsyncEntries(Api[EntryCollection]):
@@ -50,6 +54,7 @@ class AsyncEntries(Api[EntryCollection]):
     delete_prefix = async_call(EntryCollection.delete_prefix)
     cleanup_old = async_call(EntryCollection.cleanup_old)
     scan = async_iterator(EntryCollection.scan)
+    follow = async_follower(following.follow)
 
 
 class BatchEntries(BatchApi[EntryCollection]):

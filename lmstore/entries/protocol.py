@@ -78,6 +78,11 @@ class EntryLog(Protocol):
     ) -> Iterator[tuple[str, Any]]:
         """Iterate over the ids and values under a prefix."""
 
+    def follow(
+        self, prefix: str, *, after: str | None = None, timeout: float | None = None
+    ) -> Iterator[tuple[str, Any]]:
+        """Like `scan`, and then wait for each entry that is added."""
+
     def count(self, prefix: str = "") -> int:
         """Return how many entries there are under a prefix."""
 
@@ -160,6 +165,12 @@ class NullEntries:
         self, prefix: str = "", *, after: str | None = None, reverse: bool = False
     ) -> Iterator[tuple[str, Any]]:
         """Yield nothing."""
+        return iter(())
+
+    def follow(
+        self, prefix: str, *, after: str | None = None, timeout: float | None = None
+    ) -> Iterator[tuple[str, Any]]:
+        """End at once, since no entry can come."""
         return iter(())
 
     def count(self, prefix: str = "") -> int:

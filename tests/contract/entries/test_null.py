@@ -5,7 +5,7 @@ import pytest
 import lmstore
 
 METHODS = ["append", "extend", "put", "load", "contains", "delete", "list", "load_all", "scan"]
-METHODS += ["count", "delete_prefix", "cleanup_old", "update"]
+METHODS += ["count", "delete_prefix", "cleanup_old", "update", "follow"]
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,7 @@ def test_reads_are_empty():
     assert (entries.contains("id"), entries.count("a")) == (False, 0)
     assert entries.list("a", after="a1", limit=5, reverse=True) == []
     assert entries.load_all() == []
-    assert next(entries.scan(), "ended") == "ended"
+    assert next(entries.scan(), "ended") == next(entries.follow("a"), "ended") == "ended"
 
 
 def test_deletes_succeed():
