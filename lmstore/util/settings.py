@@ -32,8 +32,8 @@ class Settings:
     missed_commit_interval = 1.0
     # The least time between two of retention's looks at the sessions that were written to.
     retention_interval = 0.25
-    # How often a mirror's worker looks for bundles that other processes have changed.
-    mirror_poll_interval = 1.0
+    # The least time between two of a mirror's looks at what other processes have changed.
+    mirror_interval = 1.0
     # How long a mirror's worker waits after a change, so that a burst shares one attempt.
     mirror_batch_delay = 0.02
     # The delay before a failed delivery is first retried. It doubles with each failure.

@@ -64,7 +64,7 @@ def own_registry(monkeypatch):
 @pytest.fixture
 def new_remote(own_registry, monkeypatch, open_store):
     """Return a function that makes a remote. Those that hang answer before the stores close."""
-    monkeypatch.setattr(internals.settings, "mirror_poll_interval", 0.02)
+    monkeypatch.setattr(internals.settings, "mirror_interval", 0.02)
     monkeypatch.setattr(internals.settings, "mirror_first_backoff", 0.02)
     remotes = []
 

@@ -65,7 +65,7 @@ def test_every_kind_of_change_reaches_both_kinds_of_mirror(
 
 
 def test_delivery_needs_no_flush_and_no_poll(open_store, location, remote, monkeypatch):
-    monkeypatch.setattr(internals.settings, "mirror_poll_interval", 1000)
+    monkeypatch.setattr(internals.settings, "mirror_interval", 1000)
     store = open_store(location, bundle_mirrors=[remote.location])
     store.flush()
     write_some(store, 1)

@@ -16,6 +16,7 @@ from lmstore.bundles.locations import BackendLocation
 from lmstore.bundles.mirrors.attempt import DeliveryAttempt
 from lmstore.bundles.mirrors.lease import MirrorLease
 from lmstore.db.database import Database
+from lmstore.db.notice import Watch
 from lmstore.db.scheduler import Job
 from lmstore.db.transaction import Snapshot
 from lmstore.errors import ClosedError
@@ -39,7 +40,8 @@ class MirrorWorker:
         self._has_changes = True
         self._due_at = math.inf
         self._backoff = self._retry_at = 0.0
-        self._is_down = self._is_stopped = False
+        self._is_down = self._is_stopped = self._is_up_to_date = False
+        self._watch = Watch(db)  # For the bundles that other stores write.
         self._flush_done = threading.Condition()
         self._flushes_requested = self._flushes_done = 0
         # The mirror's count of attempts when a flush found that another store had the lease.
@@ -65,7 +67,7 @@ class MirrorWorker:
             while self._flushes_done < number and self.job.thread and not self.hang_error():
                 if self._is_stopped or (left := deadline - monotonic()) <= 0:
                     return
-                self._flush_done.wait(min(left, settings.mirror_poll_interval))
+                self._flush_done.wait(min(left, settings.mirror_interval))
 
     def stop(self) -> None:
         """Have the job close the backend and end, once any call in progress has returned."""
@@ -83,17 +85,20 @@ class MirrorWorker:
 
     def _step(self) -> float:
         if self._is_stopped:
+            self._watch.close()
             self._close_backend()
             self.job.stop()
             return 0
         requested, is_done = self._flushes_requested, True
         is_flush = requested > self._flushes_done
+        if self._is_up_to_date and self._watch.is_armed and not (is_flush or self._has_changes):
+            return math.inf
         if self._has_changes and not self._is_down:
             self._due_at = min(self._due_at, monotonic() + settings.mirror_batch_delay)
         if not is_flush and (pause := self._due_at - monotonic()) > 0:
             return pause
         try:
-            self._has_changes = False
+            self._has_changes = self._is_up_to_date = False
             is_done = self._deliver(is_flush)
             self.local_error = None
         except ClosedError:
@@ -106,7 +111,7 @@ class MirrorWorker:
                 with self._flush_done:
                     self._flushes_done, self._attempts_before_flush = requested, None
                     self._flush_done.notify_all()
-        self._due_at = monotonic() + settings.mirror_poll_interval
+        self._due_at = monotonic() + settings.mirror_interval
         if self._is_down or monotonic() < self._retry_at < self._due_at:
             self._due_at = self._retry_at
         return 0 if is_done else settings.mirror_batch_delay
@@ -122,6 +127,8 @@ class MirrorWorker:
         should_retry = is_flush or monotonic() >= self._retry_at
         self._is_down = False
         if record and not is_behind and not (record.owed and should_retry):
+            self._watch.arm(self.job.notify)
+            self._is_up_to_date = not record.owed
             return True
         if (
             record
