@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from lmstore.checkpoints import ids, lookup, schema
 from lmstore.checkpoints.lookup import Located
-from lmstore.checkpoints.message_changes import changed_messages
+from lmstore.checkpoints.message_changes import MessageChanges, Suffix
 from lmstore.checkpoints.model import Change
 from lmstore.checkpoints.schema import METADATA, SessionRecord
 from lmstore.codec.keys import decode_number
@@ -44,10 +44,11 @@ class Step(NamedTuple):
     session: SessionRecord
     old: Located | None
     new: Located
+    changes: MessageChanges
 
-    def changed_messages(self) -> tuple[int, Buffer]:
+    def changed_messages(self) -> Suffix:
         old, state = self.old and self.old.record, self.session.revisions
-        return changed_messages(self.snapshot, self.object_id, state, old, self.new.record)
+        return self.changes.between(self.snapshot, self.object_id, state, old, self.new.record)
 
 
 def _after(
@@ -72,6 +73,7 @@ def follow_session(
     db: Database, name: bytes, id: str, place: Place, read: Callable[[Step], T], id_prefix: str = ""
 ) -> Iterator[Found[T]]:
     """Run `read` on each checkpoint whose id has the prefix, until the session is deleted."""
+    changes = MessageChanges()
 
     def advance(place: Place, snapshot: Snapshot) -> tuple[Place, Found[T]] | None:
         found = lookup.find_session(snapshot, name)
@@ -87,7 +89,7 @@ def follow_session(
             if ids.show(new.record.id).startswith(id_prefix):
                 stored = held and lookup.checkpoint_at(snapshot, object_id, held.position)
                 old = held if held and stored and stored.refs == held.record.refs else None
-                item = read(Step(snapshot, object_id, session, old, new))
+                item = read(Step(snapshot, object_id, session, old, new, changes))
                 return Place(object_id, position, new), ([item], None)
         table, key = Table.CHECKPOINT_HEADERS, schema.session_record_key(object_id)
         return Place(object_id, position, held), ([], Seen(table, key, snapshot.get(table, key)))

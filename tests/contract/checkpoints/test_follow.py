@@ -62,6 +62,20 @@ def test_each_change_of_a_random_history_starts_at_the_first_difference(store, s
         assert applied(mine, change) == history[change.checkpoint_id]
 
 
+def test_a_reply_that_streams_is_sent_alone(store):
+    messages = [f"message {number} " * 20 for number in range(40)]
+    first = store.checkpoints.put("run", messages)
+    ends = [["tool", ""], *(["tool", "token " * count] for count in (1, 2, 60, 61)), ["TOOL"], []]
+    for end in ends:
+        store.checkpoints.put("run", [*messages, *end])
+    assert seen(store.checkpoints.follow("run", after=first, timeout=0)) == [
+        (40, ends[0]),
+        *((41, end[1:]) for end in ends[1:5]),
+        (40, ["TOOL"]),
+        (40, []),
+    ]
+
+
 def test_it_waits_for_a_session_and_ends_when_that_is_deleted(store):
     follower = Background(store.checkpoints.follow("run"))
     with store.batch() as batch:
