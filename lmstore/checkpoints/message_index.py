@@ -116,7 +116,7 @@ def _apply(pieces: list[_Piece], size: int, revision: Revision) -> list[_Piece]:
     return result
 
 
-class _IndexedChain:
+class IndexedChain:
     """One chain, up to the end of the revision `ref`."""
 
     def __init__(
@@ -129,7 +129,7 @@ class _IndexedChain:
         self._windows: deque[tuple[int, bytes]] = deque(maxlen=4)
         self._parsed: dict[int, Revision] = {}
 
-    def _parse(self, start: int) -> Revision:
+    def parse(self, start: int) -> Revision:
         if (revision := self._parsed.get(start)) is None:
             revision = self._parsed[start] = parse_revision(self._read, start)
         return revision
@@ -149,7 +149,7 @@ class _IndexedChain:
 
     def _revisions(self, start: int, stop: int) -> Iterator[Revision]:
         while start < stop:
-            yield (revision := self._parse(start))
+            yield (revision := self.parse(start))
             start = revision.end
 
     def find_index(self, start: int) -> tuple[_Index, int]:
@@ -171,7 +171,7 @@ class _IndexedChain:
         """Return the index of `ref` itself."""
         path: list[Revision] = []  # Newest first.
         if nearest is _NO_INDEX:
-            nearest = self._advance(nearest, [self._parse(0)], True)
+            nearest = self._advance(nearest, [self.parse(0)], True)
         index, at = self._follow_appends(nearest), self._start
         while at > index.start:
             parsed = {each.start: each for each in self._revisions(index.end, at + 1)}
@@ -195,7 +195,7 @@ class _IndexedChain:
         """Carry an index along its run of small appends, ten times as fast as `_advance`."""
         while index.start < self._start:
             run_start, start, end, pieces, _ = index
-            if self._parse(end).end - end > _SEGMENT_SIZE:
+            if self.parse(end).end - end > _SEGMENT_SIZE:
                 break
             offset, first, added, size = end, end, 0, _bounds(pieces)[-1]
             recent: list[_Piece] = [(size, 0, _INDEXED, 0, 0)]
@@ -274,7 +274,7 @@ class _IndexedChain:
         inserted = b"".join([content[at:stop] for at, stop in spans])
         offset = start + (spans[-1][1] if spans else 0)
         while len(inserted) < size and offset < end:
-            _, offset, _, steps = self._parse(offset)
+            _, offset, _, steps = self.parse(offset)
             inserted += b"".join([self._read(at, at + n) for copy, at, n in steps if not copy])
         return inserted[:size]
 
@@ -292,7 +292,7 @@ def read_slice(
         return b""
     if isinstance(ref, bytes) or ref[3] < _MIN_INDEXED_SIZE:
         return slice_of_whole()
-    chain = _IndexedChain(snapshot, object_id, ref, state)
+    chain = IndexedChain(snapshot, object_id, ref, state)
     try:
         nearest, _ = chain.find_index(ref[1])
         if nearest is _NO_INDEX:
@@ -313,7 +313,7 @@ def new_index(
     """Return a revision's index as a row, if the chain has grown enough since the last one."""
     if isinstance(ref, bytes) or ref[3] < _MIN_INDEXED_SIZE:
         return None
-    chain = _IndexedChain(snapshot, object_id, ref, state)
+    chain = IndexedChain(snapshot, object_id, ref, state)
     nearest, row_size = chain.find_index(ref[1])
     if ref[2] - nearest.end < max(least_growth, 2 * row_size):
         return None
