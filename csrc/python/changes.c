@@ -234,49 +234,54 @@ static void free_trace(PyObject *trace) {
 
 /* Copying. Each function builds the value whose tokens start at `*next`, and moves past them. */
 
-static PyObject *copy_value(const Token **next);
+static PyObject *copy_value(const State *state, const Token **next);
 
-static PyObject *copy_list(const Token **next, Py_ssize_t length) {
+static PyObject *copy_list(const State *state, const Token **next, Py_ssize_t length) {
     PyObject *list = PyList_New(length);
     for (Py_ssize_t at = 0; list && at < length; at++) {
-        PyObject *item = copy_value(next);
+        PyObject *item = copy_value(state, next);
         if (!item || PyList_SetItem(list, at, item))
             Py_CLEAR(list);
     }
     return list;
 }
 
-static PyObject *copy_object(const Token **next, Py_ssize_t length) {
-    PyObject *cls = (PyObject *)*(*next)++, *layout = (PyObject *)*(*next)++;
-    PyObject *members = copy_list(next, length), *copy;
-    if (!members)
-        return NULL;
-    if (cls == (PyObject *)&PyTuple_Type) {
-        copy = PyList_AsTuple(members);
-    } else if (cls == (PyObject *)&PySet_Type) {
-        copy = PySet_New(members);
-    } else if (layout == Py_None) {
-        copy = PyObject_CallMethod((PyObject *)&PyTuple_Type, "__new__", "OO", cls, members);
-    } else {
-        copy = PyObject_CallMethod((PyObject *)&PyBaseObject_Type, "__new__", "O", cls);
-        for (Py_ssize_t at = 0; copy && at < length; at++)
-            if (PyObject_GenericSetAttr(copy, attribute_at(layout, at)->name,
-                                        PyList_GetItem(members, at)))
-                Py_CLEAR(copy);
-    }
-    Py_DECREF(members);
+static PyObject *copy_tuple(const State *state, const Token **next, PyObject *cls,
+                            Py_ssize_t length) {
+    PyObject *members = copy_list(state, next, length), *tuple = (PyObject *)&PyTuple_Type;
+    PyObject *copy = !members       ? NULL
+                     : cls == tuple ? PyList_AsTuple(members)
+                                    : PyObject_CallMethod(tuple, "__new__", "OO", cls, members);
+    Py_XDECREF(members);
     return copy;
 }
 
-static PyObject *copy_value(const Token **next) {
+static PyObject *copy_object(const State *state, const Token **next, Py_ssize_t length) {
+    PyObject *cls = (PyObject *)*(*next)++, *layout = (PyObject *)*(*next)++;
+    bool is_set = cls == (PyObject *)&PySet_Type;
+    if (layout == Py_None && !is_set)
+        return copy_tuple(state, next, cls, length);
+    PyObject *copy =
+        is_set ? PySet_New(NULL) : PyObject_CallFunctionObjArgs(state->new_object, cls, NULL);
+    for (Py_ssize_t at = 0; copy && at < length; at++) {
+        PyObject *member = copy_value(state, next);
+        PyObject *name = is_set ? NULL : attribute_at(layout, at)->name;
+        if (!member || (name ? PyObject_GenericSetAttr(copy, name, member) : PySet_Add(copy, member)))
+            Py_CLEAR(copy);
+        Py_XDECREF(member);
+    }
+    return copy;
+}
+
+static PyObject *copy_value(const State *state, const Token **next) {
     Token token = *(*next)++;
     if (KIND(token) == LEAF)
         return Py_NewRef((PyObject *)token);
     if (KIND(token) != DICT)
-        return (KIND(token) == LIST ? copy_list : copy_object)(next, LENGTH(token));
+        return (KIND(token) == LIST ? copy_list : copy_object)(state, next, LENGTH(token));
     PyObject *dict = PyDict_New();
     for (Py_ssize_t at = 0; dict && at < LENGTH(token); at++) {
-        PyObject *key = copy_value(next), *member = key ? copy_value(next) : NULL;
+        PyObject *key = copy_value(state, next), *member = key ? copy_value(state, next) : NULL;
         if (!member || PyDict_SetItem(dict, key, member))
             Py_CLEAR(dict);
         Py_XDECREF(key);
@@ -291,7 +296,7 @@ static PyObject *value_to_pack(const Recorder *recorder, Trace *trace, PyObject 
     const Token *next = trace->tokens;
     if (!recorder->packs_copies || !Py_SIZE((PyObject *)trace))
         return Py_NewRef(value);
-    PyObject *copy = copy_value(&next);
+    PyObject *copy = copy_value(recorder->rules.state, &next);
     if (copy || has_unexpected_error())
         return copy;
     empty_trace(trace); /* A malformed object, whose attributes cannot be set on a copy. */
@@ -628,7 +633,7 @@ static PyObject *copy_traced(PyObject *module, PyObject *trace) {
     if (Py_TYPE(trace) != state->trace_type || !Py_SIZE(trace))
         return PyErr_Format(PyExc_TypeError, "copy_traced takes a trace that is not empty");
     const Token *next = ((Trace *)trace)->tokens;
-    return copy_value(&next);
+    return copy_value(state, &next);
 }
 
 static PyType_Slot trace_slots[] = {{Py_tp_dealloc, (void *)free_trace}, {0, NULL}};

@@ -28,7 +28,8 @@ static int set_up(PyObject *module) {
                                     "__pydantic_private__", names[FIELDS_SET]);
     state->model_layout = parts ? lms_new_layout(state, Py_None, parts) : NULL;
     Py_XDECREF(parts);
-    if (!state->model_layout)
+    state->new_object = PyObject_GetAttrString((PyObject *)&PyBaseObject_Type, "__new__");
+    if (!state->model_layout || !state->new_object)
         return -1;
     state->trace_type = (PyTypeObject *)PyType_FromSpec(&lms_trace_spec);
     return state->trace_type ? 0 : -1;
@@ -41,6 +42,7 @@ static void tear_down(void *module) {
     for (int at = 0; at < NAME_COUNT; at++)
         Py_CLEAR(state->names[at]);
     Py_CLEAR(state->model_layout);
+    Py_CLEAR(state->new_object);
     Py_CLEAR(state->journal_type);
     Py_CLEAR(state->layout_type);
     Py_CLEAR(state->trace_type);

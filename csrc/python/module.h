@@ -42,6 +42,7 @@ enum { INSTANCE_DICT, FIELDS_SET, TZINFO, FOLD, ENUM_VALUE, SIZEOF, NAME_COUNT }
 typedef struct {
     PyObject *names[NAME_COUNT];
     PyObject *model_layout; /* The attributes of a usual Pydantic model. FIELDS_SET is last. */
+    PyObject *new_object;   /* `object.__new__` */
     PyTypeObject *journal_type, *layout_type, *trace_type;
 } State;
 

@@ -21,7 +21,7 @@ from lmstore.db.revisions import INLINE_SIZE, NO_REVISIONS, Ref, Revisions
 from lmstore.db.transaction import ChangeSet, Snapshot, Transaction
 from lmstore.db.write import Write
 from lmstore.engines.base import Table
-from lmstore.errors import ConflictError, CorruptError
+from lmstore.errors import CorruptError, format_1_error
 
 # How much a chain of messages must have grown to be indexed anew.
 _QUIET_INDEX_GROWTH, _BUSY_INDEX_GROWTH = 8 * 1024, 256 * 1024
@@ -64,7 +64,7 @@ def follow_up(changes: ChangeSet, when: int, cache: SessionCache, name: bytes) -
 
 def _seal_and_index(
     cache: SessionCache, name: bytes, is_quiet: bool, read: Callable[..., Any]
-) -> Write[None] | None:
+) -> list[Write[None]]:
     """Read and compress first, so that the write holds the store's lock only briefly."""
 
     def plan(snapshot: Snapshot) -> tuple[list[LooseRows], Row | None]:
@@ -87,9 +87,9 @@ def _seal_and_index(
 
     due, index = read(plan)
     if not (sealed := [rows.compressed() for rows in due]) and not index:
-        return None
+        return []
     reads = ((Table.CHECKPOINT_SESSIONS, name),)
-    return Write(apply, (schema.lock_key(name),), None, None, reads=reads)
+    return [Write(apply, (schema.lock_key(name),), None, None, reads=reads)]
 
 
 def _hint_key(name: bytes, object_id: bytes) -> bytes:
@@ -268,7 +268,7 @@ class SessionWriter:
 
     def set_pin(self, found: Located, is_pinned: bool) -> None:
         if self.txn.is_format_1:
-            raise ConflictError("pins need format 2: close the store everywhere, and upgrade it")
+            raise format_1_error("pins")
         count = found.record.dependent_count % schema.PIN + is_pinned * schema.PIN
         record = found.record._replace(dependent_count=count)
         self._put_checkpoint(found.position, record)

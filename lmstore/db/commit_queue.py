@@ -41,10 +41,8 @@ T = TypeVar("T")
 
 MAX_QUEUED_BYTES = 32 * 2**20
 _MAX_GROUP_SIZE = 1024
-_MIN_EXPECTED_GROUP_SIZE = 4
 _MAX_GROUP_WAIT_SECONDS = 0.005
 _STALL_RETRY_SECONDS = 0.25
-_FOLLOW_UPS_AT_ONCE = 4
 # A fork holds other modules' locks, such as logging's, and the commit thread may need one.
 _FORK_TIMEOUT_SECONDS = 10.0
 
@@ -61,7 +59,9 @@ class CommitQueue(ForkAware):
         self._journaling = journaling = engine.journaling
         self._upkeep = journaling and JournalUpkeep(journaling)
         self._defers_flushes = is_buffered and journaling is not None
-        self.is_buffered = is_buffered and not journaling  # Whether writes wait in the queue.
+        self.holds_writes = is_buffered and not journaling
+        # On a server, even two writes gain by waiting for each other: they save two round trips.
+        self._min_expected_group_size = 2 if engine.is_remote else 4
         # Do not buffer a write larger than half of max_size: it might never commit, and would
         # block every write behind it.
         self.max_buffered_size = max_size // 2 if max_size else sys.maxsize
@@ -83,6 +83,7 @@ class CommitQueue(ForkAware):
         # write again, so the next commit waits briefly for as many. Otherwise they would split
         # into two groups that take turns, and flush twice as often.
         self._expected_group_size = 0
+        self._lone_commits = 0  # 1 if the queue's writes came during a lone caller's commit.
         self._deadline: float | None = None  # When the queue is committed, however few it holds.
         self._follow_ups = FollowUps()
         self._unwoken: Sequence[PendingWrite] = ()  # Finished, with callers still to be woken.
@@ -98,7 +99,7 @@ class CommitQueue(ForkAware):
 
     def write(self, write: Write[T]) -> T:
         """Return the write's result once it is committed or, in buffered mode, queued."""
-        if self.is_buffered and self._buffer(write):
+        if self.holds_writes and self._buffer(write):
             return write.return_early()
         if self.queue or self._is_committing or self._expected_group_size:
             outcome: T | Failed = self._enqueue_and_wait(write)
@@ -107,6 +108,7 @@ class CommitQueue(ForkAware):
                 if self._is_closing or self.is_closed:
                     raise _closed()
                 self._commit([write])
+                self._lone_commits = bool(self.queue)
             if self._has_trash:
                 self._wake_commit_thread()
             outcome = write.outcome
@@ -115,7 +117,7 @@ class CommitQueue(ForkAware):
         return outcome
 
     async def write_async(self, write: Write[T]) -> T:
-        if self.is_buffered and self._buffer(write):
+        if self.holds_writes and self._buffer(write):
             return write.return_early()
         import asyncio  # Slow to import, and loaded by now.
 
@@ -139,7 +141,7 @@ class CommitQueue(ForkAware):
 
     def wait_for_buffered(self, timeout: float | None = None) -> None:
         """Let a read see the buffered writes. If they are stalled, it sees what is committed."""
-        if self.is_buffered and self.queue and self._stall is None:
+        if self.holds_writes and self.queue and self._stall is None:
             self._enqueue_and_wait(None, timeout)
 
     def sweep(self) -> None:
@@ -276,30 +278,27 @@ class CommitQueue(ForkAware):
 
     def _follow_up(self, is_closing: bool) -> None:
         """Store some follow-ups. One that fails is asked for again by a later write."""
-
-        def read(reading: Callable[[Snapshot], T]) -> T:
-            return self._engine.read(lambda rows: reading(Snapshot(rows)))
-
         with self._commit_lock:
-            due = self._follow_ups.take_due(
-                _FOLLOW_UPS_AT_ONCE * (16 if is_closing else 1), is_closing
-            )
+            due = self._follow_ups.take_due(is_closing)
         writes = []
         for follow_up in due:
             with suppress(LMStoreError):
-                writes.append(follow_up(read))
-        with self._commit_lock, suppress(LMStoreError):
-            if any(writes) and not self.is_closed:
-                self._commit(list(filter(None, writes)), is_follow_up=True)
+                writes += follow_up(self._read)
+        if writes:
+            with self._commit_lock, suppress(LMStoreError):
+                if not self.is_closed:
+                    self._commit(writes, is_follow_up=True)
+
+    def _read(self, reading: Callable[[Snapshot], T]) -> T:
+        return self._engine.read(lambda rows: reading(Snapshot(rows)))
 
     # Committing, under `_commit_lock`.
 
     def _commit(self, writes: list[Write[Any]], is_follow_up: bool = False) -> None:
         """Store the writes, and set their outcomes."""
         started, first, changes = perf_counter(), writes[0], None
-        flush = not self._defers_flushes or any(map(_must_flush, writes))
-        if is_follow_up and self._journaling:
-            flush = False
+        may_defer = self._defers_flushes and not any(map(_must_flush, writes))
+        flush = not (may_defer or (is_follow_up and self._journaling))
         try:
             self._is_committing = not is_follow_up  # It is quick, so callers wait for the lock.
             if first.stage and self._journaling and len(writes) == 1 and not first.attempt:
@@ -383,8 +382,9 @@ class CommitQueue(ForkAware):
         with self._lock:
             if group[0] is self.queue[0]:
                 self._stall = None
-            is_crowded = len(self.queue) >= _MIN_EXPECTED_GROUP_SIZE and not self.is_buffered
-            self._expected_group_size = len(self.queue) if is_crowded and self.commits else 0
+            count, self._lone_commits = len(self.queue) + self._lone_commits, 0
+            is_crowded = count >= self._min_expected_group_size and not self.holds_writes
+            self._expected_group_size = count if is_crowded and self.commits else 0
             self._unwoken = group
             for pending in group:
                 self.queue.remove(pending)

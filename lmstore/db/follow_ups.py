@@ -13,10 +13,12 @@ from lmstore.util.settings import settings
 NEVER, WHEN_QUIET, SOON = range(3)
 # An object is quiet once so many commits, or `settings.quiet_time`, have passed it by.
 _QUIET_COMMITS = 16
+# How many share a commit. Until the store closes, other writes may be waiting behind them.
+_AT_ONCE, _AT_ONCE_WHEN_CLOSING = 4, 64
 
 # It is told whether its object is quiet, and given a function that runs another on a snapshot.
-# It returns a `Write` that only tidies up, or None.
-FollowUp = Callable[[bool, Callable[[Callable[[Any], Any]], Any]], Any]
+# It returns `Write`s that only tidy up.
+FollowUp = Callable[[bool, Callable[[Callable[[Any], Any]], Any]], list[Any]]
 
 
 class FollowUps:
@@ -61,8 +63,9 @@ class FollowUps:
         quiet = self._seconds_until_quiet()
         return min(quiet, self._soon_at - monotonic()) if self._soon else quiet
 
-    def take_due(self, most: int, is_closing: bool) -> list[Callable[[Any], Any]]:
-        due: list[Callable[[Any], Any]] = []
+    def take_due(self, is_closing: bool) -> list[Callable[[Any], list[Any]]]:
+        due: list[Callable[[Any], list[Any]]] = []
+        most = _AT_ONCE_WHEN_CLOSING if is_closing else _AT_ONCE
         while len(due) < most and self._when_quiet:
             if is_closing or self._seconds_until_quiet() <= 0:
                 key, (follow_up, _, _) = self._when_quiet.popitem(last=False)

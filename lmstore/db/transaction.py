@@ -11,7 +11,7 @@ from lmstore.codec.framing import Row, check_record, frame, pack_fields, unframe
 from lmstore.codec.keys import END, decode_id
 from lmstore.db import sharing
 from lmstore.db.follow_ups import FollowUp
-from lmstore.engines.base import RowChanges, RowReader, RowWriter, Table
+from lmstore.engines.base import RowChanges, RowReader, RowWriter, Table, local_now
 from lmstore.errors import CorruptError
 
 _KEYED_BY_ID = {Table.CHECKPOINT_SESSIONS, Table.SESSIONS, Table.ENTRIES}
@@ -67,6 +67,10 @@ class Snapshot:
 
     def last_sequence(self) -> int:
         return self._reader.last_sequence()
+
+    def clock(self) -> int:
+        """Return the time on the clock that stamps the store's writes, which may be a server's."""
+        return getattr(self._reader, "now", local_now)()
 
 
 def _checked(table: str, key: bytes, record: bytes) -> bytes:

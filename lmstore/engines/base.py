@@ -36,6 +36,9 @@ class Table:
 # A journal numbers the tables in this order, so a new one goes last.
 TABLES: tuple[str, ...] = tuple(name for key, name in vars(Table).items() if key.isupper())
 
+# The lock key of a write that must not run beside any other.
+WHOLE_STORE = b""
+
 # Changes to one table: each key's new record, or None to delete the row.
 RowChanges = dict[bytes, bytes | None]
 
@@ -125,6 +128,10 @@ class Engine(Protocol):
     @property
     def directory(self) -> str | None:
         """The store's directory, or None if the engine has no local files."""
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether its calls take round trips, which a write's `reads` can save."""
 
     @property
     def journaling(self) -> JournalingEngine | None:

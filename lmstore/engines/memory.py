@@ -140,6 +140,7 @@ class MemoryEngine(ForkAware):
     directory: str | None = None
     format_version = FORMAT_VERSION
     journaling = None
+    is_remote = False
     now = staticmethod(local_now)
 
     def __init__(self, max_size: int | None) -> None:

@@ -91,7 +91,7 @@ class EntryCollection(Collection):
     ) -> None:
         super().__init__(db, space)
         self._wake_sweeper = wake_sweeper
-        self._suffixes = BufferedSuffixes(db) if db.commit_queue.is_buffered else None
+        self._suffixes = BufferedSuffixes(db) if db.commit_queue.holds_writes else None
 
     def key_of(self, id: str) -> bytes:
         return self.space + encode_id(id)

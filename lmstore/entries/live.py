@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from lmstore.codec.framing import Row
 from lmstore.db import expiry_index
 from lmstore.db.transaction import Snapshot
-from lmstore.engines.base import RowReader, Table, local_now
+from lmstore.engines.base import RowReader, Table
 from lmstore.entries.schema import expires_at
 from lmstore.errors import CorruptError
 
 # While expired entries await the sweep, rows are read at least this many at a time.
 _PAGE_SIZE = 256
+_USED = (expiry_index.USED_KEY,)
 
 
 def _rest(start: bytes, stop: bytes, last: bytes, reverse: bool) -> tuple[bytes, bytes]:
@@ -32,8 +33,7 @@ class LiveEntries:
     @property
     def now(self) -> int:
         if self._now is None:
-            # A server's reader has the server's clock, which stamps that store's writes.
-            self._now = getattr(self.snapshot._reader, "now", local_now)()
+            self._now = self.snapshot.clock()
         return self._now
 
     def is_past(self, expires: int | None) -> bool:
@@ -85,6 +85,7 @@ class LiveEntries:
         return found[:limit]
 
     def count(self, start: bytes, stop: bytes) -> int:
+        self.snapshot.prefetch(expiry_index.TABLE, _USED)
         count = self.snapshot.count(Table.ENTRIES, start, stop)
         for page in self._due_pages(_PAGE_SIZE) if self.has_unswept() else ():
             due = [listed for listed in page if start <= expiry_index.entry_key_in(listed) < stop]
@@ -103,8 +104,10 @@ def live_keys(
     rows: RowReader, start: bytes, stop: bytes, limit: int | None, reverse: bool
 ) -> list[bytes]:
     """`LiveEntries.keys`, with the least overhead in a store that has never used a TTL."""
+    rows.prefetch(expiry_index.TABLE, _USED)
+    keys = rows.keys(Table.ENTRIES, start, stop, limit, reverse)
     if rows.get(expiry_index.TABLE, expiry_index.USED_KEY) is None:
-        return rows.keys(Table.ENTRIES, start, stop, limit, reverse)
+        return keys
     return LiveEntries(Snapshot(rows)).keys(start, stop, limit, reverse)
 
 

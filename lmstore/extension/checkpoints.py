@@ -141,7 +141,7 @@ class ExternalSessions:
     ) -> Write[T]:
         """Make a write to one checkpoint and its attachments, or only to the named attachment."""
         name = self.name_of(id)
-        if self.db.engine.directory:  # Only a server has any use for `reads`.
+        if not self.db.engine.is_remote:
             return Write(apply, (schema.lock_key(name),), id, early_result, size)
         # The keys to prefetch are right if the session has the object id that this store last saw.
         object_id = self.db.cache.stored(name).object_id

@@ -54,6 +54,7 @@ def _nothing(rows: object) -> None:
 
 class LmdbEngine:
     now = staticmethod(local_now)
+    is_remote = False
 
     def __init__(self, path: str, *, create: bool, max_size: int | None, will_write: bool) -> None:
         check_lmdb_build()
@@ -183,7 +184,9 @@ class LmdbEngine:
                     if remap_lock.is_open and epoch is journal.epoch:
                         with journal.lock, epoch as status:
                             if status == OPEN and self._may_append(epoch):
-                                rows = OverlayWriter(epoch, environment.connection)
+                                rows = OverlayWriter(
+                                    epoch, environment.connection, epoch.read_cache
+                                )
                                 try:
                                     result = writing(rows)
                                     rows.close(has_failed=False)

@@ -19,6 +19,7 @@ from lmstore.engines.format import FORMAT_KEY, check_format
 from lmstore.engines.lmdb.directory import DATA_FILE, JOURNAL_FILE, sync_directory
 from lmstore.engines.lmdb.failures import raise_from_journal
 from lmstore.engines.lmdb.overlay import copy_changes
+from lmstore.engines.lmdb.read_cache import ReadCache
 from lmstore.engines.lmdb.rows import EPOCH_KEY, FIRST_EPOCH, LmdbRows
 from lmstore.errors import CorruptError, reentry_error
 from lmstore.util.locks import is_held_here, needed_by_commits
@@ -43,6 +44,9 @@ class Epoch(Journal):
     lmdb_commit = -1
     format_version = 0
     checked_end = -1  # The last place at which a break was found to be no damage.
+
+    def __init__(self, *_: object) -> None:
+        self.read_cache = ReadCache()
 
     def record(self) -> bytes:
         return frame(EPOCH_KEY, _EPOCH.pack(self.commits, self.salt, self.size))

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from lmstore.codec.framing import Journal, Row
 from lmstore.engines.base import TABLES, RowChanges, RowReader, has_every_lock, local_now
+from lmstore.engines.lmdb.read_cache import PAST_ALL_KEYS, ReadCache
 from lmstore.engines.lmdb.rows import LmdbRows, count_keys
 
 # A journal's record names a table by its place in `TABLES`.
 _NUMBERS = {table: number for number, table in enumerate(TABLES)}
-_PAST_ALL_KEYS = b"\xff" * 512
 
 
 class DoesNotFit(Exception):
@@ -22,7 +22,7 @@ def copy_changes(journal: Journal, since: int, rows: LmdbRows) -> int:
     """Put the journal's changes from the offset `since` on into LMDB, and return their end."""
     end = journal.end
     for table in TABLES if end > since else ():
-        changes = journal.scan(_NUMBERS[table], b"", _PAST_ALL_KEYS, None, False, since, end)
+        changes = journal.scan(_NUMBERS[table], b"", PAST_ALL_KEYS, None, False, since, end)
         rows.apply(table, changes)
     return end
 
@@ -32,7 +32,7 @@ def changed_rows(journal: Journal, since: int, end: int, limit: int) -> list[tup
     return [
         (table, key)
         for table, number in _NUMBERS.items()
-        for key in journal.scan(number, b"", _PAST_ALL_KEYS, limit, False, since, end)
+        for key in journal.scan(number, b"", PAST_ALL_KEYS, limit, False, since, end)
     ]
 
 
@@ -48,6 +48,12 @@ class OverlayReader:
 
     def _snapshot(self) -> RowReader:
         return self.base
+
+    def _base_range(
+        self, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool, values: bool
+    ) -> list[Any]:
+        base = self._snapshot()
+        return (base.rows if values else base.keys)(table, start, stop, limit, reverse)
 
     def get(self, table: str, key: bytes) -> bytes | None:
         record = self.journal.get(_NUMBERS[table], key, self._end)
@@ -69,9 +75,7 @@ class OverlayReader:
     def _range(
         self, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool, values: bool
     ) -> list[Any]:
-        base = self._snapshot()
-        read: Callable[..., list[Any]] = base.rows if values else base.keys
-        found = read(table, start, stop, limit, reverse)
+        found = self._base_range(table, start, stop, limit, reverse, values)
         scan, number = self.journal.scan, _NUMBERS[table]
         if found and len(found) == limit:  # Only a change within a full page can affect it.
             last = found[-1][0] if values else found[-1]
@@ -83,7 +87,7 @@ class OverlayReader:
         deleted = {key for key, record in changes.items() if record is None}
         merged = dict(found) if values else dict.fromkeys(found)
         if limit is not None and len(found) == limit and not deleted.isdisjoint(merged):
-            found = read(table, start, stop, limit + len(deleted), reverse)
+            found = self._base_range(table, start, stop, limit + len(deleted), reverse, values)
             merged = dict(found) if values else dict.fromkeys(found)
         merged.update(changes)
         for key in deleted:
@@ -105,11 +109,12 @@ class OverlayWriter(OverlayReader):
     It also keeps its `changes`, so that they can go to LMDB if the record cannot be appended.
     """
 
-    __slots__ = ("_connection", "changes", "fits", "lmdb_rows")
+    __slots__ = ("_cache", "_connection", "changes", "fits", "lmdb_rows")
     lock, now = staticmethod(has_every_lock), staticmethod(local_now)
 
-    def __init__(self, journal: Journal, connection: Any) -> None:
+    def __init__(self, journal: Journal, connection: Any, cache: ReadCache) -> None:
         self.journal = journal
+        self._cache = cache
         self._end, self.sequence = journal.size, journal.sequence
         self._connection = connection
         self.lmdb_rows: LmdbRows | None = None
@@ -125,10 +130,26 @@ class OverlayWriter(OverlayReader):
             rows.txn = self._connection.lmdb.begin()
         return rows
 
+    def get(self, table: str, key: bytes) -> bytes | None:
+        if not self.fits:
+            raise DoesNotFit
+        record = self.journal.get(_NUMBERS[table], key, self._end)
+        return self._cache.get(table, key, self._snapshot) if record is False else record
+
+    def _base_range(
+        self, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool, values: bool
+    ) -> list[Any]:
+        if self.fits and self._cache.is_empty(table, start, stop):
+            return []
+        found = super()._base_range(table, start, stop, limit, reverse, values)
+        if not found:
+            self._cache.note_gap(table, start, self._snapshot())
+        return found
+
     def apply(self, table: str, changes: RowChanges) -> None:
         self.changes.append((table, changes))
         if self.fits and not self.journal.stage(_NUMBERS[table], changes):
-            self.fits, self._end = False, 0  # Every later read then reaches `_snapshot`.
+            self.fits = False
 
     def close(self, *, has_failed: bool) -> None:
         if (rows := self.lmdb_rows) and rows.txn:

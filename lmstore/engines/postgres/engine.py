@@ -14,7 +14,7 @@ from functools import partial
 from time import monotonic
 from typing import Any, NamedTuple, TypeVar
 
-from lmstore.engines.base import TABLES, InDoubtError, RowReader, RowWriter, WritePlan
+from lmstore.engines.base import TABLES, WHOLE_STORE, InDoubtError, RowReader, RowWriter, WritePlan
 from lmstore.engines.postgres.connections import Connections
 from lmstore.engines.postgres.definitions import TOKEN_DAYS
 from lmstore.engines.postgres.failures import MAY_HAVE_COMMITTED, OUT_OF_LOCKS, Failure
@@ -68,6 +68,7 @@ class PostgresEngine(ForkAware):
     """Runs one write at a time, as the commit queue does. Other stores' writes run in parallel."""
 
     directory = journaling = None
+    is_remote = True
 
     def __init__(self, url: Url, *, create: bool) -> None:
         self._url = url
@@ -123,7 +124,7 @@ class PostgresEngine(ForkAware):
         lock_keys = {lock_key for plan in plans for lock_key in plan.lock_keys}
         reads = {row for plan in plans for row in plan.reads}
         sequence_count = min(sum(len(i.lock_keys) for i in plans if not i.is_delete), _MAX_LOCKS)
-        locked = lock_keys if len(lock_keys) <= _MAX_LOCKS else None
+        locked = None if len(lock_keys) > _MAX_LOCKS or WHOLE_STORE in lock_keys else lock_keys
         sent: _Sent | None = None
 
         def attempt(wire: Wire) -> T:

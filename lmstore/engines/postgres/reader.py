@@ -26,12 +26,18 @@ class PostgresReader:
         self._unsent = list(opening)
         self._fetched: dict[tuple[str, bytes], bytes | None] = {}
         self._fetched_bytes = 0
+        self._wanted: set[tuple[str, bytes]] = set()  # To be fetched along with the next query.
         # Maps a missing key to the next key that exists, or to None at the table's end.
         self._gaps: dict[tuple[str, bytes], bytes | None] = {}
 
     def _query(self, statement: Statement) -> PGresult:
         unsent, self._unsent = self._unsent, []
-        return self._wire.exchange(*unsent, statement)[-1]
+        wanted, self._wanted = self._wanted, set()
+        if not wanted:
+            return self._wire.exchange(*unsent, statement)[-1]
+        *_, result, fetched = self._wire.exchange(*unsent, statement, (FETCH, row_arrays(wanted)))
+        self._cache_rows(fetched)
+        return result
 
     def _cache_rows(self, fetched: PGresult) -> None:
         if self._fetched_bytes > _MAX_FETCHED_BYTES:
@@ -48,11 +54,12 @@ class PostgresReader:
         return (table, key) in self._fetched
 
     def prefetch(self, table: str, keys: Iterable[bytes]) -> None:
-        if wanted := {(table, key) for key in keys if not self._is_known(table, key)}:
-            self._cache_rows(self._query((FETCH, row_arrays(wanted))))
+        self._wanted.update((table, key) for key in keys if not self._is_known(table, key))
 
     def get(self, table: str, key: bytes) -> bytes | None:
-        self.prefetch(table, [key])
+        if (table, key) not in self._fetched:
+            wanted, self._wanted = {*self._wanted, (table, key)}, set()
+            self._cache_rows(self._query((FETCH, row_arrays(wanted))))
         return self._fetched[table, key]
 
     def _page(
@@ -70,7 +77,8 @@ class PostgresReader:
     def keys(
         self, table: str, start: bytes, stop: bytes, limit: int | None, reverse: bool
     ) -> list[bytes]:
-        if stop == start + b"\0" and limit != 0 and self._is_known(table, start):
+        is_at_hand = self._is_known(table, start) or (table, start) in self._wanted
+        if stop == start + b"\0" and limit != 0 and is_at_hand:
             return [] if self.get(table, start) is None else [start]
         return [row[0] for row in self._page("key", table, start, stop, limit, reverse)]
 

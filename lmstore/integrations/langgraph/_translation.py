@@ -121,7 +121,7 @@ class _CachedThread:
         self._value_cache: ValueCache | None = None
         self._message_cache: MessageCache | None = None
         self.history_cache = HistoryCache()
-        self.value_cache_size = 0
+        self.value_cache_size = self.reported_size = 0
 
     @property
     def memory(self) -> int:
@@ -170,7 +170,13 @@ class Translator:
             return capture(encoder, *arguments)
         finally:
             cached.value_cache_size = cache.trim(encoder.size, encoder.pieces)
-            self.threads.set_capture_size(thread_id, cached.memory)
+            self._report_size(thread_id, cached)
+
+    def _report_size(self, thread_id: str, cached: _CachedThread) -> None:
+        """Report a little more than is held, so that most calls need not take the cache's lock."""
+        if not cached.reported_size // 2 < (size := cached.memory) <= cached.reported_size:
+            cached.reported_size = size + size // 8
+            self.threads.set_capture_size(thread_id, cached.reported_size)
 
     @contextmanager
     def _loading(self, thread_id: str, starts_turn: bool = False) -> Iterator[None]:
@@ -187,7 +193,7 @@ class Translator:
         try:
             yield
         finally:
-            self.threads.set_capture_size(thread_id, cached.memory)
+            self._report_size(thread_id, cached)
 
     def put(
         self,

@@ -57,7 +57,7 @@ def test_a_put_that_must_first_read_its_parent_takes_three(cost):
 
 def test_a_resume_takes_three_and_a_listing_two(cost):
     assert cost(lambda store: store.checkpoints.get("run")) == 3
-    assert cost(lambda store: store.entries.list()) == 3  # One asks whether the store uses TTLs.
+    assert cost(lambda store: store.entries.list()) == 2
 
 
 def test_a_step_of_a_graph_takes_two_writes_and_little_more(cost):
