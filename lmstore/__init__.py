@@ -38,20 +38,18 @@ from lmstore.store.store import Store, open
 _LAZY_MODULES = {
     "checkpoints.model": ("Change", "Checkpoint", "CheckpointInfo", "ThreadState"),
     "entries.protocol": ("EntryLog", "NullEntries"),
-    "maintenance.rebuild": ("compact",),
     "maintenance.retention": ("Retention",),
     "redaction": ("redact",),
     "store.aio": ("AsyncStore",),
     "store.batch": ("Batch",),
     "store.lease": ("Lease",),
-    "store.maintenance": ("salvage", "upgrade", "verify"),
+    "store.maintenance": ("compact", "salvage", "upgrade", "verify"),
 }
 
 if TYPE_CHECKING:
     from lmstore import bundles as bundles
     from lmstore.checkpoints.model import Change, Checkpoint, CheckpointInfo, ThreadState
     from lmstore.entries.protocol import EntryLog, NullEntries
-    from lmstore.maintenance.rebuild import compact
     from lmstore.maintenance.reports import (
         BackupReport,
         CompactReport,
@@ -68,7 +66,7 @@ if TYPE_CHECKING:
     from lmstore.store.aio import AsyncStore
     from lmstore.store.batch import Batch
     from lmstore.store.lease import Lease
-    from lmstore.store.maintenance import salvage, upgrade, verify
+    from lmstore.store.maintenance import compact, salvage, upgrade, verify
 else:
 
     def __getattr__(name):

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+from lmstore.checkpoints.finding import CheckpointFinding
 from lmstore.checkpoints.following import CheckpointFollowing
 from lmstore.checkpoints.pruning import CheckpointPruning
-from lmstore.checkpoints.reading import CheckpointReading
 from lmstore.checkpoints.writing import CheckpointWriting
 from lmstore.db import api
 from lmstore.db.api import Api, BatchApi
 
 
 class CheckpointCollection(
-    CheckpointWriting, CheckpointReading, CheckpointFollowing, CheckpointPruning
+    CheckpointWriting, CheckpointFinding, CheckpointFollowing, CheckpointPruning
 ):
     """What the three public classes below call."""
 
@@ -39,6 +39,8 @@ class Checkpoints(Api[CheckpointCollection]):
     follow = api.sync_follower(CheckpointCollection.follow)
     list_sessions = api.sync_call(CheckpointCollection.list_sessions)
     recent = api.sync_call(CheckpointCollection.recent)
+    create_index = api.sync_call(CheckpointCollection.create_index)
+    drop_index = api.sync_call(CheckpointCollection.drop_index)
     prune = api.sync_call(CheckpointCollection.prune)
     cleanup_old = api.sync_call(CheckpointCollection.cleanup_old)
     delete_prefix = api.sync_call(CheckpointCollection.delete_prefix)
@@ -62,6 +64,8 @@ class AsyncCheckpoints(Api[CheckpointCollection]):
     follow = api.async_follower(CheckpointCollection.follow)
     list_sessions = api.async_call(CheckpointCollection.list_sessions)
     recent = api.async_call(CheckpointCollection.recent)
+    create_index = api.async_call(CheckpointCollection.create_index)
+    drop_index = api.async_call(CheckpointCollection.drop_index)
     prune = api.async_call(CheckpointCollection.prune)
     cleanup_old = api.async_call(CheckpointCollection.cleanup_old)
     delete_prefix = api.async_call(CheckpointCollection.delete_prefix)

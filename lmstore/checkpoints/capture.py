@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, TypeAlias
 
-from lmstore.checkpoints import ids, schema
+from lmstore.checkpoints import ids, indexes, schema
 from lmstore.checkpoints.ids import ID_SIZE, StoredId
 from lmstore.codec.changes import PackedList
 from lmstore.codec.diagnosis import MAX_VALUE_BYTES, too_large
@@ -50,7 +50,7 @@ class CachedSession:
     def __init__(self, name: bytes) -> None:
         self.name = name
         self.lock_keys = (schema.lock_key(name),)
-        self.reads = ((Table.CHECKPOINT_SESSIONS, name),)
+        self.reads = (Table.CHECKPOINT_SESSIONS, name), indexes.definitions_row(name)
         self.id_numbers = ids.new_run(name)
         self.last_place: Place | None = None
         # The previous put's state, in a list of at most one item. `list.pop()` is atomic, so it

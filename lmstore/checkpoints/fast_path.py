@@ -9,6 +9,7 @@ from __future__ import annotations
 from lmstore.checkpoints import schema
 from lmstore.checkpoints.attachments import awaits_a_base
 from lmstore.checkpoints.capture import Addition, CachedSession, Place
+from lmstore.checkpoints.indexes import Indexer, reindex
 from lmstore.checkpoints.schema import CheckpointRecord
 from lmstore.checkpoints.session import follow_up
 from lmstore.codec.changes import added_to
@@ -76,6 +77,7 @@ def stage_fast_path(
 
 def external_fast_path(
     cache: SessionCache,
+    indexer: Indexer,
     name: bytes,
     last: StoredValues,
     checkpoint_id: str,
@@ -117,4 +119,5 @@ def external_fast_path(
     stored = zip(record.refs, values, strict=True)
     held: dict[Ref, Buffer] = {ref: value for ref, value in stored if type(ref) is tuple}
     cache.remember(name, StoredValues(object_id, record, held))
+    reindex(txn, indexer, name, object_id, record.last_write_sequence, record, [checkpoint_id])
     return True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from lmstore.checkpoints import lookup, schema
+from lmstore.checkpoints import indexes, lookup, schema
 from lmstore.checkpoints.schema import DATA, MESSAGES, CheckpointRecord
 from lmstore.checkpoints.session import SessionWriter, create_session, open_session
 from lmstore.codec.compression import expand_block
@@ -82,7 +82,8 @@ def copy_session(cache: SessionCache, source: SessionWriter, name: bytes) -> Ses
         for number in [ref[0] for ref in record.refs if not isinstance(ref, bytes)]:
             refcounts[number] = refcounts.get(number, 0) + 1
     for key, body in _rows_of(source, Table.CHECKPOINT_INDEX, b"", END):
-        txn.put(Table.CHECKPOINT_INDEX, object_id + key, body)
+        if object_id + key != indexes.membership_key(object_id):
+            txn.put(Table.CHECKPOINT_INDEX, object_id + key, body)
     _link_attachments(source, object_id)
 
     newest = session.newest and renewed(session.newest)
@@ -90,6 +91,7 @@ def copy_session(cache: SessionCache, source: SessionWriter, name: bytes) -> Ses
     if not txn.is_format_1:
         session = session._replace(revisions=(session.revisions[0], ()))
     copy = txn.open_objects[schema.lock_key(name)] = SessionWriter(txn, cache, object_id, session)
+    copy.added, copy.index_keys = None, indexes.keys_in_use(txn, name[:1])
     reopened = open_session(txn, cache, source.name)
     assert reopened is not None
     # Only the chains in use: the rows of others may be waiting to be swept.

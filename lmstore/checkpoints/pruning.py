@@ -9,6 +9,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from lmstore.checkpoints import lookup, schema
+from lmstore.checkpoints.indexes import USER_INDEXERS
 from lmstore.checkpoints.schema import CheckpointRecord
 from lmstore.checkpoints.session import delete_session, open_session
 from lmstore.codec import keys
@@ -55,6 +56,7 @@ class CheckpointPruning(Collection):
     ) -> None:
         super().__init__(db, space)
         self._detach = detach
+        self.indexer = USER_INDEXERS.get(space)  # An integration sets its own.
 
     def prune(self, session_id: str, *, keep_last: int) -> int:
         """Remove all but a session's `keep_last` newest checkpoints, and return how many went."""
@@ -191,6 +193,7 @@ class CheckpointPruning(Collection):
                 return False
             if record == session.newest and _has_pin(txn, object_id, record):
                 return False  # It was pinned after the candidates were chosen.
+            session.indexer = self.indexer or session.indexer
             session.remove(position, record)
         except CorruptError as error:
             error.id = keys.decode_id(name)
@@ -225,10 +228,12 @@ def _oldest_kept(
         return object_id, record.next_position
     if keep_last == 1 and cutoff is not None:  # Pruning by age spares the newest, pinned or not.
         return object_id, record.newest_position
-    kept = seen = 0
-    for seen, (position, checkpoint) in enumerate(_older(snapshot, object_id, keep_last), 1):  # noqa: B007
-        if (kept := kept + (not checkpoint.is_pinned)) == keep_last:
+    kept = pinned = 0
+    for position, checkpoint in _older(snapshot, object_id, keep_last):
+        pinned += checkpoint.is_pinned
+        kept += not checkpoint.is_pinned
+        if kept == keep_last:
             return object_id, position
-    if seen < record.total:
+    if kept + pinned < record.total:
         raise CorruptError("a checkpoint's record is missing")
     return None

@@ -15,13 +15,9 @@ from lmstore.checkpoints.message_index import read_slice
 from lmstore.checkpoints.model import Checkpoint, CheckpointInfo, ThreadState
 from lmstore.checkpoints.schema import MESSAGES, METADATA, SUMMARY, CheckpointRecord
 from lmstore.codec.keys import (
-    END,
     as_slice,
     check_count,
     check_limit,
-    decode_id,
-    id_range,
-    split_object_id,
 )
 from lmstore.codec.native import Buffer
 from lmstore.codec.times import time_of
@@ -45,7 +41,7 @@ class Described(NamedTuple):
     metadata: Buffer
 
 
-def _describe(
+def describe(
     snapshot: Snapshot, object_id: bytes, session: schema.SessionRecord, located: list[Located]
 ) -> list[Described]:
     read = lookup.value_reader(snapshot, object_id, session)
@@ -69,6 +65,16 @@ def _find(
         located = lookup.locate(snapshot, object_id, wanted)
         record = located.record if located else None
     return record and (object_id, session.revisions, record)
+
+
+def as_where(where: Mapping[Any, Any] | None) -> dict[Any, Any]:
+    if where is not None and not isinstance(where, Mapping):
+        raise InvalidArgumentError(f"where must be a mapping, not {type(where).__name__}")
+    return dict(where or {})
+
+
+def has_all(metadata: Mapping[Any, Any], wanted: Mapping[Any, Any]) -> bool:
+    return all(key in metadata and metadata[key] == wanted[key] for key in wanted)
 
 
 def _identity(session_id: str, record: CheckpointRecord) -> dict[str, Any]:
@@ -183,7 +189,7 @@ class CheckpointReading(Collection):
             if not (session := lookup.session_at(snapshot, object_id)):
                 return []  # The session was deleted since the last page.
             located = lookup.checkpoints_before(snapshot, object_id, end, page_size)
-            return _describe(snapshot, object_id, session, located)
+            return describe(snapshot, object_id, session, located)
 
         def pages(page: list[Described]) -> Iterator[Described]:
             yield from page
@@ -204,13 +210,10 @@ class CheckpointReading(Collection):
     ) -> Iterator[Described]:
         check_count("offset", offset)
         check_limit(limit)
-        if where is not None and not isinstance(where, Mapping):
-            raise InvalidArgumentError(f"where must be a mapping, not {type(where).__name__}")
-        wanted = dict(where or {})
+        wanted = as_where(where)
 
         def matches(described: Described) -> bool:
-            metadata = self.db.unpack(described.metadata, session_id)
-            return all(key in metadata and metadata[key] == wanted[key] for key in wanted)
+            return has_all(self.db.unpack(described.metadata, session_id), wanted)
 
         offset = min(offset, sys.maxsize)
         stop = None if limit is None else min(offset + limit, sys.maxsize)
@@ -241,41 +244,6 @@ class CheckpointReading(Collection):
         """Return the ids of the sessions that have checkpoints, sorted."""
         return self.db.list_ids(Table.CHECKPOINT_SESSIONS, self.space, prefix, after, limit)
 
-    def recent(
-        self, limit: int = 20, *, prefix: str = "", before: str | None = None
-    ) -> list[CheckpointInfo]:
-        """Return the newest checkpoint of each of the most recently written sessions.
-
-        For the next page, pass the last checkpoint's id as `before`.
-        """
-        check_count("limit", limit)
-        name_prefix, _ = id_range(self.space, prefix)
-        bound = self._parse(before, "before")
-
-        def fetch(snapshot: Snapshot) -> list[tuple[str, Described]]:
-            start = schema.recent_prefix(self.space)
-            stop = start + END
-            if bound is not None:
-                if not (found := lookup.locate_anywhere(snapshot, self.space, bound)):
-                    raise lookup.not_found("before", before, None)
-                stop = schema.recent_key(self.space, found.record.last_write_sequence)
-            newest: list[tuple[str, Described]] = []
-            while len(newest) < limit:
-                size = _PAGE if prefix else min(limit - len(newest), _PAGE)
-                if not (rows := snapshot.items(Table.CHECKPOINT_INDEX, start, stop, size, True)):
-                    break
-                sessions = [split_object_id(body) for _, body in rows]
-                sessions = [found for found in sessions if found[1].startswith(name_prefix)]
-                keys = (schema.session_record_key(object_id) for object_id, _ in sessions)
-                snapshot.prefetch(Table.CHECKPOINT_HEADERS, keys)
-                for object_id, name in sessions:
-                    if len(newest) < limit:
-                        newest += [(decode_id(name), d) for d in _newest(snapshot, object_id, name)]
-                stop = rows[-1][0]
-            return newest
-
-        return [self.info(*found) for found in self.db.read(fetch)]
-
     def list(
         self,
         session_id: str,
@@ -293,14 +261,3 @@ class CheckpointReading(Collection):
         """
         selected = self._select(session_id, offset, limit, before, where)
         return [self.info(session_id, described) for described in selected]
-
-
-def _newest(snapshot: Snapshot, object_id: bytes, name: bytes) -> list[Described]:
-    try:
-        if not (session := lookup.session_at(snapshot, object_id)) or not session.newest:
-            return []
-        newest = Located(session.newest_position, session.newest)
-        return _describe(snapshot, object_id, session, [newest])
-    except CorruptError as error:
-        error.id = decode_id(name)
-        raise

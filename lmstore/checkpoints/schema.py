@@ -59,6 +59,8 @@ class SessionRecord(NamedTuple):
     newest_position: int
     newest: CheckpointRecord | None  # A copy, so that writing or resuming reads only this row.
     revisions: RevisionsState
+    # Stored only if true. The fast path keeps up no index, and cannot decode such a record.
+    is_indexed: bool = False
 
 
 def decode_checkpoint(body: bytes) -> CheckpointRecord:
@@ -66,8 +68,10 @@ def decode_checkpoint(body: bytes) -> CheckpointRecord:
 
 
 def decode_session(body: bytes) -> SessionRecord:
-    *leading, newest, revisions = unpack_fields(body)
-    return SessionRecord._make((*leading, newest and CheckpointRecord._make(newest), revisions))
+    fields = unpack_fields(body)
+    return SessionRecord._make(
+        (*fields[:5], fields[5] and CheckpointRecord._make(fields[5]), fields[6], len(fields) > 7)
+    )
 
 
 def checkpoint_key(object_id: bytes, position: int) -> bytes:

@@ -7,13 +7,13 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from lmstore.checkpoints import ids, lookup, schema
+from lmstore.checkpoints import ids, indexes, lookup, schema
 from lmstore.checkpoints.ids import StoredId
 from lmstore.checkpoints.lookup import Located
 from lmstore.checkpoints.message_index import new_index
 from lmstore.checkpoints.schema import MESSAGES, METADATA, CheckpointRecord, SessionRecord
 from lmstore.codec.framing import Row, pack_fields
-from lmstore.codec.keys import encode_number
+from lmstore.codec.keys import Space, encode_number
 from lmstore.codec.native import INLINE_METADATA_SIZE, TAIL_ROOM, Buffer
 from lmstore.db.cache import SessionCache, StoredValues
 from lmstore.db.chain import LooseRows, read_due_rows
@@ -45,6 +45,7 @@ def create_session(txn: Transaction, cache: SessionCache, name: bytes) -> Sessio
     txn.put(Table.CHECKPOINT_INDEX, schema.recent_key(space, sequence), object_id + name)
     record = SessionRecord(name, 0, 0, sequence, 0, None, NO_REVISIONS)
     session = txn.open_objects[schema.lock_key(name)] = SessionWriter(txn, cache, object_id, record)
+    session.index_keys = indexes.keys_in_use(txn, space)
     return session
 
 
@@ -70,7 +71,7 @@ def _seal_and_index(
     def plan(snapshot: Snapshot) -> tuple[list[LooseRows], Row | None]:
         if not (found := lookup.find_session(snapshot, name)):
             return [], None
-        object_id, (*_, newest, state) = found
+        object_id, newest, state = found[0], found[1].newest, found[1].revisions
         due = [
             read_due_rows(snapshot, object_id + encode_number(number), chain, is_quiet)
             for number, chain in state[1]
@@ -99,16 +100,20 @@ def _hint_key(name: bytes, object_id: bytes) -> bytes:
 def delete_session(txn: Transaction, cache: SessionCache, name: bytes) -> bool:
     """Unlink a session at once, however damaged, and leave its rows to be swept."""
     session: SessionWriter | None = txn.open_objects.pop(schema.lock_key(name), None)
-    object_id = None
+    object_id, may_be_listed = None, True
     try:
         if not (object_id := txn.get(Table.CHECKPOINT_SESSIONS, name)):
             return False
         record = session or lookup.read_session_record(txn, object_id)
         txn.delete(Table.CHECKPOINT_INDEX, schema.recent_key(name[:1], record.last_write_sequence))
+        may_be_listed = record.is_indexed or name[:1] != Space.USER
     except CorruptError:
         pass  # `recent` passes over a row whose session is gone.
     txn.delete(Table.CHECKPOINT_SESSIONS, name)
     if object_id:
+        if may_be_listed:
+            listed = indexes.read_membership(txn, object_id)
+            indexes.set_membership(txn, object_id, name, listed, indexes.Membership((), ()))
         txn.delete(Table.CHECKPOINT_INDEX, _hint_key(name, object_id))
         txn.delete(Table.CHECKPOINT_HEADERS, schema.session_record_key(object_id))
         txn.discard(Table.CHECKPOINT_HEADERS, object_id)
@@ -120,7 +125,12 @@ def delete_session(txn: Transaction, cache: SessionCache, name: bytes) -> bool:
 
 
 class SessionWriter:
-    """One session during a transaction. `save` writes its record when the transaction ends."""
+    """One session during a transaction. `save` writes its record when the transaction ends.
+
+    `save` also keeps up the session's rows in any indexes. Whoever may change an integration's
+    session in a way that its indexes show must set `indexer`. Setting `index_keys` moves the
+    session into just those indexes.
+    """
 
     __slots__ = (
         "_cache",
@@ -128,6 +138,10 @@ class SessionWriter:
         "_newest_position",
         "_next_position",
         "_stored",
+        "added",
+        "index_keys",
+        "indexer",
+        "is_indexed",
         "last_write_sequence",
         "name",
         "newest",
@@ -148,6 +162,10 @@ class SessionWriter:
         self.revisions = Revisions(txn, object_id, record.revisions, seals_later=True, shares=True)
         self._known: dict[Ref, Buffer] | None = None  # Values at hand, once one is stored.
         self._stored: SessionRecord | None = None  # The record as the transaction found it.
+        self.added: list[StoredId] | None = []  # The ids that were put, or None after a removal.
+        self.is_indexed = record.is_indexed
+        self.indexer = indexes.USER_INDEXERS.get(object_id[:1])
+        self.index_keys: tuple[str, ...] | None = None
 
     def locate_newest(self) -> Located | None:
         return Located(self._newest_position, self.newest) if self.newest else None
@@ -228,7 +246,12 @@ class SessionWriter:
         self._newest_position = position
         self._next_position += 1
         self.total += 1
+        self.note_put(stored)
         return Located(position, self.newest)
+
+    def note_put(self, stored: StoredId) -> None:
+        if self.added is not None:
+            self.added.append(stored)
 
     def amend(self, amended: Mapping[int, CheckpointRecord]) -> None:
         """Replace the records at these positions. Each keeps its id and `dependent_count`."""
@@ -262,6 +285,7 @@ class SessionWriter:
             self._count_dependent(dependency, -1)
         self.revisions.release(record.refs)
         self.total -= 1
+        self.added = None
         if position == self._newest_position:
             older = lookup.checkpoints_before(txn, object_id, position, 1)
             self._newest_position, self.newest = older[0] if older else (0, None)
@@ -296,6 +320,10 @@ class SessionWriter:
 
     def save(self) -> None:
         refs = self.newest.refs if self.newest else ()
+        is_users = self.object_id.startswith(Space.USER)
+        may_be_listed = not is_users or self.is_indexed or self.index_keys
+        if is_users and self.index_keys is not None:
+            self.is_indexed = bool(self.index_keys)
         record = (
             self.name,
             self.total,
@@ -304,10 +332,15 @@ class SessionWriter:
             self._newest_position,
             self.newest,
             self.revisions.save(refs, TAIL_ROOM),
+            self.is_indexed,
         )
         if record != self._stored:
             key = schema.session_record_key(self.object_id)
-            self.txn.put(Table.CHECKPOINT_HEADERS, key, pack_fields(record))
+            self.txn.put(Table.CHECKPOINT_HEADERS, key, pack_fields(record[: 7 + self.is_indexed]))
+        if may_be_listed and self.indexer and (self.added != [] or self.index_keys is not None):
+            session = self.name, self.object_id, self.last_write_sequence, self.newest
+            is_new = self._stored is None
+            indexes.reindex(self.txn, self.indexer, *session, self.added, self.index_keys, is_new)
         if when := self.revisions.when_to_follow_up():
             follow_up(self.txn.changes, when, self._cache, self.name)
         if self._known is not None:

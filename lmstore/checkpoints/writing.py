@@ -282,7 +282,7 @@ class CheckpointWriting(Collection):
             return stored_id.hex()
 
         lock_keys = schema.lock_key(name), schema.lock_key(new_name)
-        reads = (Table.CHECKPOINT_SESSIONS, name), (Table.CHECKPOINT_SESSIONS, new_name)
+        reads = (Table.CHECKPOINT_SESSIONS, name), *cached.reads
         return Write(apply, lock_keys, session_id, reads=reads)
 
     def pin(self, session_id: str, checkpoint_id: str) -> Write[None]:

@@ -1,4 +1,4 @@
-"""msgpack that another library wrote, read as plain data. Nothing that it names is imported."""
+"""msgpack of any origin, read as plain data. Nothing that it names is imported."""
 
 from __future__ import annotations
 
@@ -19,3 +19,11 @@ def unpack_foreign(packed: bytes, simplify: Callable[[int, Any], Any]) -> Any:
         strict_map_key=False,
         unicode_errors="replace",
     )
+
+
+def peek(packed: bytes | memoryview) -> Any:
+    """Return a value with its extensions left undecoded, or None if it is not such msgpack."""
+    try:
+        return unpackb(packed, use_list=False, strict_map_key=False, unicode_errors="surrogatepass")
+    except (ValueError, TypeError):
+        return None

@@ -46,6 +46,11 @@ class StoredCheckpoint:
         self._record = record
 
     @property
+    def sequence(self) -> int:
+        """A number that no other session's checkpoint has, and that later commits exceed."""
+        return self._record.last_write_sequence
+
+    @property
     def size(self) -> int:
         return self._record.size
 
@@ -224,6 +229,7 @@ class SessionTransaction(SessionSnapshot):
                 depends_on=depends_on,
             )
             writer.amend({replaces.position: record})
+            writer.note_put(id)
             self._refresh()
         else:
             position, record = writer.add(id, parent_id, message_count, refs, depends_on, created)

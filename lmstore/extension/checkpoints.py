@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
 from typing import TypeVar
 
-from lmstore.checkpoints import lookup, schema
+from lmstore.checkpoints import indexes, lookup, schema
 from lmstore.checkpoints.api import CheckpointCollection
 from lmstore.checkpoints.attachments import (
     add_if_small_and_new,
@@ -16,9 +16,9 @@ from lmstore.checkpoints.attachments import (
 )
 from lmstore.checkpoints.fast_path import external_fast_path
 from lmstore.checkpoints.forking import copy_session
-from lmstore.checkpoints.session import create_session, open_session
+from lmstore.checkpoints.session import SessionWriter, create_session, open_session
 from lmstore.codec.keys import decode_id, id_range
-from lmstore.db.cache import CaptureState, SessionCache, StoredValues
+from lmstore.db.cache import CaptureState, StoredValues
 from lmstore.db.transaction import Snapshot, Transaction
 from lmstore.db.write import Unset, Write
 from lmstore.engines.base import Table
@@ -47,12 +47,14 @@ class LastPut:
 
     __slots__ = ("add_child", "depends_on", "id", "summary")
 
-    def __init__(self, cache: SessionCache, name: bytes, stored: StoredValues) -> None:
+    def __init__(self, sessions: ExternalSessions, name: bytes, stored: StoredValues) -> None:
         record: schema.CheckpointRecord = stored.version
         summary = record.refs[schema.SUMMARY]
         self.id, self.depends_on = record.id, record.depends_on
         self.summary = summary if isinstance(summary, bytes) else None
-        self.add_child = partial(external_fast_path, cache, name, stored)
+        self.add_child = partial(
+            external_fast_path, sessions.db.cache, sessions.indexer, name, stored
+        )
 
 
 class ExternalSessions:
@@ -61,6 +63,7 @@ class ExternalSessions:
     - `noun` is the framework's word for a session, for error messages.
     - `id_attachment` names the session attachment that holds an id which had to be hashed.
     - `hinted_attachment` names a session attachment that every write looks for.
+    - `indexer` gives a session's rows in the indexes of `checkpoint_indexes.py`.
 
     `db.write` stores a `Write`. Its `apply` passes its transaction to `open` or `create`, and runs
     no user code.
@@ -73,9 +76,11 @@ class ExternalSessions:
         *,
         id_attachment: bytes,
         hinted_attachment: bytes,
+        indexer: indexes.Indexer,
     ) -> None:
         self.collection = collection
         self.db = collection.db
+        self.indexer = collection.indexer = indexer
         self._noun, self._what = noun, f"{noun}_id"
         self._id_attachment = id_attachment
         self._hinted_attachment = hinted_attachment
@@ -104,20 +109,24 @@ class ExternalSessions:
         for page in self.db.key_pages(Table.CHECKPOINT_SESSIONS, *bounds, _PAGE):
             yield from self.external_ids(map(decode_id, page))
 
+    def external_id(self, snapshot: Snapshot, session_id: str) -> str | None:
+        """Undo `session_id`. A hashed id is read from its session, and is None if that is gone."""
+        if not is_hashed(session_id):
+            return session_id.removesuffix(PART_END)
+        name, attachment = self.collection.name_of(session_id), self._id_attachment
+        if not (object_id := snapshot.get(Table.CHECKPOINT_SESSIONS, name)):
+            return None
+        found = read_attachments(snapshot, object_id, "", no_base, attachment).get(attachment)
+        return None if found is None else found.decode(errors="surrogatepass")
+
     def external_ids(self, session_ids: Iterable[str]) -> Iterator[str]:
-        """Undo `session_id`. A hashed id is read from its session, and skipped if that is gone."""
-
-        def read(session_id: str, snapshot: Snapshot) -> dict[bytes, bytes]:
-            name = self.collection.name_of(session_id)
-            if not (object_id := snapshot.get(Table.CHECKPOINT_SESSIONS, name)):
-                return {}
-            return read_attachments(snapshot, object_id, "", no_base, self._id_attachment)
-
         for session_id in session_ids:
             if not is_hashed(session_id):
                 yield session_id.removesuffix(PART_END)
-            elif found := self.db.read(partial(read, session_id), session_id):
-                yield found[self._id_attachment].decode(errors="surrogatepass")
+            elif found := self.db.read(
+                partial(self.external_id, session_id=session_id), session_id
+            ):
+                yield found
 
     def capture_state(self, id: str, kind: type[C]) -> C:
         """Return what the session cache keeps for the integration between a session's writes."""
@@ -151,13 +160,14 @@ class ExternalSessions:
             (Table.CHECKPOINT_INDEX, schema.id_key(object_id, checkpoint_id)),
             (Table.CHECKPOINT_ATTACHMENTS, attached),
             (Table.CHECKPOINT_ATTACHMENTS, first_key(object_id, self._hinted_attachment)),
+            (Table.CHECKPOINT_INDEX, indexes.membership_key(object_id)),
+            indexes.definitions_row(name),
         )
         return Write(apply, (schema.lock_key(name),), id, early_result, size, reads)
 
     def last_put(self, id: str) -> LastPut | None:
-        name, cache = self.name_of(id), self.db.cache
-        stored = cache.stored(name)
-        return LastPut(cache, name, stored) if stored.version else None
+        stored = self.db.cache.stored(name := self.name_of(id))
+        return LastPut(self, name, stored) if stored.version else None
 
     def attach_if_small_and_new(
         self, txn: Transaction, id: str, checkpoint_id: str, name: bytes, value: bytes
@@ -169,12 +179,17 @@ class ExternalSessions:
 
     def open(self, txn: Transaction, id: str) -> SessionTransaction | None:
         writer = open_session(txn, self.db.cache, self.name_of(id))
-        return SessionTransaction(id, writer) if writer else None
+        return self._editing(id, writer) if writer else None
+
+    def _editing(self, id: str, writer: SessionWriter) -> SessionTransaction:
+        writer.indexer = self.indexer
+        return SessionTransaction(id, writer)
 
     def create(self, txn: Transaction, id: str) -> SessionTransaction:
         """Make a session that `open` did not find."""
+        indexes.define_own_lists(txn, self.collection.space)
         writer = create_session(txn, self.db.cache, self.name_of(id))
-        return self._store_id(SessionTransaction(id, writer))
+        return self._store_id(self._editing(id, writer))
 
     def _store_id(self, session: SessionTransaction) -> SessionTransaction:
         if is_hashed(self.session_id(session.id)):
@@ -192,7 +207,7 @@ class ExternalSessions:
                 return
             if txn.has(Table.CHECKPOINT_SESSIONS, target_name):
                 raise AlreadyExistsError(f"copy_{noun}: {noun} {target_id!r} already exists")
-            copy = SessionTransaction(target_id, copy_session(cache, source, target_name))
+            copy = self._editing(target_id, copy_session(cache, source, target_name))
             copy.edit_attachments("").delete(self._id_attachment)
             self._store_id(copy)
 

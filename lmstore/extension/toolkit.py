@@ -12,13 +12,16 @@ from lmstore.codec.foreign import unpack_foreign as unpack_foreign
 from lmstore.codec.framing import pack_fields as pack_fields
 from lmstore.codec.framing import unpack_fields as unpack_fields
 from lmstore.codec.keys import as_slice as as_slice
+from lmstore.codec.keys import check_count as check_count
 from lmstore.codec.keys import check_limit as check_limit
 from lmstore.codec.keys import decode_id as decode_id
 from lmstore.codec.keys import encode_id as encode_id
 from lmstore.codec.loaded_classes import LoadedClassesCodec as LoadedClassesCodec
 from lmstore.codec.native import Buffer as Buffer
 from lmstore.codec.packed_items import PackedItems as PackedItems
+from lmstore.codec.public_names import publish as publish
 from lmstore.codec.shapes import is_model as is_model
+from lmstore.codec.times import microseconds_of as microseconds_of
 from lmstore.codec.times import time_of as time_of
 from lmstore.codec.values import EMPTY_MAP as EMPTY_MAP
 from lmstore.codec.values import NIL as NIL

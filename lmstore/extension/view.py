@@ -100,8 +100,8 @@ class View(ABC):
     def count(self, prefix: str) -> int:
         return sum(1 for _ in self.ids(prefix))
 
-    def recent(self, prefix: str, limit: int) -> list[str] | None:
-        """Return the most recently written ids, or None if the kind does not keep that order."""
+    def recent(self, prefix: str, limit: int, where: dict[str, Any]) -> list[str] | None:
+        """Return the most recently written ids whose metadata matches, or None if it cannot."""
         return None
 
     def use_namespace(self, id: str, namespace: str) -> bool:

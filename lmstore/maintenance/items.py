@@ -23,6 +23,13 @@ class CounterItem(NamedTuple):
     number: int
 
 
+class IndexesItem(NamedTuple):
+    """The metadata keys that a key space has indexes on. It comes before that space's sessions."""
+
+    space: bytes
+    keys: tuple[str, ...]
+
+
 class SessionItem(NamedTuple):
     """Comes before a session's checkpoints and attachments, of which there may be none."""
 
@@ -75,7 +82,14 @@ class EntryItem(NamedTuple):
 
 
 Item: TypeAlias = (
-    CounterItem | SessionItem | CheckpointItem | AttachmentItem | CopiedItem | StateItem | EntryItem
+    CounterItem
+    | IndexesItem
+    | SessionItem
+    | CheckpointItem
+    | AttachmentItem
+    | CopiedItem
+    | StateItem
+    | EntryItem
 )
 
 

@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from lmstore.checkpoints.indexes import Indexers
 from lmstore.codec.values import Codec
 from lmstore.db.database import Database
 from lmstore.db.transaction import Snapshot
@@ -45,41 +46,45 @@ from lmstore.maintenance.store_files import (
 from lmstore.maintenance.walker import walk
 
 
-def backup(engine: Engine, destination: str | os.PathLike[str]) -> BackupReport:
+def backup(engine: Engine, destination: str | os.PathLike[str], indexers: Indexers) -> BackupReport:
     with _new_store(as_directory(destination, "destination"), engine.directory) as draft:
         if engine.directory is None:
-            saved = _copy(engine, draft)
+            saved = _copy(engine, draft, indexers)
         else:
-            saved = in_child(copy_directory, engine.directory, Draft(draft))
+            saved = in_child(copy_directory, engine.directory, Draft(draft), indexers)
         return BackupReport(saved=saved, file_bytes=_data_bytes(draft))
 
 
-def _copy(engine: Engine, draft: str) -> Counts:
-    return engine.read_long(lambda rows: build(draft, walk(Snapshot(rows), marks_copies=True)))
+def _copy(engine: Engine, draft: str, indexers: Indexers) -> Counts:
+    return engine.read_long(
+        lambda rows: build(draft, walk(Snapshot(rows), marks_copies=True), indexers)
+    )
 
 
-def copy_directory(path: str, draft: str) -> Counts:
+def copy_directory(path: str, draft: str, indexers: Indexers) -> Counts:
     with closing(open_engine(path, create=False, max_size=None)) as engine:
-        return _copy(engine, draft)
+        return _copy(engine, draft, indexers)
 
 
-def salvage(source: str | os.PathLike[str], destination: str | os.PathLike[str]) -> SalvageReport:
+def salvage(
+    source: str | os.PathLike[str], destination: str | os.PathLike[str], indexers: Indexers
+) -> SalvageReport:
     target = as_directory(destination, "destination")
     if is_url(source):
         engine = open_engine(source, create=False, max_size=None)
         with closing(engine), _new_store(target, None) as draft:
-            return engine.read_long(lambda rows: _salvage_rows(rows, draft, []))
+            return engine.read_long(lambda rows: _salvage_rows(rows, draft, indexers, []))
     path = existing_store(source, "source")
     with _new_store(target, path) as draft:
-        return in_child(_salvage_files, path, Draft(draft))
+        return in_child(_salvage_files, path, Draft(draft), indexers)
 
 
-def _salvage_files(path: str, draft: str) -> SalvageReport:
+def _salvage_files(path: str, draft: str, indexers: Indexers) -> SalvageReport:
     def reading(pages: PageReader) -> SalvageReport:
         losses = [each for each in pages.damage if each.is_permanent]
         has_lost_commits = any(each.table in (MAIN, JOURNAL) for each in losses)
         return _salvage_rows(
-            pages.with_journal, draft, list(map(page_problem, losses)), has_lost_commits
+            pages.with_journal, draft, indexers, list(map(page_problem, losses)), has_lost_commits
         )
 
     with translating_errors(path):
@@ -87,7 +92,11 @@ def _salvage_files(path: str, draft: str) -> SalvageReport:
 
 
 def _salvage_rows(
-    rows: RowReader, draft: str, lost: list[Problem], has_lost_commits: bool = False
+    rows: RowReader,
+    draft: str,
+    indexers: Indexers,
+    lost: list[Problem],
+    has_lost_commits: bool = False,
 ) -> SalvageReport:
     def items() -> Iterator[Item]:
         has_counter = False
@@ -98,16 +107,11 @@ def _salvage_rows(
             # The last sequence number is unknown. The time in microseconds is sure to exceed it.
             yield CounterItem(local_now())
 
-    saved = build(draft, items())
+    saved = build(draft, items(), indexers)
     return SalvageReport(saved=saved, lost=tuple(lost))
 
 
-def compact(location: str | os.PathLike[str]) -> CompactReport:
-    """Rewrite a store that nobody has open, without its free pages and deleted content.
-
-    It needs room for the new file beside the old one, and may be killed at any point.
-    Whoever opens the store meanwhile waits for it.
-    """
+def compact(location: str | os.PathLike[str], indexers: Indexers) -> CompactReport:
     if location == MEMORY:
         raise InvalidArgumentError("a :memory: store has no file, and frees what it deletes")
     if is_url(location):
@@ -124,9 +128,8 @@ def compact(location: str | os.PathLike[str]) -> CompactReport:
             with open_pages(path) as pages:
                 for damage in pages.damage:
                     _refuse(page_problem(damage))
-                build(
-                    draft, walk(Snapshot(pages.with_journal), on_damage=_refuse, marks_copies=True)
-                )
+                items = walk(Snapshot(pages.with_journal), on_damage=_refuse, marks_copies=True)
+                build(draft, items, indexers)
             replace_file(os.path.join(path, DATA_FILE), os.path.join(draft, DATA_FILE))
             sync_directory(path)  # The old data file must be gone before its journal is.
             Path(path, JOURNAL_FILE).unlink(missing_ok=True)
@@ -149,14 +152,14 @@ def replace_file(old: str, new: str) -> None:
     os.replace(new, old)
 
 
-def build(draft: str, items: Iterable[Item]) -> Counts:
+def build(draft: str, items: Iterable[Item], indexers: Indexers) -> Counts:
     """Make a store of the items in a draft directory. Every commit is flushed."""
     # Salvage starts again if a writer overtakes it, and snapshots must not mix.
     Path(draft, DATA_FILE).unlink(missing_ok=True)
     tally = Tally()
     engine = open_engine(draft, create=True, max_size=None)
     with closing(Database(engine, Codec(), is_buffered=False, is_readonly=False)) as db:
-        restore(db, tally.counting(items))
+        restore(db, tally.counting(items), indexers)
     os.unlink(os.path.join(draft, LOCK_FILE))
     return tally.counts()
 

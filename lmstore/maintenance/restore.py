@@ -10,10 +10,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from lmstore.checkpoints import ids, lookup, schema
+from lmstore.checkpoints import ids, indexes, lookup, schema
 from lmstore.checkpoints.attachments import Attachments, read_attachments
+from lmstore.checkpoints.finding import set_indexes
 from lmstore.checkpoints.forking import share_bytes
 from lmstore.checkpoints.ids import StoredId
+from lmstore.checkpoints.indexes import Indexers
 from lmstore.checkpoints.lookup import Located
 from lmstore.checkpoints.schema import SUMMARY, CheckpointRecord
 from lmstore.checkpoints.session import SessionWriter, create_session, delete_session, open_session
@@ -35,6 +37,7 @@ from lmstore.maintenance.items import (
     CopiedItem,
     CounterItem,
     EntryItem,
+    IndexesItem,
     Item,
     Part,
     SessionItem,
@@ -57,7 +60,9 @@ class _RestoreWrite(Write[list[bool | None]]):
     may_fail_midway = True
 
 
-def restore(db: Database, items: Iterable[Item], *, overwrite: bool = False) -> Restored:
+def restore(
+    db: Database, items: Iterable[Item], indexers: Indexers, *, overwrite: bool = False
+) -> Restored:
     """Store what is missing, and skip what is there already.
 
     Different data under the same id is an `AlreadyExistsError`, and earlier batches stay.
@@ -69,9 +74,16 @@ def restore(db: Database, items: Iterable[Item], *, overwrite: bool = False) -> 
     def apply(
         batch: list[Item], last: CheckpointItem | None, txn: Transaction
     ) -> list[bool | None]:
-        return list(map(_Restorer(txn, db.cache, overwrite, last).add, batch))
+        return list(map(_Restorer(txn, db.cache, indexers, overwrite, last).add, batch))
 
-    for batch, size in in_batches(items):
+    def making_indexes() -> Iterator[Item]:
+        for item in items:
+            if not isinstance(item, IndexesItem):
+                yield item
+            elif item.space in indexers:
+                set_indexes(db, item.space, indexers[item.space], item.keys, True)
+
+    for batch, size in in_batches(making_indexes()):
         plans = [_plan_of(item) for item in batch]
         lock_keys, reads = {key for key, _ in plans}, {row for _, rows in plans for row in rows}
         write = _RestoreWrite(partial(apply, batch, previous), lock_keys, size=size, reads=reads)
@@ -84,13 +96,16 @@ def restore(db: Database, items: Iterable[Item], *, overwrite: bool = False) -> 
 
 def _plan_of(item: Item) -> tuple[bytes, list[tuple[str, bytes]]]:
     """Return an item's lock key, and the rows that restoring it reads first."""
-    if isinstance(item, CounterItem):
+    if isinstance(item, CounterItem | IndexesItem):
         return b"counter", []
     if isinstance(item, EntryItem):
         return item.key, [(Table.ENTRIES, item.key)]
     if isinstance(item, StateItem):
         return states.lock_key(item.name), [(Table.SESSIONS, item.name)]
-    return schema.lock_key(item.name), [(Table.CHECKPOINT_SESSIONS, item.name)]
+    return schema.lock_key(item.name), [
+        (Table.CHECKPOINT_SESSIONS, item.name),
+        indexes.definitions_row(item.name),
+    ]
 
 
 @dataclass
@@ -99,6 +114,7 @@ class _Restorer:
 
     txn: Transaction
     cache: SessionCache
+    indexers: Indexers
     overwrite: bool
     previous: CheckpointItem | None
 
@@ -118,7 +134,7 @@ class _Restorer:
         elif isinstance(item, SessionItem):
             if self.overwrite:
                 delete_session(self.txn, self.cache, item.name)
-        elif self.txn.last_sequence() <= item.number:
+        elif isinstance(item, CounterItem) and self.txn.last_sequence() <= item.number:
             # Go past the number, since a buffered append's id shares the last sequence number.
             self.txn.next_sequence(item.number)
         return None
@@ -153,8 +169,13 @@ class _Restorer:
         return True
 
     def _session(self, name: bytes) -> SessionWriter:
-        txn, cache = self.txn, self.cache
-        return open_session(txn, cache, name) or create_session(txn, cache, name)
+        txn, indexer = self.txn, self.indexers.get(name[:1])
+        if not (session := open_session(txn, self.cache, name)):
+            if indexer:
+                indexes.define_own_lists(txn, name[:1])
+            session = create_session(txn, self.cache, name)
+        session.indexer = indexer
+        return session
 
     def _attachment(self, item: AttachmentItem) -> bool:
         session = self._session(item.name)

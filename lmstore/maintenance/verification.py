@@ -5,15 +5,16 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from typing import NamedTuple
 
-from lmstore.checkpoints import ids, lookup, schema
+from lmstore.checkpoints import ids, indexes, lookup, schema
+from lmstore.checkpoints.indexes import Indexer, Indexers
 from lmstore.checkpoints.lookup import Located
 from lmstore.checkpoints.schema import SessionRecord
 from lmstore.codec.framing import Row, unpack_fields
-from lmstore.codec.keys import END, decode_number, encode_number, split_object_id
+from lmstore.codec.keys import END, Space, decode_number, encode_number, split_object_id
 from lmstore.db import expiry_index, sharing
 from lmstore.db.chain_reading import ChainState, size_of_row, split_row_key
 from lmstore.db.revisions import Ref, RevisionsState
@@ -47,8 +48,8 @@ class _Object(NamedTuple):
     name: bytes
 
 
-def audit(snapshot: Snapshot, known: Iterable[Problem] = ()) -> VerifyReport:
-    return _Audit(snapshot, known).run()
+def audit(snapshot: Snapshot, indexers: Indexers, known: Iterable[Problem] = ()) -> VerifyReport:
+    return _Audit(snapshot, indexers, known).run()
 
 
 def _require(is_true: object, message: str) -> None:
@@ -56,11 +57,33 @@ def _require(is_true: object, message: str) -> None:
         raise CorruptError(message)
 
 
+def _check_indexed(
+    snapshot: Snapshot, indexer: Indexer, object_id: bytes, record: SessionRecord
+) -> list[bytes]:
+    """Check that a session is in just the lists that it belongs in, and return its rows' keys."""
+    space, wrong = object_id[:1], "its rows in the indexes on metadata are wrong"
+    keys, rows = indexes.read_membership(snapshot, object_id) or ((), ())
+    definitions: indexes.Definitions = {}
+    with suppress(CorruptError):  # The walker has reported that.
+        definitions = indexes.read_definitions(snapshot, space)
+    _require(all(key in keys for key, state in definitions.items() if state is True), wrong)
+    _require(record.is_indexed == (bool(keys) and space == Space.USER), wrong)
+    expected: tuple[bytes, ...] = ()
+    if keys and record.newest:
+        session = snapshot, object_id, record.last_write_sequence, record.newest
+        expected = indexer(indexes.Indexed(*session, keys, rows, None))
+    listed = [indexes.lists_prefix(space) + row for row in rows]
+    bodies = {snapshot.get(indexes.TABLE, key) for key in listed}
+    _require(rows == expected and bodies <= {object_id + record.name}, wrong)
+    return listed
+
+
 class _Audit:
     """The walker reads all that a user can. The other checks cover what writes rely on."""
 
-    def __init__(self, snapshot: Snapshot, known: Iterable[Problem]) -> None:
+    def __init__(self, snapshot: Snapshot, indexers: Indexers, known: Iterable[Problem]) -> None:
         self._snapshot = snapshot
+        self._indexers = indexers
         self._problems = dict.fromkeys(known)
         self._damaged: set[tuple[Kind, str | None, str | None]] = set()
         self._objects: dict[bytes, _Object] = {}  # By object id, chain prefix or index key.
@@ -80,6 +103,7 @@ class _Audit:
     def run(self) -> VerifyReport:
         tally, walker = Tally(), self._walker
         for space in walker.spaces():
+            walker.index_keys(space)
             for name, object_id in walker.sessions(under(space)):
                 tally.add_all(walker.session(name, object_id))
                 self._objects[object_id] = obj = _Object("checkpoints", name)
@@ -111,12 +135,19 @@ class _Audit:
             ref for _, each in self._indexed_checkpoints(object_id, record) for ref in each.refs
         )
         self._check_chains(obj, object_id, record.revisions, refs)
+        if indexer := self._indexers.get(name[:1]):
+            listed = _check_indexed(snapshot, indexer, object_id, record)
+            self._objects.update(dict.fromkeys(listed, obj))
 
     def _indexed_checkpoints(self, object_id: bytes, session: SessionRecord) -> Iterator[Located]:
         """Yield a session's checkpoint records, checked against its index and session record."""
         snapshot = self._snapshot
         rows = scan(snapshot, Table.CHECKPOINT_INDEX, under(object_id), ignore_bad_row)
-        index = {key: decode_number(body) for key, body in rows}
+        index = {
+            key: decode_number(body)
+            for key, body in rows
+            if key != indexes.membership_key(object_id)
+        }
         dependent_count: Counter[int] = Counter()
         last: Located | None = None
         bounds = object_id, schema.session_record_key(object_id)
@@ -231,7 +262,9 @@ class _Audit:
             and all(key[:length] not in links for length in linked_lengths)
             for table in _OBJECT_TABLES
             for key, _ in self._checked_rows(table)
-            if not self._object_of(table, key) and key[:1] != sharing.COUNTS
+            if not self._object_of(table, key)
+            and key[:1] != sharing.COUNTS
+            and key != indexes.definitions_key(key[:1])
         )
 
     def _check_counts(self, links: Counter[bytes]) -> None:
@@ -256,30 +289,31 @@ class _Audit:
         return scan(self._snapshot, table, EVERYTHING, on_bad_row)
 
 
-def verify(location: str | os.PathLike[str]) -> VerifyReport:
+def verify(location: str | os.PathLike[str], indexers: Indexers) -> VerifyReport:
     try:
         if is_url(location):
             with closing(open_engine(location, create=False, max_size=None)) as engine:
-                return verify_engine(engine)
+                return verify_engine(engine, indexers)
         path = existing_store(location, "location")
         try:
-            return in_child(_verify_files, path, expects_writers=True)
+            return in_child(_verify_files, path, indexers, expects_writers=True)
         except ChildKilled:  # LMDB crashed on the meta pages, so no other process can be writing.
-            return in_child(_verify_files, path, expects_writers=False)
+            return in_child(_verify_files, path, indexers, expects_writers=False)
     except CorruptError as error:
         return VerifyReport(problems=(Problem(kind="store", detail=str(error)),), checked=Counts())
 
 
-def verify_engine(engine: Engine) -> VerifyReport:
+def verify_engine(engine: Engine, indexers: Indexers) -> VerifyReport:
     if engine.directory is not None:
-        return verify(engine.directory)
-    return engine.read_long(lambda rows: audit(Snapshot(rows)))
+        return verify(engine.directory, indexers)
+    return engine.read_long(lambda rows: audit(Snapshot(rows), indexers))
 
 
-def _verify_files(path: str, *, expects_writers: bool) -> VerifyReport:
+def _verify_files(path: str, indexers: Indexers, *, expects_writers: bool) -> VerifyReport:
     with translating_errors(path):
-        return read_snapshot(path, verify_pages, expects_writers=expects_writers, may_go_back=False)
+        reading = partial(verify_pages, indexers=indexers)
+        return read_snapshot(path, reading, expects_writers=expects_writers, may_go_back=False)
 
 
-def verify_pages(pages: PageReader) -> VerifyReport:
-    return audit(Snapshot(pages.with_journal), map(page_problem, pages.damage))
+def verify_pages(pages: PageReader, indexers: Indexers) -> VerifyReport:
+    return audit(Snapshot(pages.with_journal), indexers, map(page_problem, pages.damage))

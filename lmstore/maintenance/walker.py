@@ -7,7 +7,7 @@ from functools import cache, partial
 from itertools import groupby
 from typing import TypeAlias
 
-from lmstore.checkpoints import ids, lookup, schema
+from lmstore.checkpoints import ids, indexes, lookup, schema
 from lmstore.checkpoints.attachments import NAME_SIZE, no_base, read_attachments
 from lmstore.checkpoints.ids import StoredId
 from lmstore.checkpoints.schema import MESSAGES, CheckpointRecord
@@ -28,6 +28,7 @@ from lmstore.maintenance.items import (
     CopiedItem,
     CounterItem,
     EntryItem,
+    IndexesItem,
     Item,
     SessionItem,
     StateItem,
@@ -62,6 +63,8 @@ def walk(
         yield CounterItem(number)
     for space in walker.spaces() if spaces is None else spaces:
         bounds = id_range(space, prefix) if prefix else under(space)
+        if keys := walker.index_keys(space):
+            yield IndexesItem(space, keys)
         for name, object_id in walker.sessions(bounds):
             yield from walker.session(name, object_id)
             if marks_copies and space != Space.USER and _shares_a_chain(snapshot, object_id):
@@ -91,6 +94,15 @@ class Walker:
         except CorruptError as error:
             self._on_damage(Problem(kind="store", detail=f"the store's counter is lost: {error}"))
             return None
+
+    def index_keys(self, space: bytes) -> tuple[str, ...]:
+        try:
+            return tuple(
+                k for k in indexes.read_definitions(self._snapshot, space) if k != indexes.OWN_LISTS
+            )
+        except CorruptError as error:
+            self._on_damage(Problem(kind="store", detail=f"the list of indexes is lost: {error}"))
+            return ()
 
     def spaces(self) -> list[bytes]:
         named = Table.CHECKPOINT_SESSIONS, Table.CHECKPOINT_INDEX, Table.SESSIONS, Table.ENTRIES

@@ -9,6 +9,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from lmstore.checkpoints.indexes import USER_INDEXERS, Indexers
 from lmstore.codec.keys import Space, unnamed_space
 from lmstore.extension.extras import deferring_adapters
 from lmstore.store.lazy import load
@@ -30,6 +31,7 @@ class Kind(NamedTuple):
     is_keyed_by_id: bool = False
     importer: str | None = None  # Its `extension.importer.Importer`.
     detach: str | None = None  # Its `checkpoints.pruning.Detach`.
+    indexer: str | None = None  # Its `checkpoints.indexes.Indexer`.
 
     def load(self, path: str) -> Any:
         """Import and return what one of the fields names, without importing the framework."""
@@ -67,6 +69,7 @@ _REGISTRY = (
         is_keyed_by_id=True,
         importer="_importer.LangGraphImporter",
         detach="_detaching.detach",
+        indexer="_finding.index_thread",
     ),
     Kind("langgraph-store", b"\2", "lmstore.integrations.langgraph", "_store_view.ItemView"),
     Kind(
@@ -95,6 +98,12 @@ SPACE_NAMES = dict(sorted((kind.space, kind.name) for kind in _REGISTRY)) | {Spa
 def space_name(key: bytes) -> str:
     """Return the name of a key's space. A later lmstore may have written one that has no entry."""
     return SPACE_NAMES.get(key[:1]) or unnamed_space(key)
+
+
+def indexers() -> Indexers:
+    """Return the indexer of each key space, for whatever stores or checks the sessions of all."""
+    theirs = {kind.space: kind.load(kind.indexer) for kind in _REGISTRY if kind.indexer}
+    return {**USER_INDEXERS, **theirs}
 
 
 def retained_spaces() -> dict[bytes, Detach | None]:

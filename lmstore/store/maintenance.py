@@ -1,4 +1,4 @@
-"""`lmstore.upgrade`; and `verify` and `salvage`, which add the key spaces' names to the reports."""
+"""Calls into `maintenance`, and gives it what the registry knows of each key space."""
 
 from __future__ import annotations
 
@@ -11,8 +11,14 @@ from lmstore.codec.keys import unnamed_space
 from lmstore.engines import open_engine
 from lmstore.engines.base import Engine
 from lmstore.maintenance import rebuild, verification
-from lmstore.maintenance.reports import Problem, SalvageReport, VerifyReport
-from lmstore.store.kinds import SPACE_NAMES
+from lmstore.maintenance.reports import (
+    BackupReport,
+    CompactReport,
+    Problem,
+    SalvageReport,
+    VerifyReport,
+)
+from lmstore.store.kinds import SPACE_NAMES, indexers
 
 
 def _with_space_names(problems: Iterable[Problem]) -> tuple[Problem, ...]:
@@ -26,13 +32,26 @@ def verify(location: str | os.PathLike[str]) -> VerifyReport:
 
     It may be in use, or too damaged to open. Nothing is changed.
     """
-    report = verification.verify(location)
+    report = verification.verify(location, indexers())
     return replace(report, problems=_with_space_names(report.problems))
 
 
 def verify_engine(engine: Engine) -> VerifyReport:
-    report = verification.verify_engine(engine)
+    report = verification.verify_engine(engine, indexers())
     return replace(report, problems=_with_space_names(report.problems))
+
+
+def backup(engine: Engine, destination: str | os.PathLike[str]) -> BackupReport:
+    return rebuild.backup(engine, destination, indexers())
+
+
+def compact(location: str | os.PathLike[str]) -> CompactReport:
+    """Rewrite a store that nobody has open, without its free pages and deleted content.
+
+    It needs room for the new file beside the old one, and may be killed at any point.
+    Whoever opens the store meanwhile waits for it.
+    """
+    return rebuild.compact(location, indexers())
 
 
 def upgrade(location: str | os.PathLike[str]) -> None:
@@ -53,5 +72,5 @@ def salvage(source: str | os.PathLike[str], destination: str | os.PathLike[str])
         for problem in lmstore.salvage("agent.lmstore", "rescued.lmstore").lost:
             print(problem)
     """
-    report = rebuild.salvage(source, destination)
+    report = rebuild.salvage(source, destination, indexers())
     return replace(report, lost=_with_space_names(report.lost))

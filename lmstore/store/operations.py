@@ -100,7 +100,7 @@ class StoreOperations(Collection):
 
             store.backup("backups/monday.lmstore")
         """
-        from lmstore.maintenance.rebuild import backup
+        from lmstore.store.maintenance import backup
 
         self.db.wait_for_buffered()
         return backup(self.db.engine, destination)

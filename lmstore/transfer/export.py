@@ -29,6 +29,7 @@ from lmstore.maintenance.items import (
     SessionItem,
     StateItem,
 )
+from lmstore.maintenance.walker import Walker, refuse
 from lmstore.store.kinds import space_name
 from lmstore.store.store import Store
 from lmstore.transfer import lines
@@ -126,6 +127,17 @@ def _line(kind: str, label: str, name: bytes) -> dict[str, Any]:
     return {"type": kind, "space": space_name(name), label: decode_id(name)}
 
 
+def _indexes_field(snapshot: Snapshot) -> dict[str, Any]:
+    """It is a field of the header, and no line of its own, so that the first release reads on."""
+    walker = Walker(snapshot, refuse)
+    found = {name: walker.index_keys(space) for name, space in lines.SPACES.items()}
+    return (
+        {"indexes": {name: keys for name, keys in found.items() if keys}}
+        if any(found.values())
+        else {}
+    )
+
+
 def _records(snapshot: Snapshot, prefix: str) -> Iterator[dict[str, Any]]:
     session = _SessionWriter(snapshot)
     for item in items_of(snapshot, prefix):
@@ -161,7 +173,7 @@ def _records(snapshot: Snapshot, prefix: str) -> Iterator[dict[str, Any]]:
             }
         elif isinstance(item, CounterItem):
             header = {"type": "header", "format": lines.FORMAT, "version": lines.VERSION}
-            yield header | {"counter": item.number}
+            yield header | {"counter": item.number} | _indexes_field(snapshot)
 
 
 def _bundle_line(store: Store, bundle: Bundle) -> dict[str, Any]:

@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from lmstore.bundles import Bundle
+from lmstore.checkpoints.finding import index_key
 from lmstore.codec.json_form import from_form, is_tag
 from lmstore.codec.keys import Space, encode_id
 from lmstore.codec.values import Codec
 from lmstore.extension.import_run import ImportRun, SourceError, UnreadableError, errors_at
-from lmstore.maintenance.items import CounterItem, EntryItem, SessionItem, StateItem
+from lmstore.maintenance.items import CounterItem, EntryItem, IndexesItem, SessionItem, StateItem
+from lmstore.store.kinds import indexers
 from lmstore.transfer import lines
 from lmstore.transfer.json_text import JsonText
 from lmstore.transfer.line_parser import parse_line
@@ -23,7 +25,7 @@ from lmstore.util.limits import MAX_DEPTH
 _MAX_COUNTER = 2**53
 _PARTS = "messages", *OTHER_PARTS
 _FIELDS = {
-    "header": {"format", "version", "counter"},
+    "header": {"format", "version", "counter", "indexes"},
     "checkpoint": {"session", "id", "parent", "time", "base", "needs", "pinned", *_PARTS},
     "attachment": {"session", "checkpoint", "key", "base", "value"},
     "state": {"session", "revision", "time", "value"},
@@ -111,6 +113,17 @@ def _counter_in(header: Line) -> CounterItem:
     return CounterItem(counter)
 
 
+def _indexes_in(header: Line) -> list[IndexesItem]:
+    items = []
+    for name, keys in (field(header, "indexes", dict) if "indexes" in header else {}).items():
+        if lines.SPACES.get(name) not in indexers() or type(keys) is not list:
+            raise ValueError(
+                "'indexes' must give an array of keys for a space that has checkpoints"
+            )
+        items.append(IndexesItem(lines.SPACES[name], tuple(map(index_key, keys))))
+    return items
+
+
 def _report_unknown_fields(run: ImportRun, text: JsonText, record: Line, kind: str) -> None:
     for name in sorted(record.keys() - _FIELDS[kind] - {"type", "space"}):
         run.leave_out(f"{text.name}, the field {name!r} of a {kind!r} line", "it is not known")
@@ -122,10 +135,12 @@ def read_export(run: ImportRun, text: JsonText) -> Iterator[Record]:
     try:
         with errors_at(text.where(number)):
             counter = _counter_in(header := parse_line(text, number, offset, start))
+            indexes = _indexes_in(header)
     except UnreadableError as error:
         raise SourceError(str(error)) from None  # No line can be read without the version.
     _report_unknown_fields(run, text, header, "header")
     yield counter
+    yield from indexes
     for count, (number, offset, start) in enumerate(remaining):
         items = list[Record]()
         with run.reading("record", text.where(number)):

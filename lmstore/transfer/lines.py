@@ -7,12 +7,12 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any, TypeAlias
 
 from lmstore.codec.json_form import Form, is_tag, spell_bytes
 from lmstore.codec.keys import Space
-from lmstore.codec.times import EPOCH, time_of
+from lmstore.codec.times import EPOCH, microseconds_of, time_of
 from lmstore.store.kinds import SPACE_NAMES
 from lmstore.util.limits import MAX_DEPTH
 
@@ -89,7 +89,7 @@ def time_in(line: Line, name: str = "time") -> int:
     moment = datetime.fromisoformat(text.replace("Z", "+00:00"))
     if moment.tzinfo is None or moment < EPOCH:
         raise ValueError(f"the time {text!r} has no offset from UTC, or is before 1970")
-    return (moment - EPOCH) // timedelta(microseconds=1)
+    return microseconds_of(moment)
 
 
 @contextmanager

@@ -15,10 +15,17 @@ from lmstore.extension.import_run import ImportRun, Policy
 from lmstore.extension.importer import Importer
 from lmstore.extension.key_space import KeySpace
 from lmstore.extension.logs import Logs, new_revision
-from lmstore.maintenance.items import CounterItem, EntryItem, Item, SessionItem, StateItem
+from lmstore.maintenance.items import (
+    CounterItem,
+    EntryItem,
+    IndexesItem,
+    Item,
+    SessionItem,
+    StateItem,
+)
 from lmstore.maintenance.restore import differences, restore
 from lmstore.maintenance.walker import Walker, refuse, walk
-from lmstore.store.kinds import KINDS, SPACE_NAMES
+from lmstore.store.kinds import KINDS, SPACE_NAMES, indexers
 from lmstore.store.store import Store
 from lmstore.store.views.bundles import BundleView
 from lmstore.transfer.lines import SPACES, room_to_recurse
@@ -57,7 +64,7 @@ def import_bundle(run: ImportRun, bundle: Bundle) -> None:
 
 def _unit_of(item: Item) -> bytes:
     """Return the key of what is kept or replaced as a whole: a session, log, state or entry."""
-    if isinstance(item, CounterItem):
+    if isinstance(item, CounterItem | IndexesItem):
         return b""
     key = item[0]
     if not isinstance(item, EntryItem | StateItem):
@@ -106,7 +113,7 @@ def import_records(run: ImportRun, records: Iterable[Record]) -> None:
         return
     if overwrite := run.policy is Policy.OVERWRITE:
         _remove_logs(run)
-    written, unchanged = restore(run.db, _apply_policy(run, items), overwrite=overwrite)
+    written, unchanged = restore(run.db, _apply_policy(run, items), indexers(), overwrite=overwrite)
     run.totals["record"].update(written=written, unchanged=unchanged)
 
 

@@ -9,6 +9,7 @@ from lmstore.engines.base import Table
 from lmstore.engines.lmdb.pages.reader import open_pages
 from lmstore.maintenance import rebuild
 from lmstore.maintenance.verification import verify_pages
+from lmstore.store.kinds import indexers
 from tests.support import damage, internals
 from tests.support.contents import contents, fill, message, put_chosen
 from tests.support.internals import Space
@@ -29,7 +30,7 @@ def rescue(open_store, tmp_path, monkeypatch):
         report = lmstore.salvage(source, destination)
         assert damage.files_of(source) == before
         with open_pages(destination) as pages:
-            verified = verify_pages(pages)
+            verified = verify_pages(pages, indexers())
         assert verified.ok and verified.checked == report.saved
         with lmstore.open(destination) as store:
             return report, contents(store)

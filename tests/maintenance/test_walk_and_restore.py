@@ -4,7 +4,7 @@ import pytest
 
 import lmstore
 from lmstore.maintenance.items import CheckpointItem, CounterItem
-from lmstore.maintenance.restore import differences, restore
+from lmstore.maintenance.restore import differences
 from lmstore.maintenance.walker import walk
 from tests.support import internals
 from tests.support.contents import contents, fill, message
@@ -22,7 +22,7 @@ def source(open_store):
 
 
 def test_a_restored_store_reads_the_same(source, store):
-    restore(internals.database(store), items_of(source))
+    internals.restore(store, items_of(source))
     assert contents(store) == contents(source)
     assert items_of(store)[1:] == items_of(source)[1:]
 
@@ -30,11 +30,11 @@ def test_a_restored_store_reads_the_same(source, store):
 def test_an_interrupted_restore_is_finished_by_another(source, store, monkeypatch):
     internals.set_restore_batch(monkeypatch.setattr, 16)
     items = items_of(source)
-    first = restore(internals.database(store), items[:40])
+    first = internals.restore(store, items[:40])
     assert not list(differences(internals.database(store), items))
-    second = restore(internals.database(store), items)
+    second = internals.restore(store, items)
     assert second.skipped == first.written > 0
-    assert restore(internals.database(store), items) == (0, first.written + second.written)
+    assert internals.restore(store, items) == (0, first.written + second.written)
     assert contents(store) == contents(source)
 
 
@@ -52,9 +52,9 @@ def test_different_data_is_replaced_only_when_asked(source, open_store, write):
     before = contents(store)
     assert len(list(differences(internals.database(store), items_of(source)))) == 1
     with pytest.raises(lmstore.AlreadyExistsError, match=r"'(edited|saved|large)' exists"):
-        restore(internals.database(store), items_of(source))
+        internals.restore(store, items_of(source))
     assert contents(store) == before
-    restore(internals.database(store), items_of(source), overwrite=True)
+    internals.restore(store, items_of(source), overwrite=True)
     assert contents(store) == contents(source)
 
 
@@ -62,7 +62,7 @@ def test_later_appends_sort_after_restored_entries(open_store, shared_location, 
     source = open_store(":memory:")
     ids = [source.entries.append(step) for step in range(20)]
     store = open_store(shared_location, durability=durability)
-    restore(internals.database(store), items_of(source))
+    internals.restore(store, items_of(source))
     assert store.entries.append("later") > ids[-1]
 
 
@@ -96,7 +96,7 @@ def test_any_history_survives_the_round_trip(open_store, monkeypatch, seed):
             checkpoints.put(session_id, kept + added, data=data, metadata=data, parent=parent.id)
         else:
             checkpoints.prune(session_id, keep_last=rng.randrange(1, 30))
-    restore(internals.database(copy), items_of(source))
+    internals.restore(copy, items_of(source))
     assert contents(copy) == contents(source)
 
 

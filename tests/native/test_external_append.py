@@ -6,8 +6,8 @@ from uuid import UUID
 import pytest
 
 from lmstore.extension import checkpoints
-from lmstore.integrations.langgraph import _layout as layout
 from lmstore.integrations.langgraph import _writing as writing
+from lmstore.integrations.langgraph._finding import threads_in
 from lmstore.integrations.langgraph._layout import CheckpointKey, TaskWrite, Value
 from lmstore.store.kinds import KINDS
 from tests.support import internals
@@ -17,7 +17,7 @@ FAST_PATHS = "external_fast_path", "add_if_small_and_new"
 
 def write_at_random(store, rng):
     """Make every kind of write that the fast paths take, decline, or must notice."""
-    threads = layout.threads_in(internals.key_space(store, KINDS["langgraph"].space))
+    threads = threads_in(internals.key_space(store, KINDS["langgraph"].space))
     messages, written, notes = b"", [], [rng.randbytes(100) for _ in range(12)]
 
     def put(checkpoint_id, parent_id, namespace=""):

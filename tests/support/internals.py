@@ -11,8 +11,9 @@ from lmstore.engines.base import TABLES
 from lmstore.extension import import_run
 from lmstore.extension.key_space import KeySpace
 from lmstore.maintenance import items
+from lmstore.maintenance import restore as restoring
 from lmstore.maintenance.scans import EVERYTHING
-from lmstore.store.kinds import KINDS
+from lmstore.store.kinds import KINDS, indexers
 from lmstore.util.settings import settings as settings
 from tests.support.processes import wait_until
 
@@ -38,6 +39,10 @@ def thread_view(saver):
 
 def database(store):
     return store._db
+
+
+def restore(store, items, **options):
+    return restoring.restore(store._db, items, indexers(), **options)
 
 
 def saver_database(saver):

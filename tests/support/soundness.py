@@ -3,12 +3,13 @@
 from lmstore.db.transaction import Snapshot
 from lmstore.engines.lmdb.pages.reader import open_pages
 from lmstore.maintenance.verification import audit, verify_pages
+from lmstore.store.kinds import indexers
 from tests.support import internals
 
 
 def _verify_files(directory):
     with open_pages(directory) as pages:
-        return verify_pages(pages)
+        return verify_pages(pages, indexers())
 
 
 def verify_here(store):
@@ -19,7 +20,7 @@ def verify_here(store):
     internals.commit_queue(store).wait_for_buffered()
     if engine.directory:
         return engine.read(lambda _: _verify_files(engine.directory))  # The read holds its pages.
-    return engine.read_long(lambda rows: audit(Snapshot(rows)))
+    return engine.read_long(lambda rows: audit(Snapshot(rows), indexers()))
 
 
 def assert_sound(store):

@@ -1,9 +1,11 @@
 """`lmstore ls`."""
 
+import json
 import sys
 from collections.abc import Iterable
 from functools import partial
 from itertools import islice
+from typing import Any
 
 import click
 
@@ -18,6 +20,18 @@ _ROWS_PER_TABLE = 1000
 _WITH_RECENCY = (*selection.WITH_HISTORY, "bundles")
 
 
+def _conditions(_context: click.Context, _option: click.Parameter, given: list[str]) -> Any:
+    conditions = {}
+    for key, equals, text in (each.partition("=") for each in given):
+        if not (key and equals):
+            raise click.BadParameter(f"expected KEY=VALUE, found {key + equals + text!r}")
+        try:
+            conditions[key] = json.loads(text)
+        except (ValueError, RecursionError):
+            conditions[key] = text
+    return conditions
+
+
 @options.store_command("ls")
 @click.argument("prefix", default="")
 @selection.kind_option(selection.ALL)
@@ -27,6 +41,13 @@ _WITH_RECENCY = (*selection.WITH_HISTORY, "bundles")
 @click.option(
     "--delimiter", metavar="TEXT", help="List entries as folders, which end at this text."
 )
+@click.option(
+    "--where",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=_conditions,
+    help="Like --recent, for the sessions and threads with this metadata. VALUE is JSON, or text.",
+)
 def command(
     location: str,
     prefix: str,
@@ -35,6 +56,7 @@ def command(
     after: str | None,
     recent: bool,
     delimiter: str | None,
+    where: dict[str, Any],
     as_json: bool,
 ) -> None:
     """List the ids that start with PREFIX: a page of each kind, in order.
@@ -44,26 +66,27 @@ def command(
       lmstore ls agent.lmstore
       lmstore ls agent.lmstore audit:run-7: --kind entries --limit 200
       lmstore ls agent.lmstore audit: --delimiter :
+      lmstore ls agent.lmstore --where user_id=ada
     """
+    flag, kinds = ("--where", selection.WITH_HISTORY) if where else ("--recent", _WITH_RECENCY)
+    recent = recent or bool(where)
     if recent and after is not None:
-        raise click.UsageError("--recent takes no --after: raise --limit to see more")
+        raise click.UsageError(f"{flag} takes no --after: raise --limit to see more")
     if delimiter is not None:
         if recent or kind not in (None, "entries"):
-            raise click.UsageError(
-                "--delimiter lists entries: it takes no other --kind or --recent"
-            )
+            raise click.UsageError(f"--delimiter lists entries: it takes no other --kind or {flag}")
         kind = "entries"
     listed = damaged = 0
     with options.open_store(location) as store:
-        for view in selection.views_of(store, kind, _WITH_RECENCY if recent else selection.ALL):
+        for view in selection.views_of(store, kind, kinds if recent else selection.ALL):
             most = limit + 1 if limit else 2**62
             found: Iterable[str] | None
             if delimiter is not None:
                 found = paged(partial(store.entries.list, delimiter=delimiter), prefix, after)
             else:
-                found = view.recent(prefix, most) if recent else view.ids(prefix, after)
+                found = view.recent(prefix, most, where) if recent else view.ids(prefix, after)
             if found is None:
-                raise InvalidArgumentError(f"--recent does not apply to --kind {view.kind}")
+                raise InvalidArgumentError(f"{flag} does not apply to --kind {view.kind}")
             ids = iter(found)
             wanted = islice(ids, limit)
             while page := list(islice(wanted, _ROWS_PER_TABLE)):

@@ -5,11 +5,15 @@ from typing import TYPE_CHECKING
 from lmstore.extension.extras import export_adapters
 
 if TYPE_CHECKING:
+    from lmstore.integrations.langgraph._finding import ThreadInfo
     from lmstore.integrations.langgraph._saver import LMStoreSaver
     from lmstore.integrations.langgraph._store import LMStoreStore
 
-__all__ = ["LMStoreSaver", "LMStoreStore"]
+__all__ = ["LMStoreSaver", "LMStoreStore", "ThreadInfo"]
 
 __getattr__ = export_adapters(
-    __name__, "langgraph", {"LMStoreSaver": "_saver", "LMStoreStore": "_store"}, is_lazy=True
+    __name__,
+    "langgraph",
+    {"LMStoreSaver": "_saver", "LMStoreStore": "_store", "ThreadInfo": "_finding"},
+    is_lazy=True,
 )

@@ -31,6 +31,7 @@ from lmstore.extension.toolkit import (
 from lmstore.integrations.langgraph import _layout as layout
 from lmstore.integrations.langgraph import _reading as reading
 from lmstore.integrations.langgraph import _writing as writing
+from lmstore.integrations.langgraph._finding import threads_in
 from lmstore.integrations.langgraph._layout import CheckpointKey, TaskWrite, Typed
 from lmstore.integrations.langgraph._values import Encoder
 
@@ -133,7 +134,7 @@ class LangGraphImporter(Importer):
         }
 
     def read(self, run: ImportRun, database: SqliteFile) -> None:
-        threads = layout.threads_in(run.key_space("langgraph"))
+        threads = threads_in(run.key_space("langgraph"))
         tables = _Tables(database)
         for (thread_id,) in tables.rows(_THREADS):
             with run.skipping("LangGraph thread"):

@@ -11,8 +11,6 @@ from typing import Any, NamedTuple, TypeAlias
 from lmstore import IncompatibleFormatError
 from lmstore.extension import checkpoint_session as session
 from lmstore.extension.checkpoint_session import SessionSnapshot, StoredCheckpoint
-from lmstore.extension.checkpoints import ExternalSessions
-from lmstore.extension.key_space import KeySpace
 from lmstore.extension.toolkit import MAX_VALUE_BYTES, Buffer, encode_id, pack_fields, unpack_fields
 
 VERSION = 1
@@ -148,12 +146,6 @@ THREAD_ID = attachment_name("thread")
 OUT_OF_ORDER = attachment_name("order")
 # The attachment of a detached checkpoint. A task's is named by one part, so the two cannot clash.
 HISTORY = attachment_name("history", "")
-
-
-def threads_in(key_space: KeySpace) -> ExternalSessions:
-    return ExternalSessions(
-        key_space.checkpoints, "thread", id_attachment=THREAD_ID, hinted_attachment=OUT_OF_ORDER
-    )
 
 
 def pack_outline(outline: Outline) -> bytes:

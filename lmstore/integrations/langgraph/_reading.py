@@ -101,19 +101,19 @@ def greatest_ids(threads: ExternalSessions, thread_id: str) -> list[str]:
 
 def listing(
     threads: ExternalSessions,
-    thread_id: str | None,
+    thread_ids: Iterable[str],
     namespace: str | None,
     checkpoint_id: str | None = None,
     before: str | None = None,
 ) -> Iterator[tuple[str, str, str]]:
     """Yield each checkpoint's id, thread id and namespace prefix, greatest id first.
 
-    None stands for all threads, or for all namespaces.
+    A `namespace` of None stands for all.
     """
     layout.check_id(checkpoint_id)
     layout.check_id(before)
     runs: list[Iterable[tuple[str, str, str]]] = []
-    for each in threads.ids() if thread_id is None else [thread_id]:
+    for each in thread_ids:
         if namespace is None:
             greatest = dict(map(layout.split_id, greatest_ids(threads, each)))
         else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import random
+import sys
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from functools import partial
@@ -12,22 +13,26 @@ from typing import TYPE_CHECKING, Any
 
 from langgraph.checkpoint import base
 from langgraph.checkpoint.base import Checkpoint, CheckpointMetadata, CheckpointTuple
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
 import lmstore
 from lmstore import Change, InvalidArgumentError
+from lmstore.extension import checkpoint_indexes as indexes
 from lmstore.extension import checkpoint_removal as removal
 from lmstore.extension.checkpoint_following import Following
 from lmstore.extension.checkpoints import ExternalSessions
 from lmstore.extension.store_handle import Location, StoreHandle
-from lmstore.extension.toolkit import Buffer, as_slice, check_limit, in_thread
+from lmstore.extension.toolkit import Buffer, as_slice, check_count, check_limit, in_thread
+from lmstore.integrations.langgraph import _finding as finding
 from lmstore.integrations.langgraph import _gc_roots as gc_roots
 from lmstore.integrations.langgraph import _layout as layout
 from lmstore.integrations.langgraph import _reading as reading
 from lmstore.integrations.langgraph import _translation as translation
+from lmstore.integrations.langgraph._finding import ThreadInfo, matches
 from lmstore.integrations.langgraph._following import ListFollower
 from lmstore.integrations.langgraph._latest import latest_ids
 from lmstore.integrations.langgraph._sync_async import AdapterContext, Closing, Done
-from lmstore.integrations.langgraph._translation import Translator, key_of, matches
+from lmstore.integrations.langgraph._translation import Translator, key_of
 
 if TYPE_CHECKING:
     from langchain_core.runnables import RunnableConfig
@@ -59,7 +64,7 @@ class LMStoreSaver(base.BaseCheckpointSaver[str], Closing):
     def __init__(self, store: Store | Location, *, serde: SerializerProtocol | None = None) -> None:
         super().__init__(serde=serde)
         self._handle = StoreHandle(store, "langgraph", lmstore.open)
-        self._sessions = layout.threads_in(self._handle.collections)
+        self._sessions = finding.threads_in(self._handle.collections)
 
     @classmethod
     def from_conn_string(
@@ -236,10 +241,16 @@ class LMStoreSaver(base.BaseCheckpointSaver[str], Closing):
         thread_id = None if given.get("thread_id") is None else str(given["thread_id"])
         bound = base.get_checkpoint_id(before) if before else None
 
+        def listing(thread_ids: Iterable[str]) -> Iterator[finding.Listed]:
+            wanted = given.get("checkpoint_ns"), given.get("checkpoint_id"), bound
+            return reading.listing(threads, thread_ids, *wanted)
+
         def matching() -> Iterator[CheckpointTuple]:
-            for checkpoint_id, thread, prefix in reading.listing(
-                threads, thread_id, given.get("checkpoint_ns"), given.get("checkpoint_id"), bound
-            ):
+            if thread_id is None and limit is not None:
+                listed = finding.list_across_threads(threads, listing, limit)
+            else:
+                listed = listing(threads.ids() if thread_id is None else [thread_id])
+            for checkpoint_id, thread, prefix in listed:
                 if filter:
                     found = reading.fetch(threads, thread, prefix, checkpoint_id, reading.describe)
                     if not found or not matches(self.serde.loads_typed(found.metadata), filter):
@@ -260,6 +271,60 @@ class LMStoreSaver(base.BaseCheckpointSaver[str], Closing):
         found = self.list(config, filter=filter, before=before, limit=limit)
         while checkpoint := await in_thread(lambda: next(found, None)):
             yield checkpoint
+
+    def threads(
+        self,
+        *,
+        prefix: str = "",
+        where: Mapping[str, Any] | None = None,
+        limit: int = 20,
+        before: ThreadInfo | None = None,
+    ) -> builtins.list[ThreadInfo]:
+        """List threads by the time of their latest root checkpoint, newest first.
+
+        `where` matches that checkpoint's metadata, as `list`'s `filter` does, and `create_index`
+        makes it quick. For the next page, pass the last result as `before`.
+
+            sidebar = saver.threads(where={"user_id": "ada"})
+        """
+        check_count("limit", limit)
+        wanted, loads = indexes.as_where(where), self.serde.loads_typed
+        found = finding.find_threads(self._threads, loads, prefix, wanted, before, limit)
+        return [*islice(found, min(limit, sys.maxsize))]
+
+    async def athreads(
+        self,
+        *,
+        prefix: str = "",
+        where: Mapping[str, Any] | None = None,
+        limit: int = 20,
+        before: ThreadInfo | None = None,
+    ) -> builtins.list[ThreadInfo]:
+        """Like `threads`, without blocking the event loop."""
+        return await in_thread(self.threads, prefix=prefix, where=where, limit=limit, before=before)
+
+    def create_index(self, key: str) -> None:
+        """Index the threads by a key of their metadata, for `threads`.
+
+        The index is stored, and every writer keeps it up. Making it again does nothing.
+        """
+        if isinstance(self.serde, EncryptedSerializer):
+            raise InvalidArgumentError(
+                "an index would reveal metadata that this saver's serializer encrypts"
+            )
+        indexes.set_index(self._threads, indexes.index_key(key), is_wanted=True)
+
+    async def acreate_index(self, key: str) -> None:
+        """Like `create_index`, without blocking the event loop."""
+        await in_thread(self.create_index, key)
+
+    def drop_index(self, key: str) -> None:
+        """Remove an index. It need not exist."""
+        indexes.set_index(self._threads, indexes.index_key(key), is_wanted=False)
+
+    async def adrop_index(self, key: str) -> None:
+        """Like `drop_index`, without blocking the event loop."""
+        await in_thread(self.drop_index, key)
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from operator import is_
@@ -59,20 +59,6 @@ def config_of(thread_id: object, namespace: str, checkpoint_id: str) -> Runnable
 def config_after(config: RunnableConfig, namespace: str, checkpoint: Checkpoint) -> RunnableConfig:
     """Return `put`'s result. The thread's id goes back as given, which may be a number or UUID."""
     return config_of(config["configurable"]["thread_id"], namespace, checkpoint["id"])
-
-
-def matches(metadata: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
-    """Compare by equality. A key that is not there may be a dotted path, and else equals None."""
-
-    def find(key: str) -> Any:
-        if key in metadata or not isinstance(key, str):
-            return metadata.get(key)
-        found: Any = metadata
-        for part in key.split("."):
-            found = found.get(part) if isinstance(found, Mapping) else None
-        return found
-
-    return all(find(key) == value for key, value in wanted.items())
 
 
 def raise_refusal(refusal: Exception | None) -> None:

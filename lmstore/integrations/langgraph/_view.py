@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property, partial
-from itertools import chain, dropwhile
+from itertools import chain, dropwhile, islice
 from typing import Any
 
 from lmstore.extension.checkpoint_session import DATA, SessionSnapshot, StoredCheckpoint
@@ -14,10 +14,11 @@ from lmstore.extension.toolkit import time_of, unpack_foreign
 from lmstore.extension.view import Detail
 from lmstore.integrations.langgraph import _layout as layout
 from lmstore.integrations.langgraph import _reading as reading
+from lmstore.integrations.langgraph._finding import find_threads, threads_in
 from lmstore.integrations.langgraph._folding import OVERWRITE, fold_messages
 from lmstore.integrations.langgraph._history import history_of
-from lmstore.integrations.langgraph._layout import History, Typed, Value, threads_in
-from lmstore.integrations.langgraph._reading import CheckpointDescription, LoadedCheckpoint
+from lmstore.integrations.langgraph._layout import History, Typed, Value
+from lmstore.integrations.langgraph._reading import LoadedCheckpoint
 from lmstore.integrations.langgraph._transcripts import as_list
 from lmstore.integrations.langgraph._values import decode, pieces_of
 
@@ -66,8 +67,8 @@ def _replayed(channel: str, history: History) -> list[Any]:
     return [item for part in parts for item in (part if isinstance(part, list) else [part])]
 
 
-def _metadata(described: CheckpointDescription) -> dict[Any, Any]:
-    metadata = _plain(described.metadata)
+def _metadata(typed: Typed) -> dict[Any, Any]:
+    metadata = _plain(typed)
     return metadata if isinstance(metadata, dict) else {"serialized": metadata}
 
 
@@ -107,17 +108,19 @@ class ThreadView(CheckpointView):
     def ids(self, prefix: str, after: str | None = None) -> Iterator[str]:
         return self._threads.ids(prefix, after)
 
-    def recent(self, prefix: str, limit: int) -> list[str]:
-        found = self.collections.checkpoints.recent(limit, prefix=prefix)
-        return list(self._threads.external_ids(info.session_id for info in found))
+    def recent(self, prefix: str, limit: int, where: dict[str, Any]) -> list[str]:
+        found = find_threads(self._threads, _metadata, prefix, where, None, limit)
+        return [info.thread_id for info in islice(found, limit)]
 
     def history(self, id: str, before: str | None = None) -> Iterator[HistoryRow]:
         """The order is LangGraph's: greatest id first."""
-        listed = reading.listing(self._threads, id, self._namespace, None, before)
+        listed = reading.listing(self._threads, [id], self._namespace, None, before)
         for checkpoint_id, _, prefix in listed:
             if found := reading.fetch(self._threads, id, prefix, checkpoint_id, reading.describe):
                 # `parents` is mostly empty, and would crowd out the step's number.
-                metadata = {key: value for key, value in _metadata(found).items() if value != {}}
+                metadata = {
+                    key: value for key, value in _metadata(found.metadata).items() if value != {}
+                }
                 identity = checkpoint_id, found.parent_id, time_of(found.stored.created)
                 number, size = found.stored.position + 1, found.stored.size
                 yield HistoryRow(number, *identity, None, size, None, metadata)
@@ -150,7 +153,7 @@ class ThreadView(CheckpointView):
                 {"task_id": task_id, "channel": channel, "value": _plain_value(value)}
                 for task_id, channel, value in loaded.writes
             ],
-            metadata=_metadata(loaded.described),
+            metadata=_metadata(loaded.described.metadata),
             namespaces=[name for name in self._namespaces(id) if name],
         )
 

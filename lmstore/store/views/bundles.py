@@ -31,7 +31,9 @@ class BundleView(View):
             yield from (id for id in page if id.startswith(prefix) and id > (after or ""))
             page = self.store.bundles.ids(after=page[-1], limit=IDS_PER_PAGE)
 
-    def recent(self, prefix: str, limit: int) -> list[str]:
+    def recent(self, prefix: str, limit: int, where: dict[str, Any]) -> list[str] | None:
+        if where:
+            return None
         found = [] if self._is_empty() else self.store.bundles.list(limit=None if prefix else limit)
         return list(islice((b.bundle_id for b in found if b.bundle_id.startswith(prefix)), limit))
 

@@ -29,8 +29,9 @@ class SessionView(CheckpointView):
     def ids(self, prefix: str, after: str | None = None) -> Iterator[str]:
         return paged(self.store.checkpoints.list_sessions, prefix, after)
 
-    def recent(self, prefix: str, limit: int) -> list[str]:
-        return [info.session_id for info in self.store.checkpoints.recent(limit, prefix=prefix)]
+    def recent(self, prefix: str, limit: int, where: dict[str, Any]) -> list[str]:
+        found = self.store.checkpoints.recent(limit, prefix=prefix, where=where)
+        return [info.session_id for info in found]
 
     def history(self, id: str, before: str | None = None, page: int = 64) -> Iterator[HistoryRow]:
         checkpoints = self.collections.checkpoints

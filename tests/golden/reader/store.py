@@ -14,7 +14,11 @@ END = b"\xff"
 MAIN = ""  # Stands for LMDB's main database among the tables.
 
 Header = namedtuple("Header", "id parent created rank message_count refs needs needed_by")
-Head = namedtuple("Head", "name total next_position rank newest_position newest revisions")
+Head = namedtuple(
+    "Head",
+    "name total next_position rank newest_position newest revisions is_indexed",
+    defaults=[False],
+)
 ChainState = namedtuple("ChainState", "length sealed loose_rows users tail")
 
 
@@ -160,6 +164,7 @@ class Store:
         for key, body in self.tables["checkpoint_index"].items():
             if key[1:2] == b"r":
                 self._read_session(body[: 2 + body[1]], read_number(key[2:]))
+        self._check_indexes()
         owners = {head.name: owner for owner, head in self.heads.items()}
         assert owners == self.tables["checkpoint_sessions"]
         for name, body in self.tables["sessions"].items():
@@ -176,6 +181,16 @@ class Store:
             self.spaces[name[0]].entries[name[1:].decode()] = entry
         for chain in self.chains.values():
             assert chain.users == (chain.state.users if chain.state else 1)
+
+    def _check_indexes(self):
+        listed = {}
+        for owner, head in self.heads.items():
+            membership = self.tables["checkpoint_index"].get(owner + b"m")
+            keys, rows = unpack(membership) if membership else ([], [])
+            assert head.is_indexed == (owner[0] == 0 and bool(keys))
+            listed.update({owner[:1] + b"x" + row: owner + head.name for row in rows})
+        rows = self.tables["checkpoint_index"].items()
+        assert listed == {key: body for key, body in rows if key[1:2] == b"x"}
 
     def _under(self, table, prefix):
         """Return the bodies by the rest of their keys."""

@@ -7,7 +7,6 @@ import pytest
 
 import lmstore
 from lmstore.integrations.langgraph import LMStoreSaver, _gc_roots
-from lmstore.maintenance.restore import restore
 from lmstore.transfer.store_items import items_of
 from tests.integrations.langgraph_saver.test_removal import prune, retain
 from tests.support import internals
@@ -69,7 +68,7 @@ def test_a_fan_out_goes_on_in_a_store_that_has_renumbered_it(open_store):
         fan_out(LMStoreSaver(source), 150, step)
     retain(LMStoreSaver(source))
     items = internals.database(source).read(lambda snapshot: list(items_of(snapshot)))
-    restore(internals.database(target), items)
+    internals.restore(target, items)
     latest = fan_out(saver := LMStoreSaver(target), 150, 3)
     retain(saver)
     assert places(saver) == latest

@@ -1,0 +1,229 @@
+"""Finds sessions, newest first, by prefix and by metadata. It also makes and drops indexes."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
+from itertools import chain, islice
+from operator import itemgetter
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from lmstore.checkpoints import indexes, lookup, schema
+from lmstore.checkpoints.indexes import Indexer
+from lmstore.checkpoints.lookup import Located
+from lmstore.checkpoints.model import CheckpointInfo
+from lmstore.checkpoints.reading import CheckpointReading, Described, as_where, describe, has_all
+from lmstore.checkpoints.schema import SessionRecord
+from lmstore.checkpoints.session import open_session
+from lmstore.codec.keys import (
+    END,
+    Space,
+    check_count,
+    decode_id,
+    encode_id,
+    encode_number,
+    id_range,
+    split_object_id,
+)
+from lmstore.db.database import Database
+from lmstore.db.removal import write_in_steps
+from lmstore.db.transaction import Snapshot, Transaction
+from lmstore.db.write import Write
+from lmstore.engines.base import WHOLE_STORE, Table
+from lmstore.errors import CorruptError, format_1_error
+
+T = TypeVar("T")
+
+_MAX_PAGE = 256
+_NAMES_PER_ROW = 4  # So many names are listed in the time that one session is read.
+_SESSIONS_PER_STEP = 48
+
+
+class Search(NamedTuple, Generic[T]):
+    """`choose_lists` gives the prefixes of lists that hold all the wanted sessions, or None.
+
+    `describe` gives a session's order in those lists, and what is wanted of it, or else None.
+    """
+
+    choose_lists: Callable[[Snapshot], list[bytes] | None]
+    describe: Callable[[Snapshot, bytes, SessionRecord], tuple[bytes, T] | None]
+
+
+def newest_first(
+    db: Database, space: bytes, prefix: str, search: Search[T], below: bytes, expected: int
+) -> Iterator[T]:
+    """Yield the sessions whose order is below `below`. `expected` is how many may be taken.
+
+    The lists hold sessions of every prefix. So the names under the prefix are listed alongside, and
+    if those run out first, their sessions are read and sorted instead.
+    """
+    name_prefix, names_stop = id_range(space, prefix)
+    named: list[tuple[bytes, bytes]] = []
+
+    def list_names(count: int, snapshot: Snapshot) -> list[tuple[bytes, bytes]]:
+        start = named[-1][0] + b"\0" if named else name_prefix
+        return snapshot.items(Table.CHECKPOINT_SESSIONS, start, names_stop, count)
+
+    def describe_all(object_ids: list[bytes], snapshot: Snapshot) -> list[tuple[bytes, T] | None]:
+        snapshot.prefetch(Table.CHECKPOINT_HEADERS, map(schema.session_record_key, object_ids))
+        return [_describe(snapshot, object_id, search) for object_id in object_ids]
+
+    def read_page(snapshot: Snapshot) -> tuple[list[T], bytes | None] | None:
+        """Return a page, and the order to go on below. Return None if no list serves."""
+        if (lists := search.choose_lists(snapshot)) is None:
+            return None
+        rows = sorted(
+            (key[len(start) :], *split_object_id(body))
+            for start in lists
+            for key, body in snapshot.items(indexes.TABLE, start, start + below, size, True)
+        )[: -size - 1 : -1]
+        wanted = [row for row in rows if row[2].startswith(name_prefix)]
+        found = zip(wanted, describe_all([row[1] for row in wanted], snapshot), strict=True)
+        page = [each[1] for row, each in found if each and each[0] == row[0]]
+        return page, rows[-1][0] if len(rows) == size else None
+
+    size = max(1, min(expected, _MAX_PAGE))
+    while True:
+        if prefix:
+            named += (names := db.read(partial(list_names, _NAMES_PER_ROW * size)))
+            if len(names) < _NAMES_PER_ROW * size:
+                break
+        if (read := db.read(read_page)) is None:
+            while names := db.read(partial(list_names, _MAX_PAGE)):
+                named += names
+            break
+        yield from read[0]
+        if read[1] is None:
+            return
+        below, size = read[1], min(4 * size, _MAX_PAGE)
+
+    object_ids = [object_id for _, object_id in named]
+    pages = (object_ids[at : at + _MAX_PAGE] for at in range(0, len(named), _MAX_PAGE))
+    described = chain.from_iterable(db.read(partial(describe_all, page)) for page in pages)
+    for order, found in sorted(filter(None, described), key=itemgetter(0), reverse=True):
+        if order < below:
+            yield found
+
+
+def _describe(snapshot: Snapshot, object_id: bytes, search: Search[T]) -> tuple[bytes, T] | None:
+    session = lookup.session_at(snapshot, object_id)
+    try:
+        return search.describe(snapshot, object_id, session) if session else None
+    except CorruptError as error:
+        error.id = error.id or (session and decode_id(session.name))
+        raise
+
+
+def set_indexes(
+    db: Database, space: bytes, indexer: Indexer, keys: Collection[str], are_wanted: bool
+) -> None:
+    """Make or drop indexes. If this is interrupted, searches stay right, and a repeat ends it."""
+
+    def define(txn: Transaction) -> indexes.Definitions | None:
+        """Return the indexes to build, or None if the sessions need no pass."""
+        if txn.is_format_1:
+            raise format_1_error("indexes")
+        old = indexes.read_definitions(txn, space)
+        if are_wanted:
+            own = () if space == Space.USER else (indexes.OWN_LISTS,)
+            new = {key: old.get(key) or txn.next_sequence(1) for key in (*own, *keys)}
+            indexes.store_definitions(txn, space, old | new)
+            return {key: state for key, state in new.items() if state is not True} or None
+        indexes.store_definitions(txn, space, {k: old[k] for k in old if k not in keys})
+        return {}
+
+    def reindex(txn: Transaction, name: bytes) -> bool:
+        try:
+            if session := open_session(txn, db.cache, name):
+                session.indexer, session.index_keys = indexer, indexes.keys_in_use(txn, space)
+        except CorruptError as error:
+            error.id = decode_id(name)
+            raise
+        return True
+
+    def mark_built(txn: Transaction) -> None:
+        # If the number differs, the index was dropped meanwhile, and another call is building it.
+        now = indexes.read_definitions(txn, space)
+        built = {key: True for key, number in (building or {}).items() if now.get(key) == number}
+        indexes.store_definitions(txn, space, now | built)
+
+    # Under the whole store's lock, so that every session is either listed below, or made later.
+    if (building := db.write(Write(define, (WHOLE_STORE,), is_delete=not are_wanted))) is None:
+        return
+    write_in_steps(
+        db,
+        chain.from_iterable(db.key_pages(Table.CHECKPOINT_SESSIONS, space, space + END, _MAX_PAGE)),
+        step=_SESSIONS_PER_STEP,
+        lock_key=schema.lock_key,
+        reads=lambda name: [(Table.CHECKPOINT_SESSIONS, name)],
+        remove=reindex,
+    )
+    if building:
+        db.write(Write(mark_built, (WHOLE_STORE,)))
+
+
+def index_key(key: str) -> str:
+    return encode_id(key, "key").decode()
+
+
+def _describe_newest(
+    snapshot: Snapshot, object_id: bytes, session: SessionRecord
+) -> tuple[bytes, tuple[str, Described]] | None:
+    if not session.newest:
+        return None
+    newest = Located(session.newest_position, session.newest)
+    [described] = describe(snapshot, object_id, session, [newest])
+    return encode_number(session.last_write_sequence), (decode_id(session.name), described)
+
+
+class CheckpointFinding(CheckpointReading):
+    def recent(
+        self,
+        limit: int = 20,
+        *,
+        prefix: str = "",
+        before: str | None = None,
+        where: Mapping[Any, Any] | None = None,
+    ) -> list[CheckpointInfo]:
+        """Return the newest checkpoint of each of the most recently written sessions.
+
+        For the next page, pass the last checkpoint's id as `before`. `where` keeps the sessions
+        whose newest checkpoint has that metadata, and `create_index` makes that quick.
+
+            sidebar = store.checkpoints.recent(20, where={"user": "ada"})
+        """
+        check_count("limit", limit)
+        encode_id(prefix, "prefix", 0)
+        space, wanted, below = self.space, as_where(where), END
+        if (bound := self._parse(before, "before")) is not None:
+            if not (last := self.db.read(lambda rows: lookup.locate_anywhere(rows, space, bound))):
+                raise lookup.not_found("before", before, None)
+            below = encode_number(last.record.last_write_sequence)
+
+        def choose_lists(snapshot: Snapshot) -> list[bytes]:
+            lists = wanted and indexes.lists_for(indexes.read_definitions(snapshot, space), wanted)
+            start = indexes.lists_prefix(space)
+            return [start + each for each in lists] if lists else [schema.recent_prefix(space)]
+
+        self.db.check_open()
+        search = Search(choose_lists, _describe_newest)
+        found = (
+            self.info(*each) for each in newest_first(self.db, space, prefix, search, below, limit)
+        )
+        return list(
+            islice(
+                (info for info in found if has_all(info.metadata, wanted)), min(limit, sys.maxsize)
+            )
+        )
+
+    def create_index(self, key: str) -> None:
+        """Index the sessions by a key of their newest checkpoint's metadata, for `recent`.
+
+        The index is stored, and every writer keeps it up. Making it again does nothing.
+        """
+        set_indexes(self.db, self.space, indexes.index_user_session, [index_key(key)], True)
+
+    def drop_index(self, key: str) -> None:
+        """Remove an index. It need not exist."""
+        set_indexes(self.db, self.space, indexes.index_user_session, [index_key(key)], False)

@@ -1,0 +1,155 @@
+"""Indexes come through every kind of copy, `verify` checks them, and they set a search's cost."""
+
+import json
+
+import pytest
+
+import lmstore
+from lmstore.checkpoints import indexes, lookup
+from lmstore.engines.base import Table
+from lmstore.integrations.langgraph import LMStoreSaver
+from tests.golden import frozen
+from tests.golden.reader.store import Store, records_in
+from tests.support import damage, internals
+from tests.support.command import run_command
+from tests.support.graphs import put
+from tests.support.soundness import verify_here
+
+ADAS = ["run-2", "run-0"]
+
+
+def fill(store, count=40):
+    """Ada has the two sessions and threads in `ADAS`, which are among the oldest."""
+    saver = LMStoreSaver(store)
+    store.checkpoints.create_index("user")
+    saver.create_index("user")
+    for number in range(count):
+        user = "ada" if f"run-{number}" in ADAS else number
+        store.checkpoints.put(f"run-{number}", ["hi"], metadata={"user": user})
+        put(saver, f"{number:03}", thread_id=f"run-{number}", user=user)
+    return saver
+
+
+@pytest.fixture
+def sessions_read(monkeypatch):
+    read, session_at = set(), lookup.session_at
+    monkeypatch.setattr(lookup, "session_at", lambda rows, id: read.add(id) or session_at(rows, id))
+    return read
+
+
+def assert_indexed(store, sessions_read):
+    sessions_read.clear()
+    assert [it.session_id for it in store.checkpoints.recent(where={"user": "ada"})] == ADAS
+    assert [it.thread_id for it in LMStoreSaver(store).threads(where={"user": "ada"})] == ADAS
+    assert len(sessions_read) == 4
+
+
+def test_a_search_reads_about_a_page_of_sessions(store, sessions_read):
+    saver = fill(store, 120)
+    assert_indexed(store, sessions_read)
+    for search in [
+        lambda: store.checkpoints.recent(2, prefix="run-0"),
+        lambda: store.checkpoints.recent(2, prefix="run-"),
+        lambda: saver.threads(limit=2, prefix="run-0"),
+        lambda: saver.threads(limit=2),
+        lambda: list(saver.list(None, limit=2)),
+    ]:
+        sessions_read.clear()
+        assert search() and len(sessions_read) <= 2
+
+
+def test_dropping_and_deleting_leave_no_row(store):
+    saver = fill(store, 5)
+    store.checkpoints.drop_index("user")
+    store.checkpoints.delete_prefix("run")
+    saver.drop_index("user")
+    saver.cleanup_old(0)
+    internals.wait_for_sweep(store)
+
+    assert damage.keys_of(store, Table.CHECKPOINT_INDEX) == [indexes.definitions_key(b"\1")]
+
+
+def by_export(source, target):
+    run_command("export", source, file := source.parent / "export.jsonl")
+    run_command("import", target, file)
+
+
+def by_backup(source, target):
+    with lmstore.open(source) as store:
+        store.backup(target)
+
+
+def by_compacting(source, target):
+    lmstore.compact(source)
+    source.rename(target)
+
+
+def by_copy_into_a_store_in_use(source, target):
+    with lmstore.open(target) as store:
+        store.checkpoints.put("other", [], metadata={"user": "bob"})
+        put(LMStoreSaver(store), "1", thread_id="other", user="bob")
+    run_command("copy", source, target)
+
+
+@pytest.mark.parametrize(
+    "move", [by_export, by_backup, by_compacting, by_copy_into_a_store_in_use, lmstore.salvage]
+)
+def test_indexes_come_along(directory, tmp_path, open_store, sessions_read, move):
+    with lmstore.open(directory) as store:
+        fill(store)
+
+    move(directory, tmp_path / "moved")
+
+    Store(records_in(tmp_path / "moved"))
+    assert_indexed(open_store(tmp_path / "moved", readonly=True), sessions_read)
+
+
+@pytest.mark.parametrize("space", [b"\0", b"\1"])
+@pytest.mark.parametrize("fault", ["a lost row", "a lost membership", "a row in another list"])
+def test_verify_names_a_session_that_is_listed_wrongly(space, fault):
+    def apply(txn):
+        old = indexes.read_membership(txn, object_id)
+        if fault == "a lost row":
+            txn.delete(indexes.TABLE, indexes.lists_prefix(space) + old.rows[-1])
+        else:
+            wrong = old._replace(rows=(*old.rows[:-1], b"w" + old.rows[-1][:0:-1]))
+            new = indexes.Membership((), ()) if fault == "a lost membership" else wrong
+            indexes.set_membership(txn, object_id, space + name.encode(), old, new)
+
+    with lmstore.open(":memory:") as store:
+        fill(store, 3)
+        object_id = damage.object_id_of(store, name := "run-1" + "\0" * space[0], space)
+        damage.change(store, apply)
+
+        [problem] = verify_here(store).problems
+    assert problem.id == name and "indexes" in problem.detail
+
+
+def test_threads_from_format_1_are_found_before_and_after_they_are_listed(directory, open_store):
+    def threads(store):  # Through the view, since one of the sample's threads is encrypted.
+        return internals.view(store, "langgraph").recent("", 100, {})
+
+    frozen.put_in_directory(directory)
+    with lmstore.open(directory, readonly=True) as reader, lmstore.open(directory) as unupgraded:
+        expected = threads(reader)
+        with pytest.raises(lmstore.ConflictError, match="indexes need format 2"):
+            unupgraded.checkpoints.create_index("user")
+        assert expected and threads(unupgraded) == expected
+
+    store = open_store(directory)
+    assert threads(store) == expected
+    assert damage.keys_of(store, Table.CHECKPOINT_INDEX, indexes.lists_prefix(b"\1"))
+
+
+def test_ls_where(directory):
+    with lmstore.open(directory) as store:
+        fill(store, 4)
+
+    def listed(*arguments):
+        lines = run_command("ls", directory, "--json", *arguments).stdout.splitlines()
+        return [(row["kind"], row["id"]) for row in map(json.loads, lines)]
+
+    kinds = "checkpoints", "langgraph"
+    assert listed("--where", "user=ada") == [(kind, id) for kind in kinds for id in ADAS]
+    assert listed("--where", "user=3", "--kind", "langgraph") == [("langgraph", "run-3")]
+    assert "KEY=VALUE" in run_command("ls", directory, "--where", "user", code=2).stderr
