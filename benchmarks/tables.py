@@ -105,6 +105,7 @@ def make_tables(results: Results) -> dict[str, str]:
         "sharing": ratios(
             of("sharing", "values", "cliffs") + of("sharing", "values", "cliffs", growth=True)
         ),
+        "serving": ratios(of("finding", "following") + of("finding", "following", growth=True)),
         "slow disk": ratios(of("slow_disk")),
         "checkpoints": ratios([result for result in of(*_WRITES) if result.target]),
         "every peer": every_peer(of(*_WRITES)),

@@ -1,7 +1,10 @@
+import json
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -54,3 +57,34 @@ def test_the_agent_loop_does_each_turn_once_despite_a_crash(tmp_path):
         "Audited turns: [1, 2, 3, 4]",
         "Checkpoints: 5",
     ]
+
+
+def test_the_chat_servers_two_workers_lose_no_turn(tmp_path):
+    open_url = build_opener(ProxyHandler({})).open
+
+    def call(worker, path, text=None):
+        with open_url(f"{urls[worker]}/users/{path}", text and text.encode()) as response:
+            return json.load(response)
+
+    command = [sys.executable, EXAMPLES / "chat_server.py", tmp_path / "chats"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            urls = [server.stdout.readline().strip() for _ in range(2)]
+            call(0, "ada/chats/older", "Hi")
+            call(1, "bob/chats/his", "Hi")
+            stream, streamed = open_url(f"{urls[1]}/users/ada/chats/trip/stream"), []
+            with ThreadPoolExecutor(4) as pool, stream:
+                list(pool.map(lambda n: call(n % 2, "ada/chats/trip", f"post {n}"), range(12)))
+                while len(streamed) < 24:
+                    if (line := stream.readline()).startswith(b"data: "):
+                        change = json.loads(line[6:])
+                        streamed[change["start"] :] = change["messages"]
+
+            texts = [message["content"] for message in streamed]
+            assert sorted(texts[::2]) == sorted(f"post {n}" for n in range(12))
+            assert texts[1::2] == [f"That is message {n}." for n in range(1, 24, 2)]
+            assert call(0, "ada/chats/trip") == streamed[-20:]
+            assert call(1, "ada/chats") == ["trip", "older"]
+        finally:
+            server.terminate()
+        assert server.stdout.read() == ""  # The pipe ends once both workers have.

@@ -75,7 +75,11 @@ def membership_key(object_id: bytes) -> bytes:
 
 
 def read_definitions(snapshot: Snapshot, space: bytes) -> Definitions:
-    body = snapshot.get(TABLE, definitions_key(space))
+    """Damaged ones count as none, since searches are right without. `verify` reports the row."""
+    try:
+        body = snapshot.get(TABLE, definitions_key(space))
+    except CorruptError:
+        return {}
     return unpack_fields(body) if body else {}
 
 
@@ -91,11 +95,17 @@ def has_sessions(snapshot: Snapshot, space: bytes) -> bool:
 
 
 def define_own_lists(txn: Transaction, space: bytes) -> None:
-    """Start an integration's own lists with its first session, while there is nothing to build."""
+    """Before an integration's first session, note that none from format 1 waits to be listed."""
     if txn.is_format_1 or space == Space.USER or txn.get_framed(TABLE, definitions_key(space)):
         return
     if not has_sessions(txn, space):
         store_definitions(txn, space, {OWN_LISTS: True})
+
+
+def undefine_own_lists(txn: Transaction, space: bytes) -> None:
+    """After an integration's last session, so that a store that was emptied has no row left."""
+    if not (metadata_keys(txn, space) or has_sessions(txn, space) or txn.is_format_1):
+        store_definitions(txn, space, {})
 
 
 def read_membership(snapshot: Snapshot, object_id: bytes) -> Membership | None:
@@ -107,11 +117,15 @@ def read_membership(snapshot: Snapshot, object_id: bytes) -> Membership | None:
     return Membership._make(unpack_fields(body)) if body else None
 
 
-def keys_in_use(snapshot: Snapshot, space: bytes) -> tuple[str, ...]:
-    try:
-        return tuple(read_definitions(snapshot, space))
-    except CorruptError:
-        return ()  # It stops no write. Searches raise, and `verify` reports it.
+def metadata_keys(snapshot: Snapshot, space: bytes) -> tuple[str, ...]:
+    return tuple(key for key in read_definitions(snapshot, space) if key != OWN_LISTS)
+
+
+def keys_in_use(txn: Transaction, space: bytes) -> tuple[str, ...]:
+    """Return the indexes that a session belongs in."""
+    if txn.is_format_1:
+        return ()
+    return (() if space == Space.USER else (OWN_LISTS,)) + metadata_keys(txn, space)
 
 
 def set_membership(

@@ -120,6 +120,8 @@ def delete_session(txn: Transaction, cache: SessionCache, name: bytes) -> bool:
         txn.discard(Table.CHECKPOINT_INDEX, object_id)
         txn.discard(Table.CHECKPOINT_ATTACHMENTS, object_id)
         txn.discard(Table.PAYLOADS, object_id)
+    if name[:1] != Space.USER:
+        indexes.undefine_own_lists(txn, name[:1])
     txn.on_commit.append(lambda: cache.forget(name))
     return True
 

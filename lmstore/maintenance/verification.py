@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from typing import NamedTuple
 
@@ -63,9 +63,7 @@ def _check_indexed(
     """Check that a session is in just the lists that it belongs in, and return its rows' keys."""
     space, wrong = object_id[:1], "its rows in the indexes on metadata are wrong"
     keys, rows = indexes.read_membership(snapshot, object_id) or ((), ())
-    definitions: indexes.Definitions = {}
-    with suppress(CorruptError):  # The walker has reported that.
-        definitions = indexes.read_definitions(snapshot, space)
+    definitions = indexes.read_definitions(snapshot, space)
     _require(all(key in keys for key, state in definitions.items() if state is True), wrong)
     _require(record.is_indexed == (bool(keys) and space == Space.USER), wrong)
     expected: tuple[bytes, ...] = ()
@@ -103,7 +101,6 @@ class _Audit:
     def run(self) -> VerifyReport:
         tally, walker = Tally(), self._walker
         for space in walker.spaces():
-            walker.index_keys(space)
             for name, object_id in walker.sessions(under(space)):
                 tally.add_all(walker.session(name, object_id))
                 self._objects[object_id] = obj = _Object("checkpoints", name)

@@ -63,7 +63,7 @@ def walk(
         yield CounterItem(number)
     for space in walker.spaces() if spaces is None else spaces:
         bounds = id_range(space, prefix) if prefix else under(space)
-        if keys := walker.index_keys(space):
+        if keys := indexes.metadata_keys(snapshot, space):
             yield IndexesItem(space, keys)
         for name, object_id in walker.sessions(bounds):
             yield from walker.session(name, object_id)
@@ -94,15 +94,6 @@ class Walker:
         except CorruptError as error:
             self._on_damage(Problem(kind="store", detail=f"the store's counter is lost: {error}"))
             return None
-
-    def index_keys(self, space: bytes) -> tuple[str, ...]:
-        try:
-            return tuple(
-                k for k in indexes.read_definitions(self._snapshot, space) if k != indexes.OWN_LISTS
-            )
-        except CorruptError as error:
-            self._on_damage(Problem(kind="store", detail=f"the list of indexes is lost: {error}"))
-            return ()
 
     def spaces(self) -> list[bytes]:
         named = Table.CHECKPOINT_SESSIONS, Table.CHECKPOINT_INDEX, Table.SESSIONS, Table.ENTRIES

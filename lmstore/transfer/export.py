@@ -15,6 +15,7 @@ from typing import IO, Any, NamedTuple
 from lmstore.bundles import Bundle
 from lmstore.checkpoints import ids, lookup
 from lmstore.checkpoints.ids import StoredId
+from lmstore.checkpoints.indexes import metadata_keys
 from lmstore.codec.json_form import Form, to_form
 from lmstore.codec.keys import decode_id, encode_id
 from lmstore.codec.packed_items import PackedItems
@@ -29,7 +30,6 @@ from lmstore.maintenance.items import (
     SessionItem,
     StateItem,
 )
-from lmstore.maintenance.walker import Walker, refuse
 from lmstore.store.kinds import space_name
 from lmstore.store.store import Store
 from lmstore.transfer import lines
@@ -129,8 +129,7 @@ def _line(kind: str, label: str, name: bytes) -> dict[str, Any]:
 
 def _indexes_field(snapshot: Snapshot) -> dict[str, Any]:
     """It is a field of the header, and no line of its own, so that the first release reads on."""
-    walker = Walker(snapshot, refuse)
-    found = {name: walker.index_keys(space) for name, space in lines.SPACES.items()}
+    found = {name: metadata_keys(snapshot, space) for name, space in lines.SPACES.items()}
     return (
         {"indexes": {name: keys for name, keys in found.items() if keys}}
         if any(found.values())

@@ -66,7 +66,7 @@ def test_dropping_and_deleting_leave_no_row(store):
     saver.cleanup_old(0)
     internals.wait_for_sweep(store)
 
-    assert damage.keys_of(store, Table.CHECKPOINT_INDEX) == [indexes.definitions_key(b"\1")]
+    assert not damage.keys_of(store, Table.CHECKPOINT_INDEX)
 
 
 def by_export(source, target):
