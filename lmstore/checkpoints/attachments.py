@@ -22,7 +22,7 @@ from lmstore.codec.native import Buffer
 from lmstore.db import sharing
 from lmstore.db.chain import as_rows
 from lmstore.db.chain_reading import read_rows
-from lmstore.db.large_values import pieces_of
+from lmstore.db.large_values import MIN_SHARED_SIZE, pieces_of
 from lmstore.db.revisions import size_of
 from lmstore.db.transaction import Snapshot, Transaction
 from lmstore.engines.base import Table
@@ -121,16 +121,26 @@ def awaits_a_base(txn: Transaction, object_id: bytes, checkpoint_id: str, base_s
     )
 
 
-def add_if_small_and_new(
+def add_without_base(
     txn: Transaction, object_id: bytes, checkpoint_id: str, name: bytes, value: bytes
 ) -> bool:
-    """Store what is too small for a delta, and so needs nothing of its session or checkpoint."""
+    """Store a value whole, without opening its session. Return False if the name is in use."""
     prefix = schema.attachment_prefix(object_id, checkpoint_id) + name
-    if len(value) >= _MIN_DELTA_SIZE or txn.items(_TABLE, prefix, prefix + END):
+    if txn.items(_TABLE, prefix, prefix + END):
         return False
-    record = pack_fields((len(value), False, value))
-    txn.put(_TABLE, prefix + encode_number(0), compress_block(record))
+    _put_rows(txn, prefix, value, value)
     return True
+
+
+def _put_rows(txn: Transaction, prefix: bytes, value: bytes, content: Buffer) -> None:
+    """`content` is the value, or a delta that makes it."""
+    record = pack_fields((len(value), content is not value, content))
+    if len(record) < MIN_SHARED_SIZE:
+        txn.put(_TABLE, prefix + encode_number(0), compress_block(record))
+        return
+    pieces = [record] if content is not value or txn.is_format_1 else pieces_of(record)
+    for number, (target, _, body) in enumerate(as_rows(txn, pieces)):
+        txn.put(_TABLE, prefix + encode_number(number) + target, body)
 
 
 class Attachments:
@@ -164,10 +174,7 @@ class Attachments:
                 content = delta if len(delta) < len(value) // 2 else value
             except CorruptError:
                 pass  # The value does not need a base, so store it whole.
-        record = pack_fields((len(value), content is not value, content))
-        pieces = [record] if content is not value or self._txn.is_format_1 else pieces_of(record)
-        for number, (target, _, body) in enumerate(as_rows(self._txn, pieces)):
-            self._txn.put(_TABLE, self._prefix + name + encode_number(number) + target, body)
+        _put_rows(self._txn, self._prefix + name, value, content)
 
     def delete(self, name: bytes) -> None:
         self._txn.delete_under(_TABLE, self._prefix + name)

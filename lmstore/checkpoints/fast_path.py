@@ -17,7 +17,6 @@ from lmstore.codec.framing import Journal, append_header, encode_append, pack_fi
 from lmstore.codec.native import Buffer
 from lmstore.db.cache import SessionCache, StoredValues
 from lmstore.db.chain import when_to_seal
-from lmstore.db.revisions import Ref
 from lmstore.db.transaction import ChangeSet, Transaction
 from lmstore.engines.base import TABLES, Table, local_now
 
@@ -116,8 +115,7 @@ def external_fast_path(
         return False
     # No stored record equals this one unless the transaction commits, so it is remembered now.
     record = schema.decode_checkpoint(packed)
-    stored = zip(record.refs, values, strict=True)
-    held: dict[Ref, Buffer] = {ref: value for ref, value in stored if type(ref) is tuple}
+    held = {r: value for r, value in zip(record.refs, values, strict=True) if type(r) is tuple}
     cache.remember(name, StoredValues(object_id, record, held))
     reindex(txn, indexer, name, object_id, record.last_write_sequence, record, [checkpoint_id])
     return True

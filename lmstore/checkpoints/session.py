@@ -345,10 +345,11 @@ class SessionWriter:
             indexes.reindex(self.txn, self.indexer, *session, self.added, self.index_keys, is_new)
         if when := self.revisions.when_to_follow_up():
             follow_up(self.txn.changes, when, self._cache, self.name)
-        if self._known is not None:
+        if self._known is not None or (self.added and not is_users):  # For the fast path.
             self.txn.on_commit.append(self._remember)
 
     def _remember(self) -> None:
-        if self.newest and (known := self._known) is not None:
+        if self.newest:
+            known = self._known or {}
             values = {ref: known[ref] for ref in self.newest.refs if ref in known}
             self._cache.remember(self.name, StoredValues(self.object_id, self.newest, values))

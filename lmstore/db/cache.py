@@ -11,7 +11,6 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from lmstore.codec.native import Buffer
-from lmstore.db.revisions import Ref
 from lmstore.util.forking import ForkAware
 from lmstore.util.locks import needed_by_commits
 
@@ -28,7 +27,7 @@ class StoredValues(NamedTuple):
 
     object_id: bytes
     version: Any
-    values: Mapping[Ref, Buffer]
+    values: Mapping[Any, Buffer]  # By ref.
 
 
 NOTHING_STORED = StoredValues(b"", None, {})

@@ -9,16 +9,18 @@ from typing import TypeVar
 from lmstore.checkpoints import indexes, lookup, schema
 from lmstore.checkpoints.api import CheckpointCollection
 from lmstore.checkpoints.attachments import (
-    add_if_small_and_new,
+    add_without_base,
     first_key,
     no_base,
     read_attachments,
+    suits_a_delta,
 )
 from lmstore.checkpoints.fast_path import external_fast_path
 from lmstore.checkpoints.forking import copy_session
 from lmstore.checkpoints.session import SessionWriter, create_session, open_session
 from lmstore.codec.keys import decode_id, id_range
 from lmstore.db.cache import CaptureState, StoredValues
+from lmstore.db.revisions import size_of
 from lmstore.db.transaction import Snapshot, Transaction
 from lmstore.db.write import Unset, Write
 from lmstore.engines.base import Table
@@ -169,13 +171,20 @@ class ExternalSessions:
         stored = self.db.cache.stored(name := self.name_of(id))
         return LastPut(self, name, stored) if stored.version else None
 
-    def attach_if_small_and_new(
+    def attach_quickly(
         self, txn: Transaction, id: str, checkpoint_id: str, name: bytes, value: bytes
     ) -> bool:
-        """A quick way to add an attachment. If it returns False, `open` the session instead."""
-        if not (object_id := txn.get(Table.CHECKPOINT_SESSIONS, self.name_of(id))):
+        """Add a new attachment that needs no delta. If this returns False, `open` the session."""
+        last = self.db.cache.stored(session_name := self.name_of(id)).version
+        is_last = last and last.id == checkpoint_id
+        if suits_a_delta(
+            len(value), size_of(last.refs[schema.MESSAGES]) if is_last else len(value)
+        ):
             return False
-        return add_if_small_and_new(txn, object_id, checkpoint_id, name, value)
+        object_id = txn.get(Table.CHECKPOINT_SESSIONS, session_name)
+        return object_id is not None and add_without_base(
+            txn, object_id, checkpoint_id, name, value
+        )
 
     def open(self, txn: Transaction, id: str) -> SessionTransaction | None:
         writer = open_session(txn, self.db.cache, self.name_of(id))

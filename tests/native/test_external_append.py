@@ -12,7 +12,7 @@ from lmstore.integrations.langgraph._layout import CheckpointKey, TaskWrite, Val
 from lmstore.store.kinds import KINDS
 from tests.support import internals
 
-FAST_PATHS = "external_fast_path", "add_if_small_and_new"
+FAST_PATHS = "external_fast_path", "add_without_base"
 
 
 def write_at_random(store, rng):

@@ -235,7 +235,7 @@ def put_writes(
     def apply(txn: Transaction) -> None:
         written = txn.now if created is None else created
         task = _pack_task(task_id, written, writes)
-        if threads.attach_if_small_and_new(txn, thread_id, stored_id, name, task):
+        if threads.attach_quickly(txn, thread_id, stored_id, name, task):
             return
         thread = threads.open(txn, thread_id) or threads.create(txn, thread_id)
         attachments = thread.edit_attachments(thread.find(stored_id) or stored_id)
