@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 RUN := PATH="$(abspath $(VENV))/bin:$$PATH" PYTHONDONTWRITEBYTECODE=
 # LangGraph and ADK need Python 3.11.
-EXTRAS = $(shell $(VENV)/bin/python -c "import sys; print('adk,langgraph,' * (sys.version_info >= (3, 11)))")openai-agents,postgres
+EXTRAS = $(shell $(VENV)/bin/python -c "import sys; print('adk,langgraph,' * (sys.version_info >= (3, 11)))")encryption,openai-agents,postgres
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard csrc/*.py csrc/*/*.[ch])
 TRANSCRIPTS_OPTION := $(if $(TRANSCRIPTS),--transcripts "$(TRANSCRIPTS)")
 

@@ -25,6 +25,7 @@ from lmstore.errors import (
     StoreFullError,
     TooLargeError,
     UnsupportedValueError,
+    WrongKeyError,
 )
 from lmstore.sessions.delta import StateDelta
 
@@ -131,6 +132,7 @@ __all__ = [
     "Unset",
     "UnsupportedValueError",
     "VerifyReport",
+    "WrongKeyError",
     "compact",
     "open",
     "redact",

@@ -55,6 +55,10 @@ class ReadOnlyError(LMStoreError, PermissionError):
     """The store was opened with `readonly=True`, or its files or server refuse writes."""
 
 
+class WrongKeyError(LMStoreError, PermissionError):
+    """The key is wrong or missing, or was given for a store that is not encrypted."""
+
+
 class ClosedError(LMStoreError, ValueError):
     """The store is closed, or a batch was used outside its one `with` block."""
 

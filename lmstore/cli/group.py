@@ -20,6 +20,7 @@ SECTIONS = {
         "backup": "Copy a store while it is in use",
         "compact": "Give free space back to the disk",
         "upgrade": "Take a store to the newest format",
+        "rekey": "Change an encrypted store's key",
         "prune": "Delete old checkpoints, states or entries",
         "rm": "Delete by id or by prefix",
     },
@@ -68,7 +69,8 @@ class LazyGroup(click.Group):
 def group(context: click.Context) -> None:
     """Look inside a store, maintain it, and move data in and out, while agents are writing.
 
-    STORE is a directory or a postgresql:// URL. Each command has its own --help.
+    STORE is a directory or a postgresql:// URL. An encrypted store's key is read from
+    LMSTORE_KEY. Each command has its own --help.
 
     \b
     Example:

@@ -5,7 +5,7 @@ import os
 import click
 
 import lmstore
-from lmstore.cli.options import open_store
+from lmstore.cli.options import KEY, open_store
 from lmstore.cli.output import note, print_result, progress
 from lmstore.extension.import_run import ImportRun, Policy
 from lmstore.transfer.store_items import ImportSource
@@ -29,25 +29,30 @@ def check_arguments(source: str, location: str, overwrite: bool, keep_existing: 
     return Policy.OVERWRITE if overwrite else Policy.KEEP if keep_existing else Policy.STOP
 
 
-def _open_for_dry_run(location: str) -> lmstore.Store:
+def _open_for_dry_run(location: str, key_variable: str) -> lmstore.Store:
     """Create no store yet, so that a broken source leaves no empty one behind."""
     try:
-        return open_store(location)
+        return open_store(location, key_variable=key_variable)
     except lmstore.NotFoundError:
         return lmstore.open(":memory:")
 
 
 def merge(
-    source: ImportSource, location: str, policy: Policy, as_json: bool, skip_invalid: bool = False
+    source: ImportSource,
+    location: str,
+    policy: Policy,
+    as_json: bool,
+    skip_invalid: bool = False,
+    key_variable: str = KEY,
 ) -> None:
     words_of = _OUTCOMES | ({"skipped": "skipped"} if skip_invalid else {})
     with (
-        _open_for_dry_run(location) as store,
+        _open_for_dry_run(location, key_variable) as store,
         progress("Checking", source.unit, source.total) as advance,
     ):
         dry_run = source.run(ImportRun(store, policy, advance, skip_invalid))
     with (
-        open_store(location, create=True) as store,
+        open_store(location, create=True, key_variable=key_variable) as store,
         progress("Writing", source.unit, source.total) as advance,
     ):
         totals = source.run(ImportRun(store, policy, advance, skip_invalid, dry_run, note)).totals

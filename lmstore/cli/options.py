@@ -9,10 +9,14 @@ import click
 
 import lmstore
 from lmstore.engines import MEMORY
+from lmstore.engines.encryption import checked_key
 from lmstore.engines.paths import expand_home
 from lmstore.errors import InvalidArgumentError
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+KEY, NEW_KEY = "LMSTORE_KEY", "LMSTORE_NEW_KEY"
 
 
 def _count(value: object) -> int:
@@ -70,8 +74,16 @@ def prefix(help: str) -> Decorator:
     return click.option("--prefix", metavar="PREFIX", callback=check, help=help)
 
 
-def open_store(location: str, *, write: bool = False, create: bool = False) -> lmstore.Store:
+def key_in(variable: str = KEY) -> bytes | None:
+    """A key is never an argument, which other users could see. An empty variable is no key."""
+    return checked_key(os.environ.get(variable) or None, variable)
+
+
+def open_store(
+    location: str, *, write: bool = False, create: bool = False, key_variable: str = KEY
+) -> lmstore.Store:
     """Open an existing store read-only, unless told otherwise."""
     if location == MEMORY:
         raise InvalidArgumentError(f"a {MEMORY} store cannot be reached from another process")
-    return lmstore.open(location, create=create, readonly=not (write or create))
+    key = key_in(key_variable)
+    return lmstore.open(location, create=create, readonly=not (write or create), key=key)

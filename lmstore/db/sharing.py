@@ -61,9 +61,11 @@ def share_value(txn: Transaction, value: Buffer) -> bytes | None:
 
     Return None if the stored copy is damaged, so that a new write does not depend on it.
     """
-    from hashlib import sha256  # Slow to import.
+    import hmac  # Both are slow to import.
+    from hashlib import sha256
 
-    target = VALUES + sha256(value).digest()
+    hashed = hmac.new(txn.hash_key, value, sha256) if txn.hash_key else sha256(value)
+    target = VALUES + hashed.digest()
     offsets = range(0, len(value), MAX_BLOCK_SIZE)
     keys = [target + encode_number(offset) for offset in offsets]
     txn.lock(_LOCK_KEY)

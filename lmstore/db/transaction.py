@@ -68,6 +68,11 @@ class Snapshot:
     def last_sequence(self) -> int:
         return self._reader.last_sequence()
 
+    @property
+    def hash_key(self) -> bytes:
+        """The key for any hash of content that goes into a row's key. Empty unless encrypted."""
+        return getattr(self._reader, "hash_key", b"")
+
     def clock(self) -> int:
         """Return the time on the clock that stamps the store's writes, which may be a server's."""
         return getattr(self._reader, "now", local_now)()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from lmstore.engines.base import Engine
+from lmstore.engines.encryption import Key, encrypted
 from lmstore.engines.lmdb.engine import LmdbEngine
 from lmstore.engines.paths import expand_home
 from lmstore.errors import EngineError, InvalidArgumentError, NotFoundError
@@ -41,29 +42,40 @@ def open_engine(
     create: bool,
     max_size: int | None,
     will_write: bool = False,
+    key: Key = None,
 ) -> Engine:
     """Only if it `will_write` may an engine change the store's files as it opens and closes."""
+    return encrypted(_open_plain(location, create, max_size, will_write, key))
+
+
+def _open_plain(
+    location: str | os.PathLike[str], create: bool, max_size: int | None, will_write: bool, key: Key
+) -> Engine:
     if location == MEMORY:
         if not create:
             raise NotFoundError("a :memory: store does not exist until it is created")
         from lmstore.engines.memory import MemoryEngine
 
-        return MemoryEngine(max_size)
+        return MemoryEngine(max_size, key)
     if not isinstance(location, str | os.PathLike):
         raise InvalidArgumentError(f"location must be a str or path, not {type(location).__name__}")
     path = os.fsdecode(location)
     if is_url(path):
-        return _open_server(path, create=create, max_size=max_size)
+        return _open_server(path, create=create, max_size=max_size, key=key)
     if _is_meant_for_a_server(path):
         raise InvalidArgumentError("a server is named by a str that starts with postgresql://")
     if not path or "\0" in path:
         raise InvalidArgumentError(f"location must name a directory, not {path!r}")
     return LmdbEngine(
-        expand_home(path), create=create, max_size=max_size, will_write=create or will_write
+        expand_home(path),
+        create=create,
+        max_size=max_size,
+        will_write=create or will_write,
+        key=key,
     )
 
 
-def _open_server(text: str, *, create: bool, max_size: int | None) -> Engine:
+def _open_server(text: str, *, create: bool, max_size: int | None, key: Key) -> Engine:
     from lmstore.engines.postgres.url import parse_url
 
     if text.partition("://")[0] not in SERVER_SCHEMES:
@@ -79,4 +91,4 @@ def _open_server(text: str, *, create: bool, max_size: int | None) -> Engine:
         raise EngineError(
             f"a postgresql:// URL needs the extra lmstore[postgres]: {error}"
         ) from error
-    return PostgresEngine(url, create=create)
+    return PostgresEngine(url, create=create, key=key)

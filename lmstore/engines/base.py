@@ -10,6 +10,7 @@ from lmstore.codec.framing import Journal, Row
 from lmstore.errors import EngineError
 
 if TYPE_CHECKING:
+    from lmstore.codec.cipher import Cipher
     from lmstore.engines.feed import ChangeFeed
     from lmstore.engines.usage import Usage
 
@@ -128,6 +129,13 @@ class Engine(Protocol):
     @property
     def directory(self) -> str | None:
         """The store's directory, or None if the engine has no local files."""
+
+    @property
+    def cipher(self) -> Cipher | None:
+        """The keys of an encrypted store. `engines/encryption.py` applies them to its rows."""
+
+    def replace_wrapped_key(self, old: bytes, new: bytes) -> None:
+        """Do it atomically. Raise `WrongKeyError` unless the store still has `old`."""
 
     @property
     def is_remote(self) -> bool:

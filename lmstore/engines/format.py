@@ -6,9 +6,12 @@ from lmstore.codec.framing import frame, pack_fields, unframe, unpack_fields
 from lmstore.errors import IncompatibleFormatError
 
 FORMAT_VERSION = 2
-KNOWN_FEATURES: frozenset[str] = frozenset()
+KNOWN_FEATURES: frozenset[str] = frozenset({"encryption"})
 FORMAT_KEY = b"lmstore:format"
-FORMAT_RECORD = frame(FORMAT_KEY, pack_fields({"version": FORMAT_VERSION, "features": []}))
+FORMAT_RECORD, ENCRYPTED_FORMAT_RECORD = (
+    frame(FORMAT_KEY, pack_fields({"version": FORMAT_VERSION, "features": features}))
+    for features in ([], ["encryption"])
+)
 
 
 def check_format(framed: bytes | None, location: str) -> int:

@@ -18,6 +18,7 @@ from lmstore.engines.base import (
     has_every_lock,
     local_now,
 )
+from lmstore.engines.encryption import Key, new_cipher
 from lmstore.engines.feed import MAX_REPORTED_ROWS, ChangeFeed, Topics, topics_of
 from lmstore.engines.format import FORMAT_VERSION
 from lmstore.engines.usage import Usage
@@ -143,12 +144,16 @@ class MemoryEngine(ForkAware):
     is_remote = False
     now = staticmethod(local_now)
 
-    def __init__(self, max_size: int | None) -> None:
+    def __init__(self, max_size: int | None, key: Key = None) -> None:
+        self.cipher = new_cipher(key)
         self._rows: _Rows | None = _Rows()
         self._max_size = max_size
         self._feeds: list[_Feed] = []
         self._lock = needed_by_commits(threading.RLock())
         self.watch_forks()
+
+    def replace_wrapped_key(self, old: bytes, new: bytes) -> None:
+        pass  # Its data key is never stored.
 
     def _open_rows(self) -> _Rows:
         if self._rows is None:

@@ -7,8 +7,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import stat
-import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -20,11 +18,13 @@ from lmstore.db.database import Database
 from lmstore.db.transaction import Snapshot
 from lmstore.engines import MEMORY, is_url, open_engine
 from lmstore.engines.base import Engine, RowReader, local_now
+from lmstore.engines.encryption import Key, decrypted
 from lmstore.engines.lmdb.directory import (
     DATA_FILE,
     DRAFT_PREFIX,
     JOURNAL_FILE,
     LOCK_FILE,
+    copy_access,
     make_directory,
     sync_directory,
 )
@@ -39,6 +39,7 @@ from lmstore.maintenance.reports import BackupReport, CompactReport, Counts, Pro
 from lmstore.maintenance.restore import restore
 from lmstore.maintenance.store_files import (
     as_directory,
+    cipher_of,
     existing_store,
     page_problem,
     translating_errors,
@@ -51,40 +52,52 @@ def backup(engine: Engine, destination: str | os.PathLike[str], indexers: Indexe
         if engine.directory is None:
             saved = _copy(engine, draft, indexers)
         else:
-            saved = in_child(copy_directory, engine.directory, Draft(draft), indexers)
+            saved = in_child(
+                copy_directory, engine.directory, Draft(draft), indexers, engine.cipher
+            )
         return BackupReport(saved=saved, file_bytes=_data_bytes(draft))
 
 
 def _copy(engine: Engine, draft: str, indexers: Indexers) -> Counts:
+    key = engine.cipher and engine.cipher.user_key  # The copy gets a data key of its own.
     return engine.read_long(
-        lambda rows: build(draft, walk(Snapshot(rows), marks_copies=True), indexers)
+        lambda rows: build(draft, walk(Snapshot(rows), marks_copies=True), indexers, key)
     )
 
 
-def copy_directory(path: str, draft: str, indexers: Indexers) -> Counts:
-    with closing(open_engine(path, create=False, max_size=None)) as engine:
+def copy_directory(path: str, draft: str, indexers: Indexers, key: Key) -> Counts:
+    with closing(open_engine(path, create=False, max_size=None, key=key)) as engine:
         return _copy(engine, draft, indexers)
 
 
 def salvage(
-    source: str | os.PathLike[str], destination: str | os.PathLike[str], indexers: Indexers
+    source: str | os.PathLike[str],
+    destination: str | os.PathLike[str],
+    indexers: Indexers,
+    key: Key,
 ) -> SalvageReport:
     target = as_directory(destination, "destination")
     if is_url(source):
-        engine = open_engine(source, create=False, max_size=None)
+        engine = open_engine(source, create=False, max_size=None, key=key)
         with closing(engine), _new_store(target, None) as draft:
-            return engine.read_long(lambda rows: _salvage_rows(rows, draft, indexers, []))
+            return engine.read_long(lambda rows: _salvage_rows(rows, draft, indexers, key, []))
     path = existing_store(source, "source")
+    cipher_of(path, key)
     with _new_store(target, path) as draft:
-        return in_child(_salvage_files, path, Draft(draft), indexers)
+        return in_child(_salvage_files, path, Draft(draft), indexers, key)
 
 
-def _salvage_files(path: str, draft: str, indexers: Indexers) -> SalvageReport:
+def _salvage_files(path: str, draft: str, indexers: Indexers, key: Key) -> SalvageReport:
     def reading(pages: PageReader) -> SalvageReport:
         losses = [each for each in pages.damage if each.is_permanent]
         has_lost_commits = any(each.table in (MAIN, JOURNAL) for each in losses)
         return _salvage_rows(
-            pages.with_journal, draft, indexers, list(map(page_problem, losses)), has_lost_commits
+            decrypted(pages.with_journal, cipher_of(path, key)),
+            draft,
+            indexers,
+            key,
+            list(map(page_problem, losses)),
+            has_lost_commits,
         )
 
     with translating_errors(path):
@@ -95,6 +108,7 @@ def _salvage_rows(
     rows: RowReader,
     draft: str,
     indexers: Indexers,
+    key: Key,
     lost: list[Problem],
     has_lost_commits: bool = False,
 ) -> SalvageReport:
@@ -107,11 +121,11 @@ def _salvage_rows(
             # The last sequence number is unknown. The time in microseconds is sure to exceed it.
             yield CounterItem(local_now())
 
-    saved = build(draft, items(), indexers)
+    saved = build(draft, items(), indexers, key)
     return SalvageReport(saved=saved, lost=tuple(lost))
 
 
-def compact(location: str | os.PathLike[str], indexers: Indexers) -> CompactReport:
+def compact(location: str | os.PathLike[str], indexers: Indexers, key: Key) -> CompactReport:
     if location == MEMORY:
         raise InvalidArgumentError("a :memory: store has no file, and frees what it deletes")
     if is_url(location):
@@ -120,6 +134,7 @@ def compact(location: str | os.PathLike[str], indexers: Indexers) -> CompactRepo
             "its schema, or `lmstore copy` it to a new schema to leave pruned content behind too"
         )
     path = existing_store(location, "location")
+    cipher = cipher_of(path, key)
     with translating_errors(path), exclusive_lock(path):
         for stale in _drafts_in(path):
             shutil.rmtree(os.path.join(path, stale))
@@ -128,8 +143,12 @@ def compact(location: str | os.PathLike[str], indexers: Indexers) -> CompactRepo
             with open_pages(path) as pages:
                 for damage in pages.damage:
                     _refuse(page_problem(damage))
-                items = walk(Snapshot(pages.with_journal), on_damage=_refuse, marks_copies=True)
-                build(draft, items, indexers)
+                items = walk(
+                    Snapshot(decrypted(pages.with_journal, cipher)),
+                    on_damage=_refuse,
+                    marks_copies=True,
+                )
+                build(draft, items, indexers, cipher)  # So the key file stays as it is.
             replace_file(os.path.join(path, DATA_FILE), os.path.join(draft, DATA_FILE))
             sync_directory(path)  # The old data file must be gone before its journal is.
             Path(path, JOURNAL_FILE).unlink(missing_ok=True)
@@ -142,22 +161,18 @@ def _refuse(problem: Problem) -> None:
 
 
 def replace_file(old: str, new: str) -> None:
-    if sys.platform != "win32":
-        # The store may belong to another user, so keep its owner and mode.
-        status = os.stat(old)
-        with open(new, "rb") as file:
-            os.fchown(file.fileno(), status.st_uid, status.st_gid)
-            os.fchmod(file.fileno(), stat.S_IMODE(status.st_mode))
-            os.fsync(file.fileno())
+    with open(new, "r+b") as file:
+        copy_access(old, file.fileno())
+        os.fsync(file.fileno())
     os.replace(new, old)
 
 
-def build(draft: str, items: Iterable[Item], indexers: Indexers) -> Counts:
+def build(draft: str, items: Iterable[Item], indexers: Indexers, key: Key) -> Counts:
     """Make a store of the items in a draft directory. Every commit is flushed."""
     # Salvage starts again if a writer overtakes it, and snapshots must not mix.
     Path(draft, DATA_FILE).unlink(missing_ok=True)
     tally = Tally()
-    engine = open_engine(draft, create=True, max_size=None)
+    engine = open_engine(draft, create=True, max_size=None, key=key)
     with closing(Database(engine, Codec(), is_buffered=False, is_readonly=False)) as db:
         restore(db, tally.counting(items), indexers)
     os.unlink(os.path.join(draft, LOCK_FILE))
@@ -197,7 +212,8 @@ def _new_store(path: str, source: str | None) -> Iterator[str]:
             sync_directory(draft)
             try:
                 if is_there:
-                    os.link(os.path.join(draft, DATA_FILE), os.path.join(path, DATA_FILE))
+                    for name in sorted(os.listdir(draft), key=DATA_FILE.__eq__):  # That one last.
+                        os.link(os.path.join(draft, name), os.path.join(path, name))
                 else:
                     os.rename(draft, path)
             except OSError:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from lmstore.codec.keys import decode_id
 from lmstore.engines import MEMORY, is_url, shown
 from lmstore.engines.base import Table
-from lmstore.engines.lmdb.directory import DATA_FILE
+from lmstore.engines.encryption import Key, unlock
+from lmstore.engines.lmdb.directory import DATA_FILE, read_wrapped_key
 from lmstore.engines.lmdb.failures import translate
 from lmstore.engines.lmdb.pages.survey import JOURNAL, Damage
 from lmstore.engines.paths import expand_home
@@ -22,6 +24,9 @@ _KEYED_BY_ID: dict[str, Kind] = {
     Table.ENTRIES: "entries",
 }
 
+if TYPE_CHECKING:
+    from lmstore.codec.cipher import Cipher
+
 
 def as_directory(location: str | os.PathLike[str], what: str) -> str:
     if not isinstance(location, str | os.PathLike):
@@ -30,6 +35,12 @@ def as_directory(location: str | os.PathLike[str], what: str) -> str:
     if not path or "\0" in path or location == MEMORY or is_url(path):
         raise InvalidArgumentError(f"{what} must name a directory, not {shown(path)!r}")
     return os.path.realpath(expand_home(path))
+
+
+def cipher_of(path: str, key: Key) -> Cipher | None:
+    """Check the key of a directory whose files are to be read without opening the store."""
+    with translating_errors(path):
+        return unlock(read_wrapped_key(path), key, path)
 
 
 def existing_store(location: str | os.PathLike[str], what: str) -> str:

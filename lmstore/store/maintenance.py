@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 
 from lmstore.codec.keys import unnamed_space
 from lmstore.engines import open_engine
 from lmstore.engines.base import Engine
+from lmstore.engines.encryption import checked_key
+from lmstore.errors import WrongKeyError
 from lmstore.maintenance import rebuild, verification
 from lmstore.maintenance.reports import (
     BackupReport,
@@ -27,12 +29,12 @@ def _with_space_names(problems: Iterable[Problem]) -> tuple[Problem, ...]:
     return tuple(replace(it, space=names.get(it.space or "", it.space)) for it in problems)
 
 
-def verify(location: str | os.PathLike[str]) -> VerifyReport:
+def verify(location: str | os.PathLike[str], *, key: bytes | str | None = None) -> VerifyReport:
     """Check the store in a directory or at a URL, as `Store.verify` does.
 
     It may be in use, or too damaged to open. Nothing is changed.
     """
-    report = verification.verify(location, indexers())
+    report = verification.verify(location, indexers(), checked_key(key))
     return replace(report, problems=_with_space_names(report.problems))
 
 
@@ -45,13 +47,13 @@ def backup(engine: Engine, destination: str | os.PathLike[str]) -> BackupReport:
     return rebuild.backup(engine, destination, indexers())
 
 
-def compact(location: str | os.PathLike[str]) -> CompactReport:
+def compact(location: str | os.PathLike[str], *, key: bytes | str | None = None) -> CompactReport:
     """Rewrite a store that nobody has open, without its free pages and deleted content.
 
     It needs room for the new file beside the old one, and may be killed at any point.
     Whoever opens the store meanwhile waits for it.
     """
-    return rebuild.compact(location, indexers())
+    return rebuild.compact(location, indexers(), checked_key(key))
 
 
 def upgrade(location: str | os.PathLike[str]) -> None:
@@ -60,11 +62,20 @@ def upgrade(location: str | os.PathLike[str]) -> None:
     It is atomic, and quick at any size. Running it again does nothing. A directory must not be
     open elsewhere, or this raises `ConflictError`; `open` upgrades it too, when it can.
     """
-    with closing(open_engine(location, create=False, max_size=None)) as engine:
+    # A store that needs a key has the newest format already.
+    with (
+        suppress(WrongKeyError),
+        closing(open_engine(location, create=False, max_size=None)) as engine,
+    ):
         engine.upgrade()
 
 
-def salvage(source: str | os.PathLike[str], destination: str | os.PathLike[str]) -> SalvageReport:
+def salvage(
+    source: str | os.PathLike[str],
+    destination: str | os.PathLike[str],
+    *,
+    key: bytes | str | None = None,
+) -> SalvageReport:
     """Copy all that is readable into a new store, and report what was lost.
 
     The source is never changed. It may be in use, or too damaged to open.
@@ -72,5 +83,5 @@ def salvage(source: str | os.PathLike[str], destination: str | os.PathLike[str])
         for problem in lmstore.salvage("agent.lmstore", "rescued.lmstore").lost:
             print(problem)
     """
-    report = rebuild.salvage(source, destination, indexers())
+    report = rebuild.salvage(source, destination, indexers(), checked_key(key))
     return replace(report, lost=_with_space_names(report.lost))

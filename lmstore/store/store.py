@@ -13,6 +13,7 @@ from lmstore.codec.values import Codec
 from lmstore.db.api import Api, sync_call
 from lmstore.db.database import Database
 from lmstore.engines import MEMORY, open_engine
+from lmstore.engines.encryption import checked_key
 from lmstore.errors import InvalidArgumentError
 from lmstore.store.durability import Durability
 from lmstore.store.lazy import lazy_property
@@ -158,18 +159,21 @@ def open(
     retention: Retention | None = None,
     bundle_mirrors: Iterable[str | os.PathLike[str]] = (),
     max_size: int | None = None,
+    key: bytes | str | None = None,
 ) -> Store:
     """Open the store in a directory or at a postgresql:// URL, or a new one in ":memory:".
 
     A missing store is made, owner-only, unless `create` is false or `readonly` true: then it is a
     `NotFoundError`. `durability` is "crash_durable" or "buffered". `types` lists the classes that
     values may hold. The store grows as needed, up to `max_size` bytes. `retention` trims
-    checkpoints in the background, and `bundle_mirrors` get a copy of each bundle.
+    checkpoints in the background, and `bundle_mirrors` get a copy of each bundle. With `key`, which
+    is 32 bytes or 64 hex digits, a new store is encrypted. It then opens only with that key.
 
         with lmstore.open("agent.lmstore") as store:
             store.checkpoints.append("run-7", [{"role": "user", "content": "Hello"}])
     """
     mode = _durability_of(location, durability)
+    key = checked_key(key)
     if max_size is not None:
         check_count("max_size", max_size, _MIN_MAX_SIZE)
     if retention is not None:
@@ -181,11 +185,17 @@ def open(
             )
     codec, mirrors = Codec(types), None
     if bundle_mirrors:
+        if key:
+            raise InvalidArgumentError("an encrypted store takes no mirror, which is plain text")
         from lmstore.bundles.mirrors import Mirrors
 
         mirrors = Mirrors(bundle_mirrors, location)
     engine = open_engine(
-        location, create=create and not readonly, max_size=max_size, will_write=not readonly
+        location,
+        create=create and not readonly,
+        max_size=max_size,
+        will_write=not readonly,
+        key=key,
     )
     try:
         is_buffered = mode is Durability.BUFFERED

@@ -19,6 +19,6 @@ def command(location: str, as_json: bool) -> None:
       lmstore compact agent.lmstore
     """
     with progress("Compacting"):
-        report = lmstore.compact(location)
+        report = lmstore.compact(location, key=options.key_in())
     before, after = format_size(report.bytes_before), format_size(report.bytes_after)
     print_result(asdict(report), [f"Compacted from {before} to {after}."], as_json)

@@ -33,7 +33,8 @@ def _open_source(source: str) -> Store:
 def command(source: str, destination: str, as_json: bool, **on_conflict: bool) -> None:
     """Copy a store into another, with every id and time, between directories and PostgreSQL.
 
-    DESTINATION is made if need be. Running a copy again adds only what is missing.
+    DESTINATION is made if need be. Running a copy again adds only what is missing. Its key is
+    LMSTORE_NEW_KEY if that is set, and otherwise the source's.
 
     \b
     Example:
@@ -41,4 +42,5 @@ def command(source: str, destination: str, as_json: bool, **on_conflict: bool) -
     """
     policy = merging.check_arguments(source, destination, **on_conflict)
     with _open_source(source) as store:
-        merging.merge(store_source(store), destination, policy, as_json)
+        variable = options.NEW_KEY if options.key_in(options.NEW_KEY) else options.KEY
+        merging.merge(store_source(store), destination, policy, as_json, key_variable=variable)

@@ -41,6 +41,8 @@ def command(location: str, file: str, prefix: str, as_json: bool) -> None:
         # A bar would be drawn over the lines.
         nullcontext(lambda _: None) if is_piped else progress("Exporting", "bytes") as advance,
     ):
+        if options.key_in():
+            note("The store is encrypted, but an export is plain text.")
         for view in selection.views_of(store, None, _LEFT_OUT_BY_PREFIX if prefix else ()):
             if (id := view.first_under(prefix)) is not None:
                 note(f"Left out: each {view.noun}, such as {id!r}. They go only without --prefix.")

@@ -22,7 +22,7 @@ def command(location: str, destination: str, as_json: bool) -> None:
       lmstore salvage agent.lmstore rescued.lmstore
     """
     with progress("Salvaging"):
-        report = lmstore.salvage(location, destination)
+        report = lmstore.salvage(location, destination, key=options.key_in())
     lines = [f"Lost: {line}" for line in problem_lines(report.lost)]
     lines.append(f"Saved {in_words(report.saved)} to {shown(destination)}.")
     print_result({"ok": report.ok, **asdict(report)}, lines, as_json)

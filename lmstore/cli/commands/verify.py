@@ -20,7 +20,7 @@ def command(location: str, as_json: bool) -> None:
       lmstore verify agent.lmstore
     """
     with progress("Verifying"):
-        report = lmstore.verify(location)
+        report = lmstore.verify(location, key=options.key_in())
     lines = [*problem_lines(report.problems)] or [f"No damage in {in_words(report.checked)}."]
     print_result({"ok": report.ok, **asdict(report)}, lines, as_json)
     if not report.ok:

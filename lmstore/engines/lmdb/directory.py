@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import stat
 import sys
 from contextlib import suppress
 from typing import Any
@@ -10,14 +11,22 @@ from typing import Any
 import lmdb
 
 from lmstore.engines.base import TABLES
-from lmstore.engines.format import FORMAT_KEY, FORMAT_RECORD, check_format
+from lmstore.engines.encryption import Key, new_cipher, rekeyed_error
+from lmstore.engines.format import ENCRYPTED_FORMAT_RECORD, FORMAT_KEY, FORMAT_RECORD, check_format
 from lmstore.engines.lmdb.rows import COUNTER_KEY, EPOCH_KEY, FIRST_EPOCH, counter_record
-from lmstore.errors import CorruptError, EngineError, IncompatibleFormatError, NotFoundError
+from lmstore.errors import (
+    CorruptError,
+    EngineError,
+    IncompatibleFormatError,
+    NotFoundError,
+    WrongKeyError,
+)
 
 if sys.platform != "win32":
     import fcntl
 
 DATA_FILE, LOCK_FILE, JOURNAL_FILE = "data.mdb", "lock.mdb", "journal"
+KEY_FILE = "wrapped.key"
 _DRAFT_FILE = ".new"
 DRAFT_PREFIX = ".lmstore-draft-"  # A directory in which one process builds a store.
 
@@ -55,34 +64,83 @@ def make_directory(path: str) -> None:
         sync_directory(parent)
 
 
-def _write_empty_store(draft: str) -> None:
+def read_wrapped_key(path: str) -> bytes | None:
+    try:
+        with open(os.path.join(path, KEY_FILE), "rb") as file:
+            return file.read()
+    except FileNotFoundError:
+        return None
+
+
+def _write_wrapped_key(path: str, wrapped: bytes) -> None:
+    """It has a file of its own, so that no free page of the data file keeps an earlier one."""
+    name = os.path.join(path, KEY_FILE)
+    with open(name + _DRAFT_FILE, "wb", opener=_owner_only) as file:
+        file.write(wrapped)
+        file.flush()
+        if os.path.exists(name):
+            copy_access(name, file.fileno())
+        os.fsync(file.fileno())
+    os.replace(name + _DRAFT_FILE, name)
+    sync_directory(path)
+
+
+def replace_wrapped_key(path: str, old: bytes, new: bytes) -> None:
+    with open(os.path.join(path, KEY_FILE), "rb") as file:
+        if sys.platform != "win32":
+            fcntl.flock(file, fcntl.LOCK_EX)
+        if read_wrapped_key(path) != old:  # By its name, since a rival has renamed a new one.
+            raise rekeyed_error(path)
+        _write_wrapped_key(path, new)
+
+
+def _owner_only(name: str, flags: int) -> int:
+    return os.open(name, flags, 0o600)
+
+
+def copy_access(name: str, descriptor: int) -> None:
+    """Give a new file the owner and the mode of another, since the store may be another user's."""
+    if sys.platform != "win32":
+        status = os.stat(name)
+        if (os.geteuid(), os.getegid()) != (status.st_uid, status.st_gid):
+            os.fchown(descriptor, status.st_uid, status.st_gid)
+        os.fchmod(descriptor, stat.S_IMODE(status.st_mode))
+
+
+def _write_empty_store(draft: str, key: Key) -> None:
+    path = os.path.dirname(draft)
+    if cipher := new_cipher(key):
+        _write_wrapped_key(path, cipher.wrap())
+    else:
+        with suppress(FileNotFoundError):  # A process may have been killed while making a store.
+            os.unlink(os.path.join(path, KEY_FILE))
     os.truncate(draft, 0)
     with lmdb.open(draft, subdir=False, lock=False, map_size=2**20, **LMDB_OPTIONS) as env:
         txn = env.begin(write=True)
         for table in TABLES:
             env.open_db(table.encode(), txn)
-        txn.put(FORMAT_KEY, FORMAT_RECORD)
+        txn.put(FORMAT_KEY, ENCRYPTED_FORMAT_RECORD if cipher else FORMAT_RECORD)
         txn.put(COUNTER_KEY, counter_record(0))
         txn.put(EPOCH_KEY, FIRST_EPOCH)
         txn.commit()
 
 
-def _create(path: str) -> None:
+def _create(path: str, key: Key) -> None:
     """Build the data file aside and rename it, so that a data file is never half made."""
     make_directory(path)
     data_file, draft = os.path.join(path, DATA_FILE), os.path.join(path, _DRAFT_FILE)
     if sys.platform == "win32":
         open(draft := f"{draft}-{os.getpid()}", "xb").close()
-        _write_empty_store(draft)
+        _write_empty_store(draft, key)
         os.rename(draft, data_file)
         return
-    with open(draft, "ab", 0, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+    with open(draft, "ab", 0, opener=_owner_only) as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         if os.path.exists(data_file):  # Another process was first.
             with suppress(FileNotFoundError):
                 os.unlink(draft)
         else:
-            _write_empty_store(draft)
+            _write_empty_store(draft, key)
             os.rename(draft, data_file)
             sync_directory(path)
 
@@ -92,6 +150,14 @@ def check_is_lmstore(env: Any, path: str) -> None:
         record = txn.get(FORMAT_KEY)
     del txn  # Otherwise a traceback would keep the reader slot.
     check_format(record, path)
+    check_key_file(record, path)
+
+
+def check_key_file(format_record: bytes | None, path: str) -> None:
+    is_encrypted = format_record == ENCRYPTED_FORMAT_RECORD
+    if is_encrypted != os.path.exists(os.path.join(path, KEY_FILE)):
+        fault = "is encrypted, and lacks" if is_encrypted else "is not encrypted, and yet has"
+        raise WrongKeyError(f"{path!r} {fault} the file {KEY_FILE!r}")
 
 
 def identify(path: str) -> tuple[int, int, int]:
@@ -100,7 +166,7 @@ def identify(path: str) -> tuple[int, int, int]:
     return status.st_dev, status.st_ino, os.stat(os.path.join(path, DATA_FILE)).st_ino
 
 
-def prepare(path: str, *, create: bool) -> None:
+def prepare(path: str, *, create: bool, key: Key) -> None:
     """Make sure that `path` has a data file."""
     data_file = os.path.join(path, DATA_FILE)
     if os.path.lexists(path) and not os.path.isdir(path):
@@ -111,6 +177,6 @@ def prepare(path: str, *, create: bool) -> None:
     if not os.path.exists(data_file):
         if not create:
             raise NotFoundError(f"there is no store at {path!r}")
-        _create(path)
+        _create(path, key)
     if not os.path.getsize(data_file):  # LMDB would take it for a new database.
         raise CorruptError(f"{data_file!r} is empty")

@@ -19,9 +19,15 @@ import lmdb
 
 from lmstore.codec.framing import Journal
 from lmstore.engines.base import RowReader, RowWriter, S, UnavailableError, WritePlan, local_now
+from lmstore.engines.encryption import Key, unlock
 from lmstore.engines.format import FORMAT_KEY, FORMAT_RECORD, FORMAT_VERSION
 from lmstore.engines.lmdb.connection import grown_map_size
-from lmstore.engines.lmdb.directory import DRAFT_PREFIX, check_lmdb_build
+from lmstore.engines.lmdb.directory import (
+    DRAFT_PREFIX,
+    check_lmdb_build,
+    read_wrapped_key,
+    replace_wrapped_key,
+)
 from lmstore.engines.lmdb.directory_lock import DirectoryLock, in_use_error
 from lmstore.engines.lmdb.environment import registry
 from lmstore.engines.lmdb.failures import raise_from_journal, translate
@@ -56,7 +62,9 @@ class LmdbEngine:
     now = staticmethod(local_now)
     is_remote = False
 
-    def __init__(self, path: str, *, create: bool, max_size: int | None, will_write: bool) -> None:
+    def __init__(
+        self, path: str, *, create: bool, max_size: int | None, will_write: bool, key: Key
+    ) -> None:
         check_lmdb_build()
         self.directory = os.path.realpath(path)
         self._is_draft = os.path.basename(self.directory).startswith(DRAFT_PREFIX)
@@ -71,7 +79,8 @@ class LmdbEngine:
         self._salt_applied = 0  # Of the last epoch that this engine has tried to apply.
         self._directory_lock: DirectoryLock | None = None
         try:
-            registry.prepare(self.directory, create=create)
+            registry.prepare(self.directory, create=create, key=key)
+            self.cipher = unlock(read_wrapped_key(self.directory), key, self.directory)
             if not self._is_draft:
                 warn_if_on_network(self.directory)  # A backup may be written to any filesystem.
             self._directory_lock = DirectoryLock(self.directory)
@@ -104,6 +113,9 @@ class LmdbEngine:
 
     def _read_format_version(self) -> int:
         return self.read(lambda _: self._journal.epoch.format_version)
+
+    def replace_wrapped_key(self, old: bytes, new: bytes) -> None:
+        replace_wrapped_key(self.directory, old, new)
 
     def upgrade(self) -> None:
         if self.format_version < FORMAT_VERSION:

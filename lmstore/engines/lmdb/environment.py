@@ -8,6 +8,7 @@ from typing import Any
 
 import lmdb
 
+from lmstore.engines.encryption import Key
 from lmstore.engines.lmdb import directory
 from lmstore.engines.lmdb.connection import Connection
 from lmstore.engines.lmdb.directory_lock import DirectoryLock
@@ -117,9 +118,9 @@ class _Registry(ForkAware):
         self._lock = threading.RLock()
         self.watch_forks()
 
-    def prepare(self, path: str, *, create: bool) -> None:
+    def prepare(self, path: str, *, create: bool, key: Key) -> None:
         with self._lock:  # A child must not inherit a store that is half made.
-            directory.prepare(path, create=create)
+            directory.prepare(path, create=create, key=key)
 
     def acquire(self, path: str, engine: object) -> Environment:
         with self._lock:

@@ -7,7 +7,6 @@ epoch before it and a new salt, so it empties the journal in the same atomic ste
 from __future__ import annotations
 
 import os
-import stat
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,7 +15,7 @@ from typing import Any, TypeVar
 
 from lmstore.codec.framing import Journal, frame, unframe
 from lmstore.engines.format import FORMAT_KEY, check_format
-from lmstore.engines.lmdb.directory import DATA_FILE, JOURNAL_FILE, sync_directory
+from lmstore.engines.lmdb.directory import DATA_FILE, JOURNAL_FILE, copy_access, sync_directory
 from lmstore.engines.lmdb.failures import raise_from_journal
 from lmstore.engines.lmdb.overlay import copy_changes
 from lmstore.engines.lmdb.read_cache import ReadCache
@@ -219,12 +218,8 @@ class JournalFile:
     def _create(self, salt: int, size: int) -> Epoch:
         """Write every block now: a flush is quickest where it need not allocate any."""
         self.delete()
-        data = os.stat(os.path.join(self._path, DATA_FILE))
         with open(self._name, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            # Whoever may use the data file must be able to use this one.
-            if (os.geteuid(), os.getegid()) != (data.st_uid, data.st_gid):
-                os.fchown(file.fileno(), data.st_uid, data.st_gid)
-            os.fchmod(file.fileno(), stat.S_IMODE(data.st_mode))
+            copy_access(os.path.join(self._path, DATA_FILE), file.fileno())
             # One large write would get large pages in the cache, each of which is flushed whole.
             for _ in range(0, size, _ZEROS_AT_ONCE):
                 file.write(bytes(_ZEROS_AT_ONCE))

@@ -15,6 +15,7 @@ from time import monotonic
 from typing import Any, NamedTuple, TypeVar
 
 from lmstore.engines.base import TABLES, WHOLE_STORE, InDoubtError, RowReader, RowWriter, WritePlan
+from lmstore.engines.encryption import Key, unlock
 from lmstore.engines.postgres.connections import Connections
 from lmstore.engines.postgres.definitions import TOKEN_DAYS
 from lmstore.engines.postgres.failures import MAY_HAVE_COMMITTED, OUT_OF_LOCKS, Failure
@@ -70,12 +71,13 @@ class PostgresEngine(ForkAware):
     directory = journaling = None
     is_remote = True
 
-    def __init__(self, url: Url, *, create: bool) -> None:
+    def __init__(self, url: Url, *, create: bool, key: Key = None) -> None:
         self._url = url
         self._schema = Schema(url)
         self._connections = Connections(url)
         try:
-            self._connections.run(partial(self._schema.prepare, create=create), is_write=create)
+            prepare = partial(self._schema.prepare, create=create, key=key)
+            self.cipher = unlock(self._connections.run(prepare, is_write=create), key, url.shown)
         except BaseException:
             self.close()
             raise
@@ -90,6 +92,9 @@ class PostgresEngine(ForkAware):
     @property
     def format_version(self) -> int:
         return self._schema.format_version
+
+    def replace_wrapped_key(self, old: bytes, new: bytes) -> None:
+        self._connections.run(partial(self._schema.replace_wrapped_key, old, new), is_write=True)
 
     def read(self, reading: Callable[[RowReader], T]) -> T:
         return self._connections.run(

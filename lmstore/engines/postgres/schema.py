@@ -4,7 +4,13 @@ from __future__ import annotations
 
 from hashlib import blake2b
 
-from lmstore.engines.format import FORMAT_RECORD, FORMAT_VERSION, check_format
+from lmstore.engines.encryption import Key, new_cipher, rekeyed_error
+from lmstore.engines.format import (
+    ENCRYPTED_FORMAT_RECORD,
+    FORMAT_RECORD,
+    FORMAT_VERSION,
+    check_format,
+)
 from lmstore.engines.postgres.definitions import definitions
 from lmstore.engines.postgres.url import Url
 from lmstore.engines.postgres.wire import COMMIT, Statement, Wire, column
@@ -55,15 +61,17 @@ class Schema:
         """Return a lock key's advisory lock. A collision only serialises two unrelated writes."""
         return blake2b(self.name + b"\0" + lock_key, digest_size=8).digest()
 
-    def prepare(self, wire: Wire, *, create: bool) -> None:
-        """Check that the schema holds a store, after making one if it is missing or empty."""
+    def prepare(self, wire: Wire, *, create: bool, key: Key) -> bytes | None:
+        """Check that the schema holds a store, after making one if it is missing or empty.
+
+        Return its wrapped key, if it is encrypted.
+        """
         listing: Statement = (_RELATIONS, [self.name])
         found = column(wire.exchange(listing)[0], 0)  # [] for no schema, [None] for an empty one.
         if create and not any(found):
             found = column(wire.exchange(_BEGIN_WRITE, self._lock_store, listing)[-1], 0)
             if not any(found):
-                self._create(wire, has_schema=bool(found))
-                return
+                return self._create(wire, key, has_schema=bool(found))
         if not any(found):
             raise NotFoundError(f"there is no store at {self._location}")
         if b"lmstore_format" not in found:
@@ -71,7 +79,21 @@ class Schema:
                 f"the schema {self.name.decode()!r} of {self._location} holds something else, "
                 f"such as {found[0].decode()!r}: name an unused one with ?schema="
             )
-        self._read_format(wire)
+        is_encrypted = self._read_format(wire) == ENCRYPTED_FORMAT_RECORD
+        return self._read_wrapped_key(wire) if is_encrypted else None
+
+    def _read_wrapped_key(self, wire: Wire) -> bytes:
+        query = f"SELECT wrapped FROM {self._quoted}.lmstore_key"
+        return b"".join(column(wire.exchange((query.encode(), ()))[0], 0))
+
+    def replace_wrapped_key(self, old: bytes, new: bytes, wire: Wire) -> None:
+        """TRUNCATE gives the table a new file, where an UPDATE would leave the old row in it."""
+        wire.exchange(*self.begin_write, self._lock_store)
+        if (stored := self._read_wrapped_key(wire)) == old:
+            insert = b"INSERT INTO lmstore_key VALUES ($1)", [new]
+            wire.exchange((b"TRUNCATE lmstore_key", ()), insert, COMMIT)
+        elif stored != new:  # An earlier attempt may have committed without an answer.
+            raise rekeyed_error(self._location)
 
     def _read_format(self, wire: Wire) -> bytes:
         query = f"SELECT record FROM {self._quoted}.lmstore_format"
@@ -82,25 +104,28 @@ class Schema:
     def upgrade(self, wire: Wire) -> None:
         """The store's lock waits for the writes under way. An older lmstore's next write fails."""
         wire.exchange(*self.begin_write, self._lock_store)
-        if self._read_format(wire) != FORMAT_RECORD:
+        if self.check_format(self._read_format(wire)) < FORMAT_VERSION:
             wire.exchange((b"UPDATE lmstore_format SET record = $1", [FORMAT_RECORD]), COMMIT)
             self.format_version = FORMAT_VERSION
 
     def check_format(self, record: bytes) -> int:
         try:
-            return (
-                FORMAT_VERSION if record == FORMAT_RECORD else check_format(record, self._location)
-            )
+            is_current = record in (FORMAT_RECORD, ENCRYPTED_FORMAT_RECORD)
+            return FORMAT_VERSION if is_current else check_format(record, self._location)
         except CorruptError as error:
             raise CorruptError(f"the format record of {self._location}: {error}") from None
 
-    def _create(self, wire: Wire, *, has_schema: bool) -> None:
+    def _create(self, wire: Wire, key: Key, *, has_schema: bool) -> bytes | None:
         # A role that was given an empty schema may have no right to make one.
         statements = [] if has_schema else [f"CREATE SCHEMA {self._quoted}"]
         statements += definitions(self._quoted)
-        insert = f"INSERT INTO {self._quoted}.lmstore_format VALUES ($1)"
-        wire.exchange(
-            *((each.encode(), ()) for each in statements),
-            (insert.encode(), [FORMAT_RECORD]),
-            COMMIT,
+        rows = {"lmstore_format": FORMAT_RECORD}
+        if cipher := new_cipher(key):
+            statements.append(f"CREATE TABLE {self._quoted}.lmstore_key (wrapped bytea NOT NULL)")
+            rows = {"lmstore_format": ENCRYPTED_FORMAT_RECORD, "lmstore_key": cipher.wrap()}
+        inserts = (
+            (f"INSERT INTO {self._quoted}.{table} VALUES ($1)".encode(), [row])
+            for table, row in rows.items()
         )
+        wire.exchange(*((each.encode(), ()) for each in statements), *inserts, COMMIT)
+        return rows.get("lmstore_key")

@@ -15,7 +15,7 @@ from typing import Any
 from lmstore.codec.framing import Row, unframe
 from lmstore.engines.base import RowReader
 from lmstore.engines.format import FORMAT_KEY, check_format
-from lmstore.engines.lmdb.directory import DATA_FILE, JOURNAL_FILE
+from lmstore.engines.lmdb.directory import DATA_FILE, JOURNAL_FILE, check_key_file
 from lmstore.engines.lmdb.journal import BROKEN, check_size, damage_in, read_epoch
 from lmstore.engines.lmdb.overlay import OverlayReader
 from lmstore.engines.lmdb.pages.layout import PageFile
@@ -98,7 +98,9 @@ class PageReader:
         has_own_record = {FORMAT_KEY, COUNTER_KEY} & self.survey.main.keys()
         is_lmstore = has_own_record or any(damage.table == MAIN for damage in self.damage)
         try:
-            check_format(self._own_record(FORMAT_KEY) if is_lmstore else None, path)
+            record = self._own_record(FORMAT_KEY) if is_lmstore else None
+            check_format(record, path)
+            check_key_file(record, path)
         except CorruptError as error:
             self.damage.append(Damage(MAIN, f"the format record: {error}", is_loss=False))
 
