@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from lmstore.checkpoints import ids, indexes, lookup, schema
 from lmstore.checkpoints.indexes import Indexer, Indexers
@@ -21,6 +21,7 @@ from lmstore.db.revisions import Ref, RevisionsState
 from lmstore.db.transaction import Snapshot
 from lmstore.engines import is_url, open_engine
 from lmstore.engines.base import Engine, Table
+from lmstore.engines.encryption import Key, decrypted
 from lmstore.engines.lmdb.pages.reader import PageReader
 from lmstore.engines.lmdb.pages.snapshot_read import read_snapshot
 from lmstore.entries import schema as entries
@@ -29,9 +30,17 @@ from lmstore.maintenance.child_process import ChildKilled, in_child
 from lmstore.maintenance.items import Tally
 from lmstore.maintenance.reports import Counts, Kind, Problem, VerifyReport, problem_in
 from lmstore.maintenance.scans import EVERYTHING, ignore_bad_row, scan, scan_keys, under
-from lmstore.maintenance.store_files import existing_store, page_problem, translating_errors
+from lmstore.maintenance.store_files import (
+    cipher_of,
+    existing_store,
+    page_problem,
+    translating_errors,
+)
 from lmstore.maintenance.walker import Walker
 from lmstore.sessions import schema as states
+
+if TYPE_CHECKING:
+    from lmstore.codec.cipher import Cipher
 
 _OBJECT_TABLES = (
     Table.CHECKPOINT_HEADERS,
@@ -286,31 +295,38 @@ class _Audit:
         return scan(self._snapshot, table, EVERYTHING, on_bad_row)
 
 
-def verify(location: str | os.PathLike[str], indexers: Indexers) -> VerifyReport:
+def verify(location: str | os.PathLike[str], indexers: Indexers, key: Key) -> VerifyReport:
     try:
         if is_url(location):
-            with closing(open_engine(location, create=False, max_size=None)) as engine:
+            with closing(open_engine(location, create=False, max_size=None, key=key)) as engine:
                 return verify_engine(engine, indexers)
         path = existing_store(location, "location")
+        cipher = cipher_of(path, key)
         try:
-            return in_child(_verify_files, path, indexers, expects_writers=True)
+            return in_child(_verify_files, path, indexers, cipher, expects_writers=True)
         except ChildKilled:  # LMDB crashed on the meta pages, so no other process can be writing.
-            return in_child(_verify_files, path, indexers, expects_writers=False)
+            return in_child(_verify_files, path, indexers, cipher, expects_writers=False)
     except CorruptError as error:
         return VerifyReport(problems=(Problem(kind="store", detail=str(error)),), checked=Counts())
 
 
 def verify_engine(engine: Engine, indexers: Indexers) -> VerifyReport:
     if engine.directory is not None:
-        return verify(engine.directory, indexers)
+        return verify(engine.directory, indexers, engine.cipher)
     return engine.read_long(lambda rows: audit(Snapshot(rows), indexers))
 
 
-def _verify_files(path: str, indexers: Indexers, *, expects_writers: bool) -> VerifyReport:
+def _verify_files(
+    path: str, indexers: Indexers, cipher: Cipher | None, *, expects_writers: bool
+) -> VerifyReport:
     with translating_errors(path):
-        reading = partial(verify_pages, indexers=indexers)
+        reading = partial(verify_pages, indexers=indexers, cipher=cipher)
         return read_snapshot(path, reading, expects_writers=expects_writers, may_go_back=False)
 
 
-def verify_pages(pages: PageReader, indexers: Indexers) -> VerifyReport:
-    return audit(Snapshot(pages.with_journal), indexers, map(page_problem, pages.damage))
+def verify_pages(
+    pages: PageReader, indexers: Indexers, cipher: Cipher | None = None
+) -> VerifyReport:
+    return audit(
+        Snapshot(decrypted(pages.with_journal, cipher)), indexers, map(page_problem, pages.damage)
+    )

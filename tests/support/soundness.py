@@ -7,9 +7,9 @@ from lmstore.store.kinds import indexers
 from tests.support import internals
 
 
-def _verify_files(directory):
+def _verify_files(directory, cipher):
     with open_pages(directory) as pages:
-        return verify_pages(pages, indexers())
+        return verify_pages(pages, indexers(), cipher)
 
 
 def verify_here(store):
@@ -18,8 +18,8 @@ def verify_here(store):
     if internals.commit_queue(store).is_closed:
         return None
     internals.commit_queue(store).wait_for_buffered()
-    if engine.directory:
-        return engine.read(lambda _: _verify_files(engine.directory))  # The read holds its pages.
+    if engine.directory:  # The read holds its pages.
+        return engine.read(lambda _: _verify_files(engine.directory, engine.cipher))
     return engine.read_long(lambda rows: audit(Snapshot(rows), indexers()))
 
 
