@@ -115,10 +115,13 @@ def suits_a_delta(size: int, base_size: int) -> bool:
 
 def awaits_a_base(txn: Transaction, object_id: bytes, checkpoint_id: str, base_size: int) -> bool:
     """Return whether a checkpoint about to be added has an attachment that could be a delta."""
-    return base_size >= _MIN_DELTA_SIZE and any(
-        suits_a_delta(len(value), base_size)
-        for value in read_attachments(txn, object_id, checkpoint_id, no_base).values()
-    )
+    if base_size < _MIN_DELTA_SIZE:
+        return False
+    try:
+        attached = read_attachments(txn, object_id, checkpoint_id, no_base)
+    except CorruptError:
+        return True  # The session may be deleted and partly swept. The general path finds out.
+    return any(suits_a_delta(len(value), base_size) for value in attached.values())
 
 
 def add_without_base(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from itertools import chain, islice
 from operator import itemgetter
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 from lmstore.checkpoints import indexes, lookup, schema
 from lmstore.checkpoints.indexes import Indexer
@@ -53,57 +53,63 @@ class Search(NamedTuple, Generic[T]):
 def newest_first(
     db: Database, space: bytes, prefix: str, search: Search[T], below: bytes, expected: int
 ) -> Iterator[T]:
-    """Yield the sessions whose order is below `below`. `expected` is how many may be taken.
+    """Yield the sessions whose order is below `below`.
+
+    The first `expected` come from one snapshot. Between snapshots, a write would move its session
+    above the place that the search has reached, and so hide it.
+    """
+    count, rest = max(1, expected), cast("bytes | None", below)
+    while rest is not None:
+        found, rest = db.read(partial(_find, space, prefix, search, rest, count))
+        yield from found
+        count *= 4
+
+
+def _find(
+    space: bytes, prefix: str, search: Search[T], below: bytes, count: int, snapshot: Snapshot
+) -> tuple[list[T], bytes | None]:
+    """Return at least `count` sessions and the order to go on below, or else all and None.
 
     The lists hold sessions of every prefix. So the names under the prefix are listed alongside, and
     if those run out first, their sessions are read and sorted instead.
     """
     name_prefix, names_stop = id_range(space, prefix)
     named: list[tuple[bytes, bytes]] = []
+    found: list[T] = []
 
-    def list_names(count: int, snapshot: Snapshot) -> list[tuple[bytes, bytes]]:
+    def has_more_names(limit: int) -> bool:
         start = named[-1][0] + b"\0" if named else name_prefix
-        return snapshot.items(Table.CHECKPOINT_SESSIONS, start, names_stop, count)
+        named.extend(names := snapshot.items(Table.CHECKPOINT_SESSIONS, start, names_stop, limit))
+        return len(names) == limit
 
-    def describe_all(object_ids: list[bytes], snapshot: Snapshot) -> list[tuple[bytes, T] | None]:
-        snapshot.prefetch(Table.CHECKPOINT_HEADERS, map(schema.session_record_key, object_ids))
-        return [_describe(snapshot, object_id, search) for object_id in object_ids]
+    def describe_all(object_ids: list[bytes]) -> Iterator[tuple[bytes, T] | None]:
+        for at in range(0, len(object_ids), _MAX_PAGE):
+            page = object_ids[at : at + _MAX_PAGE]
+            snapshot.prefetch(Table.CHECKPOINT_HEADERS, map(schema.session_record_key, page))
+            yield from (_describe(snapshot, object_id, search) for object_id in page)
 
-    def read_page(snapshot: Snapshot) -> tuple[list[T], bytes | None] | None:
-        """Return a page, and the order to go on below. Return None if no list serves."""
-        if (lists := search.choose_lists(snapshot)) is None:
-            return None
+    lists, size = search.choose_lists(snapshot), min(count, _MAX_PAGE)
+    while lists is None and has_more_names(_MAX_PAGE):
+        pass
+    while lists is not None and (not prefix or has_more_names(_NAMES_PER_ROW * size)):
         rows = sorted(
             (key[len(start) :], *split_object_id(body))
             for start in lists
             for key, body in snapshot.items(indexes.TABLE, start, start + below, size, True)
         )[: -size - 1 : -1]
         wanted = [row for row in rows if row[2].startswith(name_prefix)]
-        found = zip(wanted, describe_all([row[1] for row in wanted], snapshot), strict=True)
-        page = [each[1] for row, each in found if each and each[0] == row[0]]
-        return page, rows[-1][0] if len(rows) == size else None
+        for row, each in zip(wanted, describe_all([row[1] for row in wanted]), strict=True):
+            if each and each[0] == row[0]:
+                found.append(each[1])
+                if len(found) == count:
+                    return found, row[0]
+        if len(rows) < size:
+            return found, None
+        below, size = rows[-1][0], min(4 * size, _MAX_PAGE)
 
-    size = max(1, min(expected, _MAX_PAGE))
-    while True:
-        if prefix:
-            named += (names := db.read(partial(list_names, _NAMES_PER_ROW * size)))
-            if len(names) < _NAMES_PER_ROW * size:
-                break
-        if (read := db.read(read_page)) is None:
-            while names := db.read(partial(list_names, _MAX_PAGE)):
-                named += names
-            break
-        yield from read[0]
-        if read[1] is None:
-            return
-        below, size = read[1], min(4 * size, _MAX_PAGE)
-
-    object_ids = [object_id for _, object_id in named]
-    pages = (object_ids[at : at + _MAX_PAGE] for at in range(0, len(named), _MAX_PAGE))
-    described = chain.from_iterable(db.read(partial(describe_all, page)) for page in pages)
-    for order, found in sorted(filter(None, described), key=itemgetter(0), reverse=True):
-        if order < below:
-            yield found
+    described = filter(None, describe_all([object_id for _, object_id in named]))
+    ordered = sorted(described, key=itemgetter(0), reverse=True)
+    return found + [each for order, each in ordered if order < below], None
 
 
 def _describe(snapshot: Snapshot, object_id: bytes, search: Search[T]) -> tuple[bytes, T] | None:
@@ -168,12 +174,14 @@ def index_key(key: str) -> str:
 
 
 def _describe_newest(
-    snapshot: Snapshot, object_id: bytes, session: SessionRecord
+    where: Mapping[Any, Any], snapshot: Snapshot, object_id: bytes, session: SessionRecord
 ) -> tuple[bytes, tuple[str, Described]] | None:
     if not session.newest:
         return None
     newest = Located(session.newest_position, session.newest)
     [described] = describe(snapshot, object_id, session, [newest])
+    if not indexes.may_match(described.metadata, where):
+        return None
     return encode_number(session.last_write_sequence), (decode_id(session.name), described)
 
 
@@ -207,7 +215,7 @@ class CheckpointFinding(CheckpointReading):
             return [start + each for each in lists] if lists else [schema.recent_prefix(space)]
 
         self.db.check_open()
-        search = Search(choose_lists, _describe_newest)
+        search = Search(choose_lists, partial(_describe_newest, wanted))
         found = (
             self.info(*each) for each in newest_first(self.db, space, prefix, search, below, limit)
         )

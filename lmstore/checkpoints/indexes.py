@@ -26,6 +26,7 @@ TABLE = Table.CHECKPOINT_INDEX
 OWN_LISTS = ""
 # Stands for a stored value that must be decoded to be compared. Every search reads those sessions.
 OPAQUE = object()
+_PLAIN_TYPES = str, int, float, bool
 # Each index by its key: True once it is built, and until then a number that names that building.
 Definitions = dict[str, bool | int]
 
@@ -123,7 +124,8 @@ def metadata_keys(snapshot: Snapshot, space: bytes) -> tuple[str, ...]:
 
 def keys_in_use(txn: Transaction, space: bytes) -> tuple[str, ...]:
     """Return the indexes that a session belongs in."""
-    if txn.is_format_1:
+    # Definitions show that another host has upgraded the store since this one opened it.
+    if txn.is_format_1 and not read_definitions(txn, space):
         return ()
     return (() if space == Space.USER else (OWN_LISTS,)) + metadata_keys(txn, space)
 
@@ -200,6 +202,17 @@ def rows_for_metadata(
     metadata = None if packed is None else peek(packed)
     lists = (list_of(key, _stored_value(metadata, key, has_paths)) for key in keys)
     return [prefix + order for prefix in lists if prefix]
+
+
+def may_match(packed: Buffer, where: Mapping[Any, Any], has_paths: bool = False) -> bool:
+    """Return False only if the metadata would not match once decoded. It runs no user code."""
+    metadata = peek(packed) if where else None
+    for key, wanted in where.items():
+        if type(key) is str and type(wanted) in _PLAIN_TYPES:
+            stored = _stored_value(metadata, key, has_paths)
+            if stored is None or (type(stored) in _PLAIN_TYPES and stored != wanted):
+                return False
+    return True
 
 
 def _stored_value(metadata: Any, key: str, has_paths: bool) -> Any:

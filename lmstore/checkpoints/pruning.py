@@ -9,7 +9,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from lmstore.checkpoints import lookup, schema
-from lmstore.checkpoints.indexes import USER_INDEXERS
+from lmstore.checkpoints.indexes import Indexer
 from lmstore.checkpoints.schema import CheckpointRecord
 from lmstore.checkpoints.session import delete_session, open_session
 from lmstore.codec import keys
@@ -50,13 +50,23 @@ class Candidate(NamedTuple):
 Detach = Callable[[Database, Candidate, bool], bool]
 
 
+class PruningHooks(NamedTuple):
+    """What pruning needs of an integration. No transaction calls `load_indexer`: it imports."""
+
+    detach: Detach | None = None
+    load_indexer: Callable[[], Indexer | None] = lambda: None
+
+
+NO_HOOKS = PruningHooks()
+
+
 class CheckpointPruning(Collection):
     def __init__(
-        self, db: Database, space: bytes = keys.Space.USER, detach: Detach | None = None
+        self, db: Database, space: bytes = keys.Space.USER, hooks: PruningHooks = NO_HOOKS
     ) -> None:
         super().__init__(db, space)
-        self._detach = detach
-        self.indexer = USER_INDEXERS.get(space)  # An integration sets its own.
+        self._detach, self._load_indexer = hooks
+        self._indexer: Indexer | None = None  # Loaded once there is something to remove.
 
     def prune(self, session_id: str, *, keep_last: int) -> int:
         """Remove all but a session's `keep_last` newest checkpoints, and return how many went."""
@@ -177,6 +187,7 @@ class CheckpointPruning(Collection):
             # `<=`, because a record read after its dependent's removal has the lower count too.
             if record.dependent_count <= freed.pop((object_id, position), 0):
                 freed.update((object_id, dependency) for dependency in record.depends_on)
+                self._indexer = self._indexer or self._load_indexer()
                 yield checkpoint
             elif record.depends_on and self._detach and self._detach(self.db, checkpoint, dry_run):
                 freed[object_id, record.depends_on[0]] += 1
@@ -193,7 +204,7 @@ class CheckpointPruning(Collection):
                 return False
             if record == session.newest and _has_pin(txn, object_id, record):
                 return False  # It was pinned after the candidates were chosen.
-            session.indexer = self.indexer or session.indexer
+            session.indexer = session.indexer or self._indexer
             session.remove(position, record)
         except CorruptError as error:
             error.id = keys.decode_id(name)

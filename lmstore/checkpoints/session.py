@@ -164,7 +164,7 @@ class SessionWriter:
         self.revisions = Revisions(txn, object_id, record.revisions, seals_later=True, shares=True)
         self._known: dict[Ref, Buffer] | None = None  # Values at hand, once one is stored.
         self._stored: SessionRecord | None = None  # The record as the transaction found it.
-        self.added: list[StoredId] | None = []  # The ids that were put, or None after a removal.
+        self.added: list[StoredId] | None = []  # The ids that were put, or None if more changed.
         self.is_indexed = record.is_indexed
         self.indexer = indexes.USER_INDEXERS.get(object_id[:1])
         self.index_keys: tuple[str, ...] | None = None

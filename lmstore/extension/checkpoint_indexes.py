@@ -10,6 +10,7 @@ from lmstore.checkpoints import finding, indexes, lookup
 from lmstore.checkpoints.finding import index_key as index_key
 from lmstore.checkpoints.indexes import OWN_LISTS as OWN_LISTS
 from lmstore.checkpoints.indexes import Indexed as Indexed
+from lmstore.checkpoints.indexes import may_match as may_match
 from lmstore.checkpoints.indexes import rows_for_metadata as rows_for_metadata
 from lmstore.checkpoints.reading import as_where as as_where
 from lmstore.checkpoints.schema import SessionRecord

@@ -82,7 +82,7 @@ class ExternalSessions:
     ) -> None:
         self.collection = collection
         self.db = collection.db
-        self.indexer = collection.indexer = indexer
+        self.indexer = indexer
         self._noun, self._what = noun, f"{noun}_id"
         self._id_attachment = id_attachment
         self._hinted_attachment = hinted_attachment

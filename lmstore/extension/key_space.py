@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple, Protocol
 
 from lmstore.checkpoints.api import CheckpointCollection
-from lmstore.checkpoints.pruning import Detach
+from lmstore.checkpoints.pruning import NO_HOOKS, PruningHooks
 from lmstore.db.database import Database
 from lmstore.entries.collection import EntryCollection
 from lmstore.sessions.collection import SessionCollection
@@ -28,8 +28,8 @@ class KeySpace(NamedTuple):
     entries: EntryCollection
 
     @classmethod
-    def of(cls, db: Database, space: bytes, detach: Detach | None = None) -> KeySpace:
-        checkpoints = CheckpointCollection(db, space, detach)
+    def of(cls, db: Database, space: bytes, hooks: PruningHooks = NO_HOOKS) -> KeySpace:
+        checkpoints = CheckpointCollection(db, space, hooks)
         return cls(db, checkpoints, SessionCollection(db, space), EntryCollection(db, space))
 
 

@@ -187,6 +187,8 @@ class _Restorer:
             self._check_may_replace("an attachment of session", item.name)
             own.delete(item.key)
         own.add(item.key, item.value)
+        if not item.checkpoint_id:
+            session.added = None  # An integration's indexer may read the session's own attachments.
         return True
 
     def _checkpoint(self, item: CheckpointItem) -> bool:

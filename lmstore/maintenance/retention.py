@@ -10,7 +10,7 @@ from datetime import timedelta
 from time import monotonic
 from weakref import WeakSet, ref
 
-from lmstore.checkpoints.pruning import Detach
+from lmstore.checkpoints.pruning import PruningHooks
 from lmstore.codec.keys import check_count
 from lmstore.codec.public_names import publish
 from lmstore.db.database import Database
@@ -63,7 +63,7 @@ class RetentionJob(ForkAware):
     fork_order = 3
 
     def __init__(
-        self, db: Database, retention: Retention, spaces: Mapping[bytes, Detach | None]
+        self, db: Database, retention: Retention, spaces: Mapping[bytes, PruningHooks]
     ) -> None:
         self._job = job = Job("retention", self._step, retry_seconds=_RETRY_SECONDS)
         self._db = ref(db, lambda _: job.notify())

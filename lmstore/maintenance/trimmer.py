@@ -15,7 +15,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from lmstore.checkpoints import lookup, schema
-from lmstore.checkpoints.pruning import Candidate, CheckpointPruning, Detach
+from lmstore.checkpoints.pruning import Candidate, CheckpointPruning, PruningHooks
 from lmstore.codec.keys import END, decode_id, decode_number, split_object_id
 from lmstore.db.database import Database
 from lmstore.db.transaction import Snapshot
@@ -65,7 +65,7 @@ class Trimmer:
         db: Database,
         keep_last: int | None,
         max_age: timedelta | None,
-        spaces: Mapping[bytes, Detach | None],
+        spaces: Mapping[bytes, PruningHooks],
     ) -> None:
         self._spaces = spaces
         self.db = Database(db.engine, db.codec, is_buffered=False, is_readonly=False)

@@ -7,15 +7,13 @@ strings, which are imported on first use, so a program loads only the integratio
 from __future__ import annotations
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from lmstore.checkpoints.indexes import USER_INDEXERS, Indexers
+from lmstore.checkpoints.pruning import PruningHooks
 from lmstore.codec.keys import Space, unnamed_space
 from lmstore.extension.extras import deferring_adapters
 from lmstore.store.lazy import load
-
-if TYPE_CHECKING:
-    from lmstore.checkpoints.pruning import Detach
 
 
 class Kind(NamedTuple):
@@ -39,10 +37,13 @@ class Kind(NamedTuple):
         with deferring_adapters():
             return load(lambda: getattr(import_module(module), attribute))
 
-    def lazy_detach(self) -> Detach | None:
-        """Return `detach` as a function that imports it when called, which pruning seldom does."""
-        path = self.detach
-        return None if path is None else lambda *args: self.load(path)(*args)
+    def pruning_hooks(self) -> PruningHooks:
+        """Return `detach` and `indexer` in a form that imports them only when they are needed."""
+        detach, indexer = self.detach, self.indexer
+        return PruningHooks(
+            None if detach is None else lambda *args: self.load(detach)(*args),
+            lambda: None if indexer is None else self.load(indexer),
+        )
 
 
 _VIEWS = "lmstore.store.views"
@@ -106,6 +107,6 @@ def indexers() -> Indexers:
     return {**USER_INDEXERS, **theirs}
 
 
-def retained_spaces() -> dict[bytes, Detach | None]:
-    """Return the key spaces that `Retention` trims, each with its `detach`."""
-    return {kind.space: kind.lazy_detach() for kind in _REGISTRY if kind.has_checkpoints}
+def retained_spaces() -> dict[bytes, PruningHooks]:
+    """Return the key spaces that `Retention` trims, each with its hooks."""
+    return {kind.space: kind.pruning_hooks() for kind in _REGISTRY if kind.has_checkpoints}

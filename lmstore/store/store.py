@@ -97,7 +97,7 @@ class Store(Api[StoreOperations]):
         from lmstore.extension.key_space import KeySpace
         from lmstore.store.kinds import KINDS
 
-        return {k.name: KeySpace.of(self._db, k.space, k.lazy_detach()) for k in KINDS.values()}
+        return {k.name: KeySpace.of(self._db, k.space, k.pruning_hooks()) for k in KINDS.values()}
 
     @lazy_property
     def _new_batch(self) -> Callable[[Lease | None], Batch]:

@@ -1,18 +1,23 @@
 """Indexes come through every kind of copy, `verify` checks them, and they set a search's cost."""
 
+import itertools
 import json
 
 import pytest
 
 import lmstore
 from lmstore.checkpoints import indexes, lookup
+from lmstore.db import group_commit
+from lmstore.db.transaction import Transaction
 from lmstore.engines.base import Table
 from lmstore.integrations.langgraph import LMStoreSaver
+from lmstore.maintenance import restore
 from tests.golden import frozen
 from tests.golden.reader.store import Store, records_in
 from tests.support import damage, internals
 from tests.support.command import run_command
-from tests.support.graphs import put
+from tests.support.graphs import put, thread
+from tests.support.processes import wait_until
 from tests.support.soundness import verify_here
 
 ADAS = ["run-2", "run-0"]
@@ -56,6 +61,84 @@ def test_a_search_reads_about_a_page_of_sessions(store, sessions_read):
     ]:
         sessions_read.clear()
         assert search() and len(sessions_read) <= 2
+
+
+@pytest.mark.parametrize("options", [{"prefix": "run-"}, {"where": {"user": "ada"}}])
+def test_a_search_does_not_miss_a_session_that_is_written_meanwhile(store, monkeypatch, options):
+    def write(id, user):
+        store.checkpoints.append(id, [], metadata={"user": user})
+        put(saver, f"{next(numbers):03}", thread_id=id, user=user)
+
+    def read_and_write(*arguments):
+        found = read(*arguments)
+        write("run-0", "ada")
+        for number in range(3):
+            write(f"other-{number}", "bob")
+        return found
+
+    saver, numbers, read = LMStoreSaver(store), itertools.count(), store._db.read
+    for id in "run-0", "other-0", "other-1", "other-2":
+        write(id, "ada" if id == "run-0" else "bob")
+    monkeypatch.setattr(type(store._db), "read", lambda _, *arguments: read_and_write(*arguments))
+    if "prefix" in options:  # With few names under the prefix, the lists are not searched.
+        for number in range(1, 5):
+            write(f"run-{number}", "bob")
+        write("run-0", "ada")
+        write("other-0", "bob")
+
+    assert [it.session_id for it in store.checkpoints.recent(1, **options)] == ["run-0"]
+    assert [it.thread_id for it in saver.threads(limit=1, **options)] == ["run-0"]
+    monkeypatch.undo()
+
+
+def by_retention(directory):
+    with lmstore.open(directory, retention=lmstore.Retention(keep_last=1)) as store:
+        wait_until(lambda: len(list(internals.view(store, "langgraph").history("thread"))) == 2)
+
+
+def by_the_command(directory):
+    run_command("prune", directory, "--keep-last", "1", "--yes")
+
+
+@pytest.mark.parametrize("prune", [by_retention, by_the_command])
+def test_pruning_without_a_saver_keeps_a_thread_listed(directory, open_store, prune):
+    with lmstore.open(directory) as store:
+        saver = LMStoreSaver(store)
+        for id, parent in ("3", "4"), ("1", "3"), ("0", "1"), ("8", "9"), ("4", "1"):
+            put(saver, id, parent=parent)
+
+    prune(directory)
+
+    saver = LMStoreSaver(open_store(directory))
+    latest = saver.get_tuple(thread("thread")).checkpoint["id"]
+    assert [it.checkpoint_id for it in saver.threads()] == [latest]
+
+
+def test_an_import_lists_a_thread_whose_mark_comes_in_a_later_commit(
+    directory, tmp_path, open_store, monkeypatch
+):
+    with lmstore.open(directory) as store:
+        put(saver := LMStoreSaver(store), "2", parent="9")
+        put(saver, "9")
+    monkeypatch.setattr(restore, "in_batches", lambda items: (([item], 0) for item in items))
+
+    run_command("copy", directory, tmp_path / "copy")
+
+    [info] = LMStoreSaver(open_store(tmp_path / "copy")).threads()
+    assert info.checkpoint_id == "2"
+
+
+def test_a_host_that_opened_the_store_before_its_upgrade_keeps_up_the_indexes(
+    store, monkeypatch, sessions_read
+):
+    fill(store, 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(group_commit, "Transaction", lambda rows, _: Transaction(rows, True))
+        for number, id in enumerate(reversed(ADAS)):
+            store.checkpoints.put(id, [], metadata={"user": "ada"})
+            put(LMStoreSaver(store), str(number), thread_id=id, user="ada")
+
+    assert_indexed(store, sessions_read)
 
 
 def test_dropping_and_deleting_leave_no_row(store):

@@ -13,7 +13,7 @@ from lmstore.extension import checkpoint_indexes as indexes
 from lmstore.extension.checkpoint_session import METADATA, SessionSnapshot, StoredCheckpoint
 from lmstore.extension.checkpoints import ExternalSessions
 from lmstore.extension.key_space import KeySpace
-from lmstore.extension.toolkit import Buffer, encode_id, microseconds_of, publish, time_of
+from lmstore.extension.toolkit import encode_id, microseconds_of, publish, time_of
 from lmstore.integrations.langgraph import _layout as layout
 from lmstore.integrations.langgraph._latest import IdOrder, greatest_of_each
 from lmstore.integrations.langgraph._layout import ROOT, Typed
@@ -65,27 +65,36 @@ def _order_of(root: StoredCheckpoint) -> bytes:
     return indexes.time_order(root.created) + root.sequence.to_bytes(8, "big")
 
 
-def _latest_root(thread: SessionSnapshot) -> StoredCheckpoint | None:
-    latest = IdOrder(thread).latest(ROOT)
+def _latest_root(thread: SessionSnapshot, id_order: IdOrder) -> StoredCheckpoint | None:
+    latest = id_order.latest(ROOT)
     return thread.find(latest) if latest else None
 
 
 def index_thread(indexed: indexes.Indexed) -> tuple[bytes, ...]:
-    """Return a thread's rows. The first has a bound on its ids, which a removal leaves as it is."""
+    """Return a thread's rows. The first has a bound on its ids, which a removal leaves as it is.
+
+    The bound also covers the root graph's out-of-order mark, whose checkpoint may be stored later.
+    So a checkpoint that exceeds the bound and its parent is the latest, without a read.
+    """
     session = indexes.IndexedSession(indexed)
     old_bound = session.old[0][1:].partition(b"\0")[0] if session.old else b""
     added, newest = session.added, session.newest
     bound = max(old_bound, *map(_bound_of, added or greatest_of_each(session.open())))
-    by_id = _BY_ID + bound + b"\0" + session.object_id
     if added and not any(stored_id.startswith(ROOT) for stored_id in added):
-        return by_id, *session.old[1:]
-    if added == [newest.id] and old_bound < newest.id[len(ROOT) :].encode():
-        order, read_metadata = _order_of(newest), session.metadata  # The usual step.
-    elif root := _latest_root(thread := session.open()):
-        order, read_metadata = _order_of(root), partial(thread.value, root, METADATA)
+        return _BY_ID + bound + b"\0" + session.object_id, *session.old[1:]
+    root: StoredCheckpoint | None
+    is_ahead = old_bound < newest.id[len(ROOT) :].encode() and (newest.parent_id or "") < newest.id
+    if is_ahead and added == [newest.id]:
+        root, read_metadata = newest, session.metadata  # The usual step.
     else:
-        return (by_id,)
-    rows = [by_id, _BY_TIME + order]
+        id_order = IdOrder(thread := session.open())
+        bound = max(bound, _bound_of(id_order.mark_of(ROOT)))
+        if root := _latest_root(thread, id_order):
+            read_metadata = partial(thread.value, root, METADATA)
+    rows = [_BY_ID + bound + b"\0" + session.object_id]
+    if not root:
+        return tuple(rows)
+    rows.append(_BY_TIME + (order := _order_of(root)))
     if keys := [key for key in session.keys if key != indexes.OWN_LISTS]:
         tag, packed = layout.unpack_metadata(read_metadata())
         rows += indexes.rows_for_metadata(packed if tag == "msgpack" else None, keys, order, True)
@@ -102,10 +111,15 @@ def threads_in(key_space: KeySpace) -> ExternalSessions:
     )
 
 
-def _describe(thread: SessionSnapshot) -> tuple[bytes, tuple[str, StoredCheckpoint, Buffer]] | None:
-    if not (root := _latest_root(thread)):
+def _describe(
+    where: Mapping[str, Any], thread: SessionSnapshot
+) -> tuple[bytes, tuple[str, StoredCheckpoint, Typed]] | None:
+    if not (root := _latest_root(thread, IdOrder(thread))):
         return None
-    return _order_of(root), (thread.id, root, thread.value(root, METADATA))
+    tag, packed = metadata = layout.unpack_metadata(thread.value(root, METADATA))
+    if tag == "msgpack" and not indexes.may_match(packed, where, True):
+        return None
+    return _order_of(root), (thread.id, root, metadata)
 
 
 def find_threads(
@@ -115,8 +129,13 @@ def find_threads(
     where: Mapping[str, Any],
     before: ThreadInfo | None,
     expected: int,
+    loads_as_stored: bool = True,
 ) -> Iterator[ThreadInfo]:
-    """Return the threads that match, newest first. `loads` deserializes metadata."""
+    """Return the threads that match, newest first. `loads` deserializes metadata.
+
+    Unless it `loads_as_stored`, it may change any value, so neither an index nor the bytes can
+    rule a thread out.
+    """
     encode_id(prefix, "prefix", 0)
     below = b"\xff"
     if before is not None:
@@ -128,15 +147,17 @@ def find_threads(
         below = indexes.time_order(microseconds_of(before.updated_at))
         # The sequence only orders the checkpoints of one commit, so paging outlives a deletion.
         below = _order_of(last) if last and _order_of(last).startswith(below) else below
-    found = indexes.newest_first(threads, _BY_TIME, prefix, where, _describe, below, expected)
+    stored = where if loads_as_stored else {}
+    describe = partial(_describe, stored)
+    found = indexes.newest_first(threads, _BY_TIME, prefix, stored, describe, below, expected)
     infos = (
         ThreadInfo(
             thread_id=id,
             checkpoint_id=root.id[len(ROOT) :],
             updated_at=time_of(root.created),
-            metadata=loads(layout.unpack_metadata(packed)),
+            metadata=loads(metadata),
         )
-        for id, root, packed in found
+        for id, root, metadata in found
         if id.startswith(prefix)
     )
     return (info for info in infos if matches(info.metadata, where))

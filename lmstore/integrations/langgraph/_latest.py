@@ -43,9 +43,12 @@ class IdOrder:
         if thread.has_session_attachment(OUT_OF_ORDER):
             self._marks = unpack_fields(thread.session_attachment(OUT_OF_ORDER) or b"")
 
+    def mark_of(self, prefix: str) -> str:
+        return self._marks.get(prefix, "")
+
     def is_out_of_order(self, stored_id: str) -> bool:
         """Return whether a checkpoint with this id may have a descendant with a smaller one."""
-        return bool(self._marks) and stored_id <= self._marks.get(split_id(stored_id)[0], "")
+        return bool(self._marks) and stored_id <= self.mark_of(split_id(stored_id)[0])
 
     def mark(self, thread: SessionTransaction, parent_id: str) -> None:
         """Record that a checkpoint has a child with a smaller id."""

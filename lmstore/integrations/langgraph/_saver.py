@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from langgraph.checkpoint import base
 from langgraph.checkpoint.base import Checkpoint, CheckpointMetadata, CheckpointTuple
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 import lmstore
 from lmstore import Change, InvalidArgumentError
@@ -289,7 +290,8 @@ class LMStoreSaver(base.BaseCheckpointSaver[str], Closing):
         """
         check_count("limit", limit)
         wanted, loads = indexes.as_where(where), self.serde.loads_typed
-        found = finding.find_threads(self._threads, loads, prefix, wanted, before, limit)
+        is_stock = getattr(loads, "__func__", None) is JsonPlusSerializer.loads_typed
+        found = finding.find_threads(self._threads, loads, prefix, wanted, before, limit, is_stock)
         return [*islice(found, min(limit, sys.maxsize))]
 
     async def athreads(

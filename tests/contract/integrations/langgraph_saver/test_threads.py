@@ -6,6 +6,7 @@ import random
 from uuid import UUID
 
 import pytest
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Command
 
 import lmstore
@@ -74,6 +75,29 @@ def test_random_histories_whatever_is_indexed(open_store, shared_location, seed)
             everything = keys(saver.list(None))
             for limit in 0, 1, 5, 40:
                 assert keys(saver.list(None, limit=limit)) == everything[:limit]
+
+
+def test_a_parent_that_is_stored_after_its_smaller_child_is_not_the_latest(saver):
+    put(saver, "10", parent="9")
+    put(saver, "9")
+
+    assert [info.checkpoint_id for info in saver.threads()] == ["10"]
+
+
+def test_a_serializer_that_changes_values_is_searched_by_what_it_loads(store):
+    class Masking(JsonPlusSerializer):
+        def dumps_typed(self, value):
+            tag, packed = super().dumps_typed(value)
+            return tag, packed.replace(b"ada", b"#01")
+
+        def loads_typed(self, typed):
+            return super().loads_typed((typed[0], typed[1].replace(b"#01", b"ada")))
+
+    saver = LMStoreSaver(store, serde=Masking())
+    saver.create_index("user")
+    put(saver, "1", user="ada")
+
+    assert ids(saver.threads(where={"user": "ada"})) == ["thread"]
 
 
 def test_a_thread_shows_its_root_graph_while_a_subgraph_waits(saver):
