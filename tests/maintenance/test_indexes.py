@@ -114,18 +114,16 @@ def test_pruning_without_a_saver_keeps_a_thread_listed(directory, open_store, pr
     assert [it.checkpoint_id for it in saver.threads()] == [latest]
 
 
-def test_an_import_lists_a_thread_whose_mark_comes_in_a_later_commit(
-    directory, tmp_path, open_store, monkeypatch
+def test_a_restore_lists_a_thread_whose_mark_comes_in_a_later_commit(
+    directory, open_store, monkeypatch
 ):
-    with lmstore.open(directory) as store:
+    monkeypatch.setattr(restore, "in_batches", lambda items: (([item], 0) for item in items))
+    with lmstore.open(":memory:") as store:
         put(saver := LMStoreSaver(store), "2", parent="9")
         put(saver, "9")
-    monkeypatch.setattr(restore, "in_batches", lambda items: (([item], 0) for item in items))
+        store.backup(directory)
 
-    run_command("copy", directory, tmp_path / "copy")
-
-    [info] = LMStoreSaver(open_store(tmp_path / "copy")).threads()
-    assert info.checkpoint_id == "2"
+    assert [it.checkpoint_id for it in LMStoreSaver(open_store(directory)).threads()] == ["2"]
 
 
 def test_a_host_that_opened_the_store_before_its_upgrade_keeps_up_the_indexes(
