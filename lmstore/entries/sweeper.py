@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from itertools import chain
+from weakref import ref
 
 from lmstore.db import expiry_index
 from lmstore.db.database import Database
@@ -28,12 +29,15 @@ def _remove(txn: Transaction, listed: bytes) -> bool:
 
 
 class ExpirySweeper:
-    """Once woken, it sweeps at intervals until no entry has an expiry time."""
+    """Once woken, it sweeps at intervals until no entry has an expiry time.
+
+    It refers to its Database weakly, so that the job ends with a store that is dropped unclosed.
+    """
 
     def __init__(self, db: Database) -> None:
-        self._db = db
         self._will_run_again = False
-        self.job = Job("expiry", self._step, retry_seconds=_RETRY_SECONDS)
+        self.job = job = Job("expiry", self._step, retry_seconds=_RETRY_SECONDS)
+        self._db = ref(db, lambda _: job.notify())
 
     def wake(self) -> None:
         if not (self._will_run_again and self.job.thread):
@@ -41,7 +45,8 @@ class ExpirySweeper:
                 self.job.wake()
 
     def _step(self) -> float | None:
-        db = self._db
+        if (db := self._db()) is None:
+            return None
         try:
             self._will_run_again = False  # Before the read, so that no later write is missed.
             if db.read(expiry_index.is_empty):

@@ -1,10 +1,13 @@
 """Expiry times in the sweep, in `verify`, and in every copy of a store."""
 
+import gc
 import json
 import re
+import threading
 
 import pytest
 
+import lmstore
 from lmstore.engines.base import Table
 from tests.golden.reader.export import Export
 from tests.golden.reader.store import Store, records_in
@@ -117,3 +120,11 @@ def test_the_command_lists_folders_and_shows_no_expired_entry(open_store, direct
     run_command("show", directory, "soon", code=3)
     for flags in ["--delimiter", ""], ["--delimiter", "/", "--kind", "sessions"]:
         assert "delimiter" in run_command("ls", directory, *flags, code=2).stderr
+
+
+def test_the_sweep_ends_with_a_store_that_is_dropped_unclosed(location):
+    before, store = {*threading.enumerate()}, lmstore.open(location)
+    store.entries.put("later", 1, ttl=DAY)
+    [sweep] = [it for it in {*threading.enumerate()} - before if it.name == "lmstore-expiry"]
+    del store
+    wait_until(lambda: (gc.collect(), sweep.join(0.1)) and not sweep.is_alive())
