@@ -28,6 +28,10 @@ KEY_PREFIX = END + b"l"
 _RENEWALS_PER_TTL = 3
 
 
+def new_holder_id() -> str:
+    return os.urandom(8).hex()
+
+
 class LeaseHolder:
     """One attempt to take and keep the lease under `key`, which is also its lock key.
 
@@ -36,7 +40,7 @@ class LeaseHolder:
 
     def __init__(self, db: Database, key: bytes, ttl: float) -> None:
         self.db, self.key, self.ttl = db, key, ttl
-        self.id = os.urandom(8).hex()
+        self.id = new_holder_id()
         self._renew_at = 0.0
         self._job = Job("leases", self._renew_if_due, retry_seconds=ttl / _RENEWALS_PER_TTL / 2)
 

@@ -13,7 +13,7 @@ from lmstore.codec.durations import seconds_in
 from lmstore.codec.keys import encode_id
 from lmstore.codec.public_names import publish
 from lmstore.db.database import Database
-from lmstore.db.leases import KEY_PREFIX, LeaseHolder
+from lmstore.db.leases import KEY_PREFIX, LeaseHolder, new_holder_id
 from lmstore.db.transaction import Transaction
 from lmstore.db.write import Write
 from lmstore.errors import ClosedError, ConflictError, LMStoreError, NotFoundError, format_1_error
@@ -64,6 +64,7 @@ class Lease:
         if self._process is not None:
             raise ClosedError("a lease serves one `with` block: make another with `lease()`")
         self._process = os.getpid()
+        self._holder.id = new_holder_id()  # A fork may have copied this lease before its block.
         return self._pauses_until(time.monotonic() + self._wait)
 
     def _pauses_until(self, deadline: float) -> Iterator[float]:

@@ -144,3 +144,21 @@ def test_misuse_is_named(open_store, directory):
     ]:
         with pytest.raises(error, match=cause):
             call()
+
+
+def test_a_lease_made_before_a_fork_is_not_one_holder_in_both(open_store, directory):
+    store, (has_taken, taken) = open_store(directory), os.pipe()
+    lease = store.lease("name")
+    if not (child := os.fork()):
+        try:
+            os.read(has_taken, 1)
+            with pytest.raises(lmstore.ConflictError):
+                lease.__enter__()
+            put_fenced(store, lease, "the child never had it")
+        finally:
+            os._exit(0)
+    with lease:
+        os.write(taken, b"!")
+        os.waitpid(child, 0)
+    os.close(has_taken), os.close(taken)
+    assert not store.entries.contains("id")
