@@ -76,3 +76,4 @@ class Following(Generic[T]):
             await woken.wait()
         finally:
             timer.cancel()
+            self._watch.disarm()

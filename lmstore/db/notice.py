@@ -51,9 +51,13 @@ class Seen:
 
 
 class Watch:
-    """One reader's link to the notice. It is armed anew for each wait."""
+    """One reader's link to the notice. It is armed anew for each wait.
 
-    def __init__(self, db: Database) -> None:
+    Where commits must be polled for, one that is not `is_urgent` may be woken a second late.
+    """
+
+    def __init__(self, db: Database, *, is_urgent: bool = True) -> None:
+        self.is_urgent = is_urgent
         with _making_notice:
             self._notice = db.notice = db.notice or ChangeNotice(db.engine)
         db.check_open()  # A close that came before this found no notice to close.
@@ -71,6 +75,9 @@ class Watch:
 
         Without `seen`, that is at any commit since the last call of `wake`. It may also be called
         for no reason, and is called when the store closes or cannot be read.
+
+        A reader must not read while armed and then arm again: a `wake` between the two would count
+        as if the read had followed it.
         """
         self._notice.arm(self, wake, seen)
 
@@ -80,7 +87,11 @@ class Watch:
         latch.acquire()
         self.arm(latch.release, seen)
         is_woken = latch.acquire(True, min(seconds, threading.TIMEOUT_MAX))
-        return is_woken or not self._notice.disarm(self)  # It may have fired at the last moment.
+        return is_woken or not self.disarm()  # It may have fired at the last moment.
+
+    def disarm(self) -> bool:
+        """Return whether the watch was armed."""
+        return self._notice.disarm(self)
 
     def close(self) -> None:
         self._notice.forget(self)
@@ -218,7 +229,10 @@ class ChangeNotice(ForkAware):
         if not rest and feed.descriptor is not None:
             self._wait_for(feed.descriptor, feed.pause)
         self._last_needed = monotonic()
-        return rest or (feed.pause if feed.descriptor is None else 0)
+        if rest or feed.descriptor is not None:
+            return rest
+        is_urgent = any(watch.is_urgent for watch in self._watches.copy())
+        return feed.pause if is_urgent else max(feed.pause, settings.missed_commit_interval)
 
     def _report(self, topics: Topics) -> float:
         """Wake the readers whom some commits concern, and return how long to rest."""

@@ -67,7 +67,7 @@ class RetentionJob(ForkAware):
     ) -> None:
         self._job = job = Job("retention", self._step, retry_seconds=_RETRY_SECONDS)
         self._db = ref(db, lambda _: job.notify())
-        self._watch = Watch(db)
+        self._watch = Watch(db, is_urgent=False)
         self._trimmer = trimmer = Trimmer(db, retention.keep_last, retention.max_age, spaces)
         age = retention.max_age
         interval = _MAX_SCAN_INTERVAL if age is None else age.total_seconds() / _SCANS_PER_MAX_AGE

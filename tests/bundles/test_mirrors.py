@@ -72,6 +72,26 @@ def test_delivery_needs_no_flush_and_no_poll(open_store, location, remote, monke
     wait_until(lambda: remote.bundles == everything_in(store.bundles))
 
 
+def test_another_stores_bundle_that_lands_just_after_a_look_is_delivered(
+    open_store, shared_location, remote, monkeypatch
+):
+    store = open_store(shared_location, bundle_mirrors=[remote.location])
+    others, read = [open_store(shared_location)], (db := internals.database(store)).read
+    store.flush()
+    time.sleep(0.1)  # The worker is now waiting for a commit.
+
+    def read_then_write(reading, id=None):
+        found = read(reading, id)
+        if getattr(reading, "__name__", "") == "_read_progress" and others:
+            write_some(others.pop(), 1)
+            time.sleep(0.1)  # The notice reports it.
+        return found
+
+    monkeypatch.setattr(db, "read", read_then_write)
+    store.flush()
+    wait_until(lambda: remote.bundles)
+
+
 def test_closing_delivers_and_leaves_nothing_running(open_store, location, remote):
     async def main():
         async with open_store(location, bundle_mirrors=[remote.location]) as store:

@@ -1,9 +1,15 @@
+import asyncio
 import random
 import threading
+import time
 
 import pytest
 
+import lmstore
 from lmstore.checkpoints import lookup
+from lmstore.db.following import Following
+from lmstore.db.notice import Seen
+from lmstore.engines.base import Table
 from lmstore.engines.lmdb import feed
 from tests.support import internals
 from tests.support.following import Background, applied, notice_threads
@@ -136,3 +142,48 @@ def test_parent_and_child_both_follow_after_a_fork(shared_location):
         os.wait()
         """
     assert run_python(program, shared_location) == "['echo']"
+
+
+def test_only_a_follower_makes_the_notice_poll_often(open_store, directory, monkeypatch):
+    reads, read = [], feed.DirectoryFeed.read
+    monkeypatch.setattr(feed, "_watch_writes", lambda directory: None)
+    monkeypatch.setattr(feed.DirectoryFeed, "read", lambda it: reads.append(1) or read(it))
+    for name in "directory_poll_interval", "retention_interval", "mirror_interval":
+        monkeypatch.setattr(internals.settings, name, 0.001)
+    store = open_store(
+        directory,
+        retention=lmstore.Retention(keep_last=1),
+        bundle_mirrors=[directory.with_name("mirror")],
+    )
+    store.flush()
+    reads.clear()
+    time.sleep(0.1)
+    assert len(reads) < 15
+
+    follower = Background(store.checkpoints.follow("run"))
+    wait_until(lambda: len(reads) > 20)
+    store.checkpoints.append("run", ["a"])
+    assert follower.take().messages == ["a"]
+
+
+def test_an_async_follower_whose_timeout_came_with_a_change_misses_no_later_one(
+    open_store, monkeypatch
+):
+    store = open_store(":memory:")
+    db, seen = internals.database(store), Seen(Table.ENTRIES, b"\0id")
+
+    def reads():
+        yield [], seen
+        yield ["came with the timeout"], None
+        store.entries.put("id", 1)  # It lands after a read, and is reported before the next wait.
+        time.sleep(0.02)
+        monkeypatch.setattr(following, "_timeout", 1000)
+        yield ["last of that read"], None
+        yield [], seen
+        yield ["later"], None
+
+    async def follow():
+        return [item async for item in following]
+
+    following = Following(db, reads(), 0.02)
+    assert asyncio.run(asyncio.wait_for(follow(), 5))[-1] == "later"

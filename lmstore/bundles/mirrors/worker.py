@@ -41,7 +41,7 @@ class MirrorWorker:
         self._due_at = math.inf
         self._backoff = self._retry_at = 0.0
         self._is_down = self._is_stopped = self._is_up_to_date = False
-        self._watch = Watch(db)  # For the bundles that other stores write.
+        self._watch = Watch(db, is_urgent=False)  # For the bundles that other stores write.
         self._flush_done = threading.Condition()
         self._flushes_requested = self._flushes_done = 0
         # The mirror's count of attempts when a flush found that another store had the lease.
@@ -123,6 +123,7 @@ class MirrorWorker:
 
     def _deliver(self, is_flush: bool) -> bool:
         """Make an attempt if there is anything to send. Return False if a flush must wait on."""
+        self._watch.disarm()  # A commit that this read misses must still count at the next `arm`.
         record, is_behind = self._db.read(self._read_progress)
         should_retry = is_flush or monotonic() >= self._retry_at
         self._is_down = False
