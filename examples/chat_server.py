@@ -45,6 +45,16 @@ def take_turn(store: lmstore.Store, user: str, chat: str, text: str) -> Message:
 class Handler(BaseHTTPRequestHandler):
     store: lmstore.Store
 
+    def handle(self) -> None:
+        try:
+            super().handle()
+        except lmstore.NotFoundError:  # A stream was to resume in a chat that has been deleted.
+            self.send_error(404)
+        except lmstore.ConflictError:  # The lease stayed busy, or was lost. Nothing was stored.
+            self.send_error(409)
+        except (lmstore.InvalidIdError, UnicodeDecodeError):
+            self.send_error(400)
+
     def do_GET(self) -> None:
         checkpoints = self.store.checkpoints
         match self.path.split("/")[1:]:

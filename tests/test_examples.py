@@ -4,7 +4,10 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from urllib.request import ProxyHandler, build_opener
+from urllib.error import HTTPError
+from urllib.request import ProxyHandler, Request, build_opener
+
+import pytest
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -85,6 +88,13 @@ def test_the_chat_servers_two_workers_lose_no_turn(tmp_path):
             assert texts[1::2] == [f"That is message {n}." for n in range(1, 24, 2)]
             assert call(0, "ada/chats/trip") == streamed[-20:]
             assert call(1, "ada/chats") == ["trip", "older"]
+            for path, headers, status in [
+                ("trip/stream", {"Last-Event-ID": "unknown"}, "404"),
+                ("x" * 500, {}, "400"),
+            ]:
+                with pytest.raises(HTTPError, match=status) as refused:
+                    open_url(Request(f"{urls[0]}/users/ada/chats/{path}", headers=headers))
+                refused.value.close()
         finally:
             server.terminate()
         assert server.stdout.read() == ""  # The pipe ends once both workers have.
