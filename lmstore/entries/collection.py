@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, MappingView, Sequence
 from datetime import timedelta
 from functools import partial
+from types import CoroutineType
 from typing import Any, TypeVar
 
 from lmstore.codec.durations import seconds_in
@@ -216,6 +217,9 @@ class EntryCollection(Collection):
         for pause in pauses():
             found = self.db.read(partial(_fetch_one, key), id)
             value = function(self.db.unpack(found[1], id) if found else default)
+            if isinstance(value, CoroutineType):
+                value.close()
+                raise InvalidArgumentError("function must be a plain function, not an async one")
             packed = self.db.codec.pack(value, "value")
             apply = partial(replace, found[0] if found else None, packed)
             if self.db.write(Write(apply, (key,), id, UNSET, len(packed), ((Table.ENTRIES, key),))):

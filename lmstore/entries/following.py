@@ -30,13 +30,16 @@ def follow(
 
     def reads(start: bytes, after: str | None) -> Iterator[Found[tuple[str, Any]]]:
         while True:
-            last_key = partial(Snapshot.keys, table=Table.ENTRIES, start=start, stop=stop, limit=1)
+            read_last = partial(
+                Snapshot.keys, table=Table.ENTRIES, start=start, stop=stop, limit=1, reverse=True
+            )
             # The scan passes over an entry that has expired, and the wait must start after it too.
-            for last in self.db.read(partial(last_key, reverse=True)):
+            if keys := self.db.read(read_last):
+                last_key = keys[0]
                 for page in self.scan(prefix, after=after):
-                    last = max([last, *(self.space + id.encode() for id, _ in page[-1:])])
+                    last_key = max(last_key, self.key_of(page[-1][0]))
                     yield page, None
-                start, after = last + b"\0", decode_id(last)
+                start, after = last_key + b"\0", decode_id(last_key)
             yield [], Seen(Table.ENTRIES, start, stop=stop)
 
     return Following(self.db, reads(start, after), timeout)

@@ -29,8 +29,8 @@ from lmstore.integrations.langgraph import _layout as layout
 from lmstore.integrations.langgraph import _reading as reading
 from lmstore.integrations.langgraph._folding import as_items, unwrapped
 from lmstore.integrations.langgraph._latest import IdOrder
-from lmstore.integrations.langgraph._layout import CheckpointKey, History, Value
-from lmstore.integrations.langgraph._reading import CheckpointDescription, LoadedCheckpoint
+from lmstore.integrations.langgraph._layout import ChannelWrite, CheckpointKey, History, Value
+from lmstore.integrations.langgraph._reading import CheckpointDescription
 from lmstore.integrations.langgraph._transcripts import as_list
 from lmstore.integrations.langgraph._translation import Translator
 
@@ -50,7 +50,13 @@ class _Whole(NamedTuple):
     old: Value | History | None
 
 
-_Contents = _Items | _Whole | LoadedCheckpoint
+class _Writes(NamedTuple):
+    """A delta channel's writes to the checkpoint that the follower has."""
+
+    writes: list[ChannelWrite]
+
+
+_Contents = _Items | _Whole | _Writes
 
 
 def _fingerprint(item: Any) -> object:
@@ -141,15 +147,14 @@ class ListFollower:
 
     def _read_writes(
         self, thread: SessionSnapshot, old: StoredCheckpoint, new: StoredCheckpoint
-    ) -> LoadedCheckpoint | None:
-        """Return the parent with only its writes to the channel, if those are all that is new."""
+    ) -> _Writes | None:
+        """Return the parent's writes to the channel, if those are all that is new."""
         outline = layout.outline_of(thread, new)
         is_child = new.parent_id == old.id and not outline.is_detached
         if self._message_ids is None or not is_child or self._channel not in outline.absent:
             return None
-        parent = reading.load(thread, old)
-        writes = [write for write in parent.writes if write[1] == self._channel]
-        return parent._replace(channels={}, writes=writes)
+        writes = layout.in_order(reading.tasks_of(thread, old))
+        return _Writes([write for write in writes if write[1] == self._channel])
 
     # After the snapshot, since a serializer is user code.
 
@@ -163,7 +168,7 @@ class ListFollower:
             self._fingerprints = self._message_ids = None
         elif isinstance(found, _Whole):
             start, messages = self._compare(found)
-        elif appended := self._append(found):
+        elif appended := self._append(found.writes):
             start, messages = appended
         else:
             key = self._thread_id, self._prefix, checkpoint_id
@@ -185,14 +190,13 @@ class ListFollower:
         start = sum(takewhile(bool, map(eq, before, self._fingerprints)))
         return start, items[start:]
 
-    def _append(self, parent: LoadedCheckpoint) -> tuple[int, list[Any]] | None:
+    def _append(self, stored: list[ChannelWrite]) -> tuple[int, list[Any]] | None:
         """Return None unless a delta channel's writes only add messages."""
         assert self._fingerprints is not None and self._message_ids is not None
-        loaded = self._translator().checkpoint_tuple(parent)
-        writes = [write for _, _, write in loaded.pending_writes or ()]
+        writes: list[Any] = [self._list(value) for _, _, value in stored]  # Each as it was written.
         if any(isinstance(write, Overwrite) or unwrapped(write)[0] for write in writes):
             return None
-        added, start = self._list(History(None, parent.writes)), len(self._fingerprints)
+        added, start = self._list(History(None, stored)), len(self._fingerprints)
         ids = {message.id for message in added} - {None}
         # Folding drops a removal, so fewer messages come out than went in.
         if len(added) != sum(len(as_items(write)) for write in writes) or ids & self._message_ids:

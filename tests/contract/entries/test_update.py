@@ -1,5 +1,6 @@
 import asyncio
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 
@@ -30,6 +31,7 @@ def test_a_stored_none_is_not_the_default(store):
     [
         (lambda value: value.append(2) or 1 / 0, ZeroDivisionError),
         (lambda value: object(), lmstore.UnsupportedValueError),
+        (partial(asyncio.sleep, 0), lmstore.InvalidArgumentError),
         (5, lmstore.InvalidArgumentError),
     ],
 )
