@@ -210,7 +210,8 @@ class CheckpointFinding(CheckpointReading):
             below = encode_number(last.record.last_write_sequence)
 
         def choose_lists(snapshot: Snapshot) -> list[bytes]:
-            lists = wanted and indexes.lists_for(indexes.read_definitions(snapshot, space), wanted)
+            definitions = indexes.read_definitions(snapshot, space) if wanted else {}
+            lists = indexes.lists_for(snapshot, definitions, wanted)
             start = indexes.lists_prefix(space)
             return [start + each for each in lists] if lists else [schema.recent_prefix(space)]
 

@@ -167,7 +167,7 @@ def reindex(
     set_membership(txn, object_id, name, old, Membership(keys, rows))
 
 
-def list_of(key: str, value: Any) -> bytes | None:
+def _list_of(snapshot: Snapshot, key: str, value: Any) -> bytes | None:
     """Return the prefix of the list for a value. Equal values, such as 1 and 1.0, share one.
 
     None has no list, since most sessions lack most keys. Any other type has that of `OPAQUE`.
@@ -182,25 +182,33 @@ def list_of(key: str, value: Any) -> bytes | None:
         content = b"n" + repr(value + 0.0).encode()
     else:
         content = b""
-    return b"w" + blake2b(pack_fields((key, content)), digest_size=8).digest()
+    return (
+        b"w" + blake2b(pack_fields((key, content)), digest_size=8, key=snapshot.hash_key).digest()
+    )
 
 
-def lists_for(definitions: Definitions, where: Mapping[Any, Any]) -> list[bytes] | None:
+def lists_for(
+    snapshot: Snapshot, definitions: Definitions, where: Mapping[Any, Any]
+) -> list[bytes] | None:
     """Return lists that together hold every session that may match, if an index serves."""
     for key, value in where.items():
         if key != OWN_LISTS and definitions.get(key) is True:
-            own, opaque = list_of(key, value), list_of(key, OPAQUE)
+            own, opaque = _list_of(snapshot, key, value), _list_of(snapshot, key, OPAQUE)
             if own and opaque and own != opaque:
                 return [own, opaque]
     return None
 
 
 def rows_for_metadata(
-    packed: Buffer | None, keys: Iterable[str], order: bytes, has_paths: bool = False
+    snapshot: Snapshot,
+    packed: Buffer | None,
+    keys: Iterable[str],
+    order: bytes,
+    has_paths: bool = False,
 ) -> list[bytes]:
     """`packed` is a msgpack map, or None if it is unreadable. `has_paths` follows dots in a key."""
     metadata = None if packed is None else peek(packed)
-    lists = (list_of(key, _stored_value(metadata, key, has_paths)) for key in keys)
+    lists = (_list_of(snapshot, key, _stored_value(metadata, key, has_paths)) for key in keys)
     return [prefix + order for prefix in lists if prefix]
 
 
@@ -231,7 +239,7 @@ def _stored_value(metadata: Any, key: str, has_paths: bool) -> Any:
 def index_user_session(session: Indexed) -> tuple[bytes, ...]:
     """The `Indexer` of `store.checkpoints`, whose lists have the order of `recent`."""
     order = encode_number(session.sequence)
-    return tuple(rows_for_metadata(session.metadata(), session.keys, order))
+    return tuple(rows_for_metadata(session.snapshot, session.metadata(), session.keys, order))
 
 
 # The indexer of each key space that has one.

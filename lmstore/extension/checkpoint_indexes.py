@@ -85,7 +85,7 @@ def newest_first(
         definitions = indexes.read_definitions(snapshot, space)
         if definitions.get(OWN_LISTS) is not True:
             return None
-        lists = indexes.lists_for(definitions, where) or [own_list]
+        lists = indexes.lists_for(snapshot, definitions, where) or [own_list]
         return [indexes.lists_prefix(space) + each for each in lists]
 
     def describe_session(

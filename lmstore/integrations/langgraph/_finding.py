@@ -97,7 +97,8 @@ def index_thread(indexed: indexes.Indexed) -> tuple[bytes, ...]:
     rows.append(_BY_TIME + (order := _order_of(root)))
     if keys := [key for key in session.keys if key != indexes.OWN_LISTS]:
         tag, packed = layout.unpack_metadata(read_metadata())
-        rows += indexes.rows_for_metadata(packed if tag == "msgpack" else None, keys, order, True)
+        readable = packed if tag == "msgpack" else None
+        rows += indexes.rows_for_metadata(indexed.snapshot, readable, keys, order, True)
     return tuple(rows)
 
 
