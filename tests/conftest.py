@@ -35,9 +35,6 @@ def pytest_addoption(parser):
         action="store_true",
         help="start a PostgreSQL server, and run only the tests that can use it",
     )
-    parser.addoption(
-        "--encrypted", action="store_true", help="give a key to each store of the `store` fixture"
-    )
 
 
 def pytest_configure(config):
@@ -160,8 +157,8 @@ def open_store(request, new_location):
 
 
 @pytest.fixture
-def store(request, open_store, location):
-    return open_store(location, key=bytes(32) if request.config.option.encrypted else None)
+def store(open_store, location):
+    return open_store(location)
 
 
 @pytest.fixture(params=["crash_durable", "buffered"])
