@@ -51,7 +51,7 @@ def build(name, compiler, sanitizers, runtime):
 def main():
     runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
     library, environment = build("sanitized", "gcc", "address,undefined", runtime)
-    options = ["-q", "--capture=sys", "-o", f"pythonpath={library} {ROOT}"]
+    options = ["-q", "-n", "2", "--capture=sys", "-o", f"pythonpath={library} {ROOT}"]
     return subprocess.call(
         [sys.executable, "-m", "pytest", *options, *TESTS], cwd=ROOT, env=environment
     )
