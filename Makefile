@@ -3,12 +3,12 @@ PYTHON ?= python3
 VENV ?= .venv
 RUN := PATH="$(abspath $(VENV))/bin:$$PATH" PYTHONDONTWRITEBYTECODE=
 # LangGraph and ADK need Python 3.11.
-EXTRAS = $(shell $(VENV)/bin/python -c "import sys; print('adk,langgraph,' * (sys.version_info >= (3, 11)))")encryption,openai-agents,postgres
+EXTRAS = $(shell $(VENV)/bin/python -c "import sys; print('adk,langgraph,' * (sys.version_info >= (3, 11)))")encryption,openai-agents,postgres,replication
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard csrc/*.py csrc/*/*.[ch])
 TRANSCRIPTS_OPTION := $(if $(TRANSCRIPTS),--transcripts "$(TRANSCRIPTS)")
 
 .SILENT:
-.PHONY: demo test test-postgres test-release lint sanitize package bench torture soak fuzz
+.PHONY: demo test test-postgres test-s3 test-release lint sanitize package bench torture soak fuzz
 
 demo: $(VENV)/.core
 	$(RUN) python examples/demo.py $(if $(TRANSCRIPTS),"$(TRANSCRIPTS)")
@@ -18,6 +18,9 @@ test: $(VENV)/.test
 
 test-postgres: $(VENV)/.test
 	$(RUN) python -m pytest -q -n 2 --postgres $(ARGS)
+
+test-s3: $(VENV)/.test $(VENV)/seaweedfs/bin/weed
+	$(RUN) WEED="$(abspath $(VENV))/seaweedfs/bin/weed" python -m pytest -q tests/replication/s3.py $(ARGS)
 
 test-release: $(VENV)/.test
 	$(RUN) python -m pytest -q tests/release/test_side_by_side.py $(ARGS)
@@ -59,6 +62,10 @@ $(VENV)/.core: $(BUILD_INPUTS) | $(VENV)/.pip
 $(VENV)/.test: $(BUILD_INPUTS) | $(VENV)/.pip
 	$(RUN) python -m pip install -q -e ".[$(EXTRAS)]" --group test --group lint
 	touch $@ $(VENV)/.core
+
+$(VENV)/seaweedfs/bin/weed: | $(VENV)/.pip
+	command -v micromamba >/dev/null || { echo "make test-s3 needs micromamba on the PATH"; exit 1; }
+	micromamba create -q -y -p "$(abspath $(VENV))/seaweedfs" -c conda-forge seaweedfs
 
 $(VENV)/.bench: $(VENV)/.test
 	$(RUN) python -m pip install -q --group peers

@@ -41,6 +41,8 @@ _LAZY_MODULES = {
     "entries.protocol": ("EntryLog", "NullEntries"),
     "maintenance.retention": ("Retention",),
     "redaction": ("redact",),
+    "replication.restoring": ("RestoreReport", "restore"),
+    "replication.state": ("ReplicaStatus",),
     "store.aio": ("AsyncStore",),
     "store.batch": ("Batch",),
     "store.lease": ("Lease",),
@@ -64,6 +66,8 @@ if TYPE_CHECKING:
     )
     from lmstore.maintenance.retention import Retention
     from lmstore.redaction import redact
+    from lmstore.replication.restoring import RestoreReport, restore
+    from lmstore.replication.state import ReplicaStatus
     from lmstore.store.aio import AsyncStore
     from lmstore.store.batch import Batch
     from lmstore.store.lease import Lease
@@ -119,6 +123,8 @@ __all__ = [
     "Placeholder",
     "Problem",
     "ReadOnlyError",
+    "ReplicaStatus",
+    "RestoreReport",
     "Retention",
     "SalvageReport",
     "SessionSize",
@@ -136,6 +142,7 @@ __all__ = [
     "compact",
     "open",
     "redact",
+    "restore",
     "salvage",
     "upgrade",
     "verify",

@@ -131,6 +131,15 @@ static PyObject *scan(PyObject *self, PyObject *const *arguments, Py_ssize_t giv
     return changes;
 }
 
+static PyObject *records(PyObject *self, PyObject *const *arguments, Py_ssize_t given) {
+    uint64_t since, end;
+    if (!has_count(given, 2) || !to_number(arguments[0], &since) || !to_number(arguments[1], &end))
+        return NULL;
+    if (since > end || end > journal_of(self)->end)
+        return PyErr_Format(PyExc_ValueError, "those records have not been read");
+    return new_bytes_or_none((Span){journal_of(self)->bytes + since, (size_t)(end - since)});
+}
+
 /* Locking. Both halves of the `with` block are C, so no interrupt can leave the lock held. */
 
 static bool lock(int descriptor) {
@@ -265,6 +274,7 @@ static PyMethodDef methods[] = {
     {"is_damaged", is_damaged, METH_NOARGS, NULL},
     FASTCALL(get),
     FASTCALL(scan),
+    FASTCALL(records),
     {"__enter__", enter, METH_NOARGS, NULL},
     {"__exit__", (PyCFunction)(void (*)(void))leave, METH_FASTCALL, NULL},
     FASTCALL(stage),
@@ -279,7 +289,8 @@ static PyMemberDef members[] = {
     MEMBER(descriptor, T_INT, 0),     MEMBER(salt, T_ULONGLONG, READONLY),
     MEMBER(size, T_UINT, READONLY),   MEMBER(end, T_UINT, READONLY),
     MEMBER(flushed, T_UINT, READONLY), MEMBER(commits, T_ULONGLONG, 0),
-    MEMBER(sequence, T_ULONGLONG, 0), {NULL, 0, 0, 0, NULL}};
+    MEMBER(sequence, T_ULONGLONG, 0), MEMBER(staged, T_UINT, READONLY),
+    {NULL, 0, 0, 0, NULL}};
 
 static PyGetSetDef properties[] = {{"is_half_full", is_half_full, NULL, NULL, NULL},
                                    {NULL, NULL, NULL, NULL, NULL}};

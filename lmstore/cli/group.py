@@ -18,6 +18,8 @@ SECTIONS = {
         "verify": "Check every record",
         "salvage": "Copy what is readable out of a damaged store",
         "backup": "Copy a store while it is in use",
+        "replicate": "Ship every commit to a bucket",
+        "restore": "Make a store from its replica, as of any time",
         "compact": "Give free space back to the disk",
         "upgrade": "Take a store to the newest format",
         "rekey": "Change an encrypted store's key",

@@ -61,6 +61,7 @@ class Journal:
     flushed: int
     commits: int  # It rises by one with each record.
     sequence: int  # The last sequence number that a record has stated.
+    staged: int  # The size of the next record's body so far.
     is_half_full: bool
 
     def __new__(cls, file: int | bytes, salt: int, size: int, /) -> Self: ...
@@ -87,6 +88,9 @@ class Journal:
         /,
     ) -> _Changes:
         """Return a range's changes between two offsets, in order. `limit` counts only puts."""
+
+    def records(self, since: int, end: int, /) -> bytes:
+        """Return the bytes between two offsets, which must not be past `self.end`."""
 
     def stage(self, table: int, changes: _Changes, /) -> bool:
         """Add changes to the next record. Return False if they do not all fit."""

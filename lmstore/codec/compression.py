@@ -49,6 +49,18 @@ def compress_loose_rows(block: bytes) -> bytes:
     return _ZSTD + compressed if len(compressed) < len(block) else _RAW + block
 
 
+def compress_whole(content: bytes) -> bytes:
+    """Compress any number of bytes as one frame."""
+    return zstandard.compress(content, 1)
+
+
+def expand_whole(compressed: bytes) -> bytes:
+    try:
+        return zstandard.decompress(compressed)
+    except zstandard.ZstdError as error:
+        raise CorruptError("it does not decompress") from error
+
+
 def expand_block(body: bytes) -> bytes:
     encoding = body[:1]
     if encoding == _RAW:

@@ -10,6 +10,7 @@ from lmstore.codec.public_names import publish
 
 if TYPE_CHECKING:
     from lmstore.bundles.mirrors import MirrorStatus
+    from lmstore.replication.state import ReplicaStatus
 
 Kind: TypeAlias = Literal["checkpoints", "sessions", "entries", "store"]
 
@@ -143,6 +144,7 @@ class Stats:
     - `readers`, `reader_lag`: reads that are open in any process, and the commits since the
       oldest began. Room freed since then is not reused until it ends.
     - `mirrors`: how far behind each bundle mirror is.
+    - `replica`: how far behind the replica is, or None if the store has none.
     """
 
     engine: str
@@ -158,6 +160,7 @@ class Stats:
     readers: int
     reader_lag: int
     mirrors: tuple[MirrorStatus, ...]
+    replica: ReplicaStatus | None = None
 
 
 publish("lmstore", BackupReport, CompactReport, SalvageReport, VerifyReport)

@@ -31,6 +31,7 @@ def stats(
     db: Database,
     mirror_statuses: Callable[[Database], Iterable[Any]],
     space_name: Callable[[bytes], str],
+    replica_status: Callable[[], Any],
 ) -> Stats:
     commit_queue = db.commit_queue
     db.check_open()
@@ -70,6 +71,7 @@ def stats(
         readers=usage.readers,
         reader_lag=usage.reader_lag,
         mirrors=tuple(mirror_statuses(db)),
+        replica=replica_status(),
     )
 
 

@@ -45,6 +45,13 @@ class Settings:
     mirror_stop_timeout = 0.5
     # A mirror's lease. It is renewed after a third of this time, and relied on for two thirds.
     mirror_lease = 15.0
+    # How often commits are shipped to a replica, and how long closing waits for its turn to ship.
+    replica_interval = 1.0
+    replica_close_timeout = 30.0
+    # The most bytes of commits that a store keeps for its replica. Past that, a snapshot follows.
+    backlog_size = 2**27
+    # About how many bytes of commits, and of a snapshot's rows, one segment of a replica holds.
+    segment_size = 2**22
     # How long a store that adapters share stays open after the last of them is dropped.
     shared_store_close_delay = 1.0
     # How often expired entries are swept, while any entry has an expiry time.

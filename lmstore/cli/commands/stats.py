@@ -56,6 +56,9 @@ def _overview(stats: Stats) -> Iterator[Line]:
     for mirror in stats.mirrors:
         error = f", after this error: {mirror.last_error}" if mirror.last_error else ""
         yield Line(f"Mirror {mirror.name}: {counted(mirror.lag, 'bundle')} behind{error}")
+    if replica := stats.replica:
+        error = f", after this error: {replica.last_error}" if replica.last_error else ""
+        yield Line(f"Replica {replica.url}: {counted(replica.lag, 'commit')} behind{error}")
 
 
 def _describe(view: View, count: int, stats: Stats) -> str:

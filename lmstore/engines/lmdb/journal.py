@@ -14,12 +14,13 @@ from struct import Struct
 from typing import Any, TypeVar
 
 from lmstore.codec.framing import Journal, frame, unframe
+from lmstore.engines.base import local_now
 from lmstore.engines.format import FORMAT_KEY, check_format
 from lmstore.engines.lmdb.directory import DATA_FILE, JOURNAL_FILE, copy_access, sync_directory
 from lmstore.engines.lmdb.failures import raise_from_journal
 from lmstore.engines.lmdb.overlay import copy_changes
 from lmstore.engines.lmdb.read_cache import ReadCache
-from lmstore.engines.lmdb.rows import EPOCH_KEY, FIRST_EPOCH, LmdbRows
+from lmstore.engines.lmdb.rows import EPOCH_KEY, EPOCH_SIZE, FIRST_EPOCH, STAMP_TABLE, LmdbRows
 from lmstore.errors import CorruptError, reentry_error
 from lmstore.util.locks import is_held_here, needed_by_commits
 from lmstore.util.log import logger
@@ -42,23 +43,40 @@ class Epoch(Journal):
 
     lmdb_commit = -1
     format_version = 0
+    backlog_id = b""  # Empty unless the store has a replica. See backlog.py.
     checked_end = -1  # The last place at which a break was found to be no damage.
 
     def __init__(self, *_: object) -> None:
         self.read_cache = ReadCache()
 
     def record(self) -> bytes:
-        return frame(EPOCH_KEY, _EPOCH.pack(self.commits, self.salt, self.size))
+        return frame(EPOCH_KEY, _EPOCH.pack(self.commits, self.salt, self.size) + self.backlog_id)
 
 
-def no_epoch() -> Epoch:
-    return Epoch(b"", 0, 0)
+class StampedEpoch(Epoch):
+    """In a store with a replica, a record's last change has the commit's time as its key."""
+
+    def append(self, sequence: int, flush: bool, /) -> bool:
+        if self.staged and not self.stage(STAMP_TABLE, {local_now().to_bytes(8, "big"): None}):
+            return False
+        return super().append(sequence, flush)
+
+
+def _new_epoch(file: int | bytes, salt: int, size: int, backlog_id: bytes) -> Epoch:
+    epoch = (StampedEpoch if backlog_id else Epoch)(file, salt, size)
+    epoch.backlog_id = backlog_id
+    return epoch
+
+
+def no_epoch(backlog_id: bytes = b"") -> Epoch:
+    return _new_epoch(b"", 0, 0, backlog_id)
 
 
 def read_epoch(record: bytes, open_file: Callable[[int, int], int | bytes]) -> Epoch:
     """`open_file` is given the salt and the size, unless the record says that there is no file."""
-    commits, salt, size = _EPOCH.unpack(unframe(EPOCH_KEY, record))
-    epoch = Epoch(open_file(salt, size) if size else b"", salt, size)
+    body = unframe(EPOCH_KEY, record)
+    commits, salt, size = _EPOCH.unpack_from(body)
+    epoch = _new_epoch(open_file(salt, size) if size else b"", salt, size, body[EPOCH_SIZE:])
     epoch.commits = commits
     return epoch
 
@@ -177,17 +195,30 @@ class JournalFile:
         if epoch.lmdb_commit != lmdb_commit - 1:
             epoch = self.adopt(rows, lmdb_commit - 1, env)
         epoch.catch_up()
+        rows.log, rows.starts_backlog = None, False
         copied = copy_changes(epoch, 0, rows)  # Others go on appending during this, the slow part.
         with self.lock, epoch as status:
             if status == BROKEN:
                 self.check_break(epoch)
             copy_changes(epoch, copied, rows)
             rows.commits, rows.sequence, rows.has_changes = epoch.commits, epoch.sequence, False
+            if epoch.backlog_id:
+                from lmstore.engines.lmdb import backlog
+
+                rows.log = (logged := backlog.ChangeLog()).add
             result = writing(rows)
             has_file = epoch.format_version > 1 and wants_file(epoch)
-            if not (rows.has_changes or epoch.end or (epoch.size and not has_file)):
+            backlog_id = b""
+            if rows.starts_backlog and not epoch.backlog_id:
+                from lmstore.engines.lmdb import backlog
+
+                backlog_id = backlog.start(self._path)
+            elif not (rows.has_changes or epoch.end or (epoch.size and not has_file)):
                 return result
-            following = self._next_epoch(epoch, has_file)
+            elif epoch.backlog_id:
+                own = logged if rows.has_changes else None
+                backlog_id = backlog.extend(self._path, epoch.backlog_id, epoch, own)
+            following = self._next_epoch(epoch, has_file, backlog_id)
             following.lmdb_commit, following.format_version = lmdb_commit, epoch.format_version
             following.commits, following.sequence = epoch.commits + rows.has_changes, rows.sequence
             if epoch.format_version > 1:
@@ -203,19 +234,19 @@ class JournalFile:
                 self.epoch = following
             return result
 
-    def _next_epoch(self, epoch: Epoch, has_file: bool) -> Epoch:
+    def _next_epoch(self, epoch: Epoch, has_file: bool, backlog_id: bytes) -> Epoch:
         if not has_file:
-            return no_epoch()
+            return no_epoch(backlog_id)
         if epoch.size:
-            return Epoch(epoch.descriptor, epoch.salt + 1, epoch.size)
+            return _new_epoch(epoch.descriptor, epoch.salt + 1, epoch.size, backlog_id)
         salt, size = int.from_bytes(os.urandom(4), "big") << 32 | 1, settings.journal_size
         try:
-            return self._create(salt, size)
+            return self._create(salt, size, backlog_id)
         except OSError:
             self.delete()  # The store works without it, at two flushes a commit.
-            return no_epoch()
+            return no_epoch(backlog_id)
 
-    def _create(self, salt: int, size: int) -> Epoch:
+    def _create(self, salt: int, size: int, backlog_id: bytes) -> Epoch:
         """Write every block now: a flush is quickest where it need not allocate any."""
         self.delete()
         with open(self._name, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
@@ -224,7 +255,7 @@ class JournalFile:
             for _ in range(0, size, _ZEROS_AT_ONCE):
                 file.write(bytes(_ZEROS_AT_ONCE))
             file.flush()
-            first = Epoch(file.fileno(), salt, size)
+            first = _new_epoch(file.fileno(), salt, size, backlog_id)
             first.mark(OPEN)
             first.flush(file.fileno())
         sync_directory(self._path)

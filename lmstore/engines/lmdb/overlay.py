@@ -46,6 +46,10 @@ class OverlayReader:
         self.journal = journal
         self._end, self.sequence = journal.end, journal.sequence
 
+    @property
+    def journal_end(self) -> int:
+        return self._end
+
     def _snapshot(self) -> RowReader:
         return self.base
 

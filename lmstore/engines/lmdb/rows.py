@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from bisect import bisect_left
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice, takewhile
 from typing import Any
 
@@ -14,7 +14,12 @@ from lmstore.errors import CorruptError
 
 # Like the format record, these are in LMDB's main database, whose page each commit rewrites.
 COUNTER_KEY, EPOCH_KEY = b"lmstore:counter", b"lmstore:epoch"
-FIRST_EPOCH = frame(EPOCH_KEY, bytes(20))  # No commit has been counted, and there is no journal.
+EPOCH_SIZE = 20  # Of the record's body, without the backlog id that may follow.
+FIRST_EPOCH = frame(EPOCH_KEY, bytes(EPOCH_SIZE))  # No commit is counted, and there is no journal.
+
+# What a store with a replica has: a folder, and in each journal record a change that holds its
+# time. No table has that number, so no read sees the change.
+REPLICA_FOLDER, STAMP_TABLE = "replica", 255
 
 _FIRST_BATCH, _NEXT_BATCH, _COUNTED_AT_ONCE = 128, 512, 4096
 
@@ -31,8 +36,10 @@ def count_keys(rows: RowReader, table: str, start: bytes, stop: bytes) -> int:
 
 
 class LmdbRows:
-    __slots__ = ("commits", "databases", "has_changes", "sequence", "txn")
+    __slots__ = ("commits", "databases", "has_changes", "log", "sequence", "starts_backlog", "txn")
     commits: int  # In a write: how many commits came before it, in LMDB or in the journal.
+    log: Callable[[str, RowChanges], None] | None  # In a write: what copies it for a replica.
+    starts_backlog: bool
 
     def __init__(self, txn: Any, databases: dict[str, Any]) -> None:
         self.txn = txn
@@ -94,6 +101,8 @@ class LmdbRows:
         return list(islice(walk, limit and min(limit, sys.maxsize)))
 
     def apply(self, table: str, changes: RowChanges) -> None:
+        if self.log:
+            self.log(table, changes)
         txn, database = self.txn, self.databases[table]
         puts: Collection[tuple[bytes, bytes | None]] = changes.items()
         if None in changes.values():
@@ -111,6 +120,10 @@ class LmdbRows:
             if (found := cursor.key()) == keys[at]:
                 self.has_changes |= cursor.delete()
             at = bisect_left(keys, found, at + 1)
+
+    def keep_backlog(self) -> None:
+        """Have every writer keep the commits after this one for a replica. See backlog.py."""
+        self.starts_backlog = True
 
     def last_sequence(self) -> int:
         if not self.sequence:

@@ -1,0 +1,1 @@
+"""Ships a directory's commits to a bucket, and restores from it. See docs/replication.md."""
