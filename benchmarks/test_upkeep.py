@@ -1,4 +1,4 @@
-"""The longest that a durable write waits while something large is being removed."""
+"""The longest that a durable write waits while something large is being removed or compacted."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ from tests.support import internals
 
 BOUND = at_most("50 ms", 1)
 CHECKPOINTS, SESSIONS, ENTRIES = 20_000, 2_000, 50_000
+COMPACTED_BYTES = 10**9
 
 
 def one_long_session(store: lmstore.Store, messages: Conversation) -> None:
@@ -132,3 +133,44 @@ def test_longest_wait(bench: Bench, messages: Conversation, module_folder: Path,
     for writer, waits in zip(("thread", "process"), zip(*rounds, strict=True), strict=True):
         row = f"longest write behind {name}, {writer}"
         bench.record(row, waits, {BOUND.against: 0.05}, BOUND, unit="seconds")
+
+
+def fill_for_compaction(folder: Path, messages: Conversation) -> None:
+    """Sessions of 100 steps, with noise that does not compress. Each tenth has been pruned."""
+    rng, texts = random.Random(0), itertools.cycle(messages)
+    with lmstore.open(folder, durability="buffered") as store:
+        for number in itertools.count():
+            with store.batch() as batch:
+                for _ in range(100):
+                    batch.checkpoints.append(f"old-{number}", [next(texts), rng.randbytes(4000)])
+            if not number % 10:
+                store.checkpoints.prune(f"old-{number}", keep_last=10)
+            if (folder / "data.mdb").stat().st_size >= COMPACTED_BYTES:
+                return
+
+
+def longest_write_during_compaction(folder: Path) -> float:
+    context = multiprocessing.get_context("fork")
+    ready, done, longest = context.Event(), context.Event(), context.Value("d")
+    process = context.Process(target=_probe_process, args=(folder, ready, done, longest))
+    process.start()
+    try:
+        assert ready.wait(30)
+        lmstore.compact(folder)
+        time.sleep(0.5)  # The writer has yet to move to the new file, and free the old one.
+    finally:
+        done.set()
+        process.join()
+    assert process.exitcode == 0
+    return longest.value
+
+
+def test_compaction(bench: Bench, messages: Conversation, module_folder: Path) -> None:
+    waits = []
+    for _ in range(bench.rounds or 1):
+        with scratch_folder(module_folder) as scratch:
+            fill_for_compaction(scratch / "store", messages)
+            waits.append(longest_write_during_compaction(scratch / "store"))
+    bound = at_most("100 ms", 1)
+    row = "the longest write during a compaction of 1 GB"
+    bench.record(row, waits, {bound.against: 0.1}, bound, unit="seconds")

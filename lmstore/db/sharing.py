@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 # Neither is the byte of a key space.
 COUNTS, VALUES = b"\xfd", b"\xfe"
+VALUE_TARGET_SIZE = 33  # `VALUES` and a SHA-256.
 LINK = b"\2"  # In the place of a block's encoding.
 ATTACHMENT_NAME_SIZE = 12
 LINKING_TABLES = Table.PAYLOADS, Table.CHECKPOINT_ATTACHMENTS

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
+from functools import partial
 
 from lmstore.engines.base import Engine
 from lmstore.engines.encryption import Key, encrypted
@@ -43,13 +45,19 @@ def open_engine(
     max_size: int | None,
     will_write: bool = False,
     key: Key = None,
+    lock_timeout: float | None = None,
 ) -> Engine:
     """Only if it `will_write` may an engine change the store's files as it opens and closes."""
-    return encrypted(_open_plain(location, create, max_size, will_write, key))
+    return encrypted(_open_plain(location, create, max_size, will_write, key, lock_timeout))
 
 
 def _open_plain(
-    location: str | os.PathLike[str], create: bool, max_size: int | None, will_write: bool, key: Key
+    location: str | os.PathLike[str],
+    create: bool,
+    max_size: int | None,
+    will_write: bool,
+    key: Key,
+    lock_timeout: float | None,
 ) -> Engine:
     if location == MEMORY:
         if not create:
@@ -61,12 +69,19 @@ def _open_plain(
         raise InvalidArgumentError(f"location must be a str or path, not {type(location).__name__}")
     path = os.fsdecode(location)
     if is_url(path):
-        return _open_server(path, create=create, max_size=max_size, key=key)
+        return _open_server(
+            path, create=create, max_size=max_size, key=key, lock_timeout=lock_timeout
+        )
     if _is_meant_for_a_server(path):
         raise InvalidArgumentError("a server is named by a str that starts with postgresql://")
     if not path or "\0" in path:
         raise InvalidArgumentError(f"location must name a directory, not {path!r}")
-    return LmdbEngine(
+    engine_class: Callable[..., Engine] = LmdbEngine
+    if lock_timeout is not None:
+        from lmstore.engines.lmdb.lock_timeout import TimedEngine
+
+        engine_class = partial(TimedEngine, lock_timeout)
+    return engine_class(
         expand_home(path),
         create=create,
         max_size=max_size,
@@ -75,7 +90,9 @@ def _open_plain(
     )
 
 
-def _open_server(text: str, *, create: bool, max_size: int | None, key: Key) -> Engine:
+def _open_server(
+    text: str, *, create: bool, max_size: int | None, key: Key, lock_timeout: float | None
+) -> Engine:
     from lmstore.engines.postgres.url import parse_url
 
     if text.partition("://")[0] not in SERVER_SCHEMES:
@@ -91,4 +108,4 @@ def _open_server(text: str, *, create: bool, max_size: int | None, key: Key) -> 
         raise EngineError(
             f"a postgresql:// URL needs the extra lmstore[postgres]: {error}"
         ) from error
-    return PostgresEngine(url, create=create, key=key)
+    return PostgresEngine(url, create=create, key=key, lock_timeout=lock_timeout)

@@ -48,6 +48,13 @@ class UnavailableError(EngineError):
     """The engine ran out of time for retries, for a reason that is no particular write's fault."""
 
 
+def lock_timeout_error(location: str, seconds: float) -> UnavailableError:
+    return UnavailableError(
+        f"nothing was stored: another process held the lock of {location} for longer than "
+        f"lock_timeout={seconds:g}"
+    )
+
+
 class InDoubtError(UnavailableError):
     """A commit was sent, and no answer came. `writing` had returned `result`.
 

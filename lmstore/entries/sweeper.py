@@ -28,6 +28,18 @@ def _remove(txn: Transaction, listed: bytes) -> bool:
     return was_current and schema.delete_entry(txn, entry_key_in(listed))
 
 
+def sweep_expired(db: Database) -> None:
+    due = expiry_index.due_range(db.engine.now())
+    write_in_steps(
+        db,
+        chain.from_iterable(db.key_pages(expiry_index.TABLE, *due, _ENTRIES_PER_STEP)),
+        step=_ENTRIES_PER_STEP,
+        lock_key=entry_key_in,
+        reads=lambda listed: [(Table.ENTRIES, entry_key_in(listed))],
+        remove=_remove,
+    )
+
+
 class ExpirySweeper:
     """Once woken, it sweeps at intervals until no entry has an expiry time.
 
@@ -52,15 +64,7 @@ class ExpirySweeper:
             if db.read(expiry_index.is_empty):
                 return None
             self._will_run_again = True
-            due = expiry_index.due_range(db.engine.now())
-            write_in_steps(
-                db,
-                chain.from_iterable(db.key_pages(expiry_index.TABLE, *due, _ENTRIES_PER_STEP)),
-                step=_ENTRIES_PER_STEP,
-                lock_key=entry_key_in,
-                reads=lambda listed: [(Table.ENTRIES, entry_key_in(listed))],
-                remove=_remove,
-            )
+            sweep_expired(db)
         except (ClosedError, ReadOnlyError):
             return None
         return settings.expiry_sweep_interval

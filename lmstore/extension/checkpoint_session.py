@@ -156,6 +156,11 @@ class SessionSnapshot:
         prefix = schema.attachment_prefix(self.object_id, checkpoint.id)
         return bool(self._snapshot.keys(Table.CHECKPOINT_ATTACHMENTS, prefix, prefix + END, 1))
 
+    def has_attachments_under(self, id_prefix: str) -> bool:
+        """Return whether any id with that prefix has one, even if its checkpoint is yet to come."""
+        start = self.object_id + id_prefix.encode()
+        return bool(self._snapshot.keys(Table.CHECKPOINT_ATTACHMENTS, start, start + END, 1))
+
     def early_attachments(self) -> list[bytes]:
         """Return the attachments that wait for their checkpoints, in a session that has none."""
         return attachments.read_early(self._snapshot, self.object_id)

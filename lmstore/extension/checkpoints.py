@@ -18,13 +18,13 @@ from lmstore.checkpoints.attachments import (
 from lmstore.checkpoints.fast_path import external_fast_path
 from lmstore.checkpoints.forking import copy_session
 from lmstore.checkpoints.session import SessionWriter, create_session, open_session
-from lmstore.codec.keys import decode_id, id_range
+from lmstore.codec.keys import END, decode_id, id_range
 from lmstore.db.cache import CaptureState, StoredValues
 from lmstore.db.revisions import size_of
 from lmstore.db.transaction import Snapshot, Transaction
 from lmstore.db.write import Unset, Write
 from lmstore.engines.base import Table
-from lmstore.errors import AlreadyExistsError
+from lmstore.errors import AlreadyExistsError, CorruptError, format_1_error
 from lmstore.extension.checkpoint_session import SessionSnapshot, SessionTransaction
 from lmstore.extension.names import PART_END, id_part, is_hashed
 
@@ -37,6 +37,14 @@ _PAGE = 256
 @lru_cache(256)
 def _name(space: bytes, id: str, what: str) -> bytes:
     return space + id_part(id, what=what).encode()
+
+
+@lru_cache(256)
+def _tombstone_key(name: bytes) -> bytes:
+    """It is in the trash table, past the range that is swept, and does not spell out the id."""
+    from hashlib import blake2b  # Slow to import.
+
+    return END + b"s" + blake2b(name, digest_size=16).digest()
 
 
 class LastPut:
@@ -164,6 +172,7 @@ class ExternalSessions:
             (Table.CHECKPOINT_ATTACHMENTS, first_key(object_id, self._hinted_attachment)),
             (Table.CHECKPOINT_INDEX, indexes.membership_key(object_id)),
             indexes.definitions_row(name),
+            (Table.TRASH, _tombstone_key(name)),
         )
         return Write(apply, (schema.lock_key(name),), id, early_result, size, reads)
 
@@ -224,3 +233,24 @@ class ExternalSessions:
 
     def delete(self, id: str) -> Write[None]:
         return self.collection.delete_session(self.session_id(id))
+
+    def delete_with_tombstone(
+        self, id: str, make: Callable[[SessionSnapshot | None], bytes]
+    ) -> Write[None]:
+        """Delete a session, and keep what `make` gives for it, even if the id is reused."""
+        name, delete = self.name_of(id), self.delete(id)
+
+        def apply(txn: Transaction) -> None:
+            if txn.is_format_1:
+                raise format_1_error("deletes that stop runs")
+            try:
+                body = make(self.open(txn, id))
+            except CorruptError:
+                body = make(None)
+            delete.apply(txn)
+            txn.put(Table.TRASH, _tombstone_key(name), body)
+
+        return Write(apply, delete.lock_keys, id, reads=delete.reads, is_delete=True)
+
+    def tombstone(self, snapshot: Snapshot, id: str) -> bytes | None:
+        return snapshot.get(Table.TRASH, _tombstone_key(self.name_of(id)))

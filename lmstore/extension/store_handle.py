@@ -18,7 +18,7 @@ from typing import TypeAlias
 
 from lmstore.db.scheduler import Job
 from lmstore.engines import MEMORY
-from lmstore.engines.lmdb.directory import DATA_FILE
+from lmstore.engines.lmdb.directory import identify
 from lmstore.engines.paths import expand_home
 from lmstore.errors import ClosedError, InvalidArgumentError
 from lmstore.extension.key_space import AnyStore, KeySpace, key_space
@@ -34,12 +34,11 @@ class _AdapterClosedError(ClosedError, RuntimeError):
 
 
 def _identity(location: Location) -> Hashable:
-    """Identify a directory by its data file's inode, so that a replaced one is opened anew."""
+    """Identify a directory by its inode and its data file's, so a replaced one is opened anew."""
     try:
-        status = os.stat(os.path.join(expand_home(location), DATA_FILE))
+        return identify(expand_home(location))
     except (OSError, ValueError):
         return os.fspath(location) if "://" in os.fspath(location) else None
-    return status.st_dev, status.st_ino
 
 
 class _SharedStore:

@@ -74,8 +74,12 @@ def _run(request: bytes) -> subprocess.CompletedProcess[bytes]:
     return subprocess.CompletedProcess(command, child.returncode, *streams)
 
 
+def has_interpreter() -> bool:
+    return bool(sys.executable) and not getattr(sys, "frozen", False)
+
+
 def in_child(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-    if not sys.executable or getattr(sys, "frozen", False):
+    if not has_interpreter():
         raise EngineError("this needs a Python interpreter, and sys.executable does not name one")
     try:
         child = _run(pickle.dumps((function, args, kwargs)))

@@ -1,4 +1,4 @@
-"""Backup, salvage and compaction, which all rebuild a store from the items that it holds.
+"""Backup and salvage, which both rebuild a store from the items that it holds.
 
 The new store is built in a draft directory, so it appears whole and flushed, or not at all.
 """
@@ -16,26 +16,23 @@ from lmstore.checkpoints.indexes import Indexers
 from lmstore.codec.values import Codec
 from lmstore.db.database import Database
 from lmstore.db.transaction import Snapshot
-from lmstore.engines import MEMORY, is_url, open_engine
+from lmstore.engines import is_url, open_engine
 from lmstore.engines.base import Engine, RowReader, local_now
 from lmstore.engines.encryption import Key, decrypted
 from lmstore.engines.lmdb.directory import (
     DATA_FILE,
     DRAFT_PREFIX,
-    JOURNAL_FILE,
     LOCK_FILE,
-    copy_access,
     make_directory,
     sync_directory,
 )
-from lmstore.engines.lmdb.directory_lock import exclusive_lock
-from lmstore.engines.lmdb.pages.reader import PageReader, open_pages
+from lmstore.engines.lmdb.pages.reader import PageReader
 from lmstore.engines.lmdb.pages.snapshot_read import read_snapshot
 from lmstore.engines.lmdb.pages.survey import JOURNAL, MAIN
-from lmstore.errors import AlreadyExistsError, CorruptError, InvalidArgumentError
+from lmstore.errors import AlreadyExistsError, InvalidArgumentError
 from lmstore.maintenance.child_process import Draft, in_child
 from lmstore.maintenance.items import CounterItem, Item, Tally
-from lmstore.maintenance.reports import BackupReport, CompactReport, Counts, Problem, SalvageReport
+from lmstore.maintenance.reports import BackupReport, Counts, Problem, SalvageReport
 from lmstore.maintenance.restore import restore
 from lmstore.maintenance.store_files import (
     as_directory,
@@ -123,48 +120,6 @@ def _salvage_rows(
 
     saved = build(draft, items(), indexers, key)
     return SalvageReport(saved=saved, lost=tuple(lost))
-
-
-def compact(location: str | os.PathLike[str], indexers: Indexers, key: Key) -> CompactReport:
-    if location == MEMORY:
-        raise InvalidArgumentError("a :memory: store has no file, and frees what it deletes")
-    if is_url(location):
-        raise InvalidArgumentError(
-            "a PostgreSQL store is compacted by its server: run VACUUM (FULL) on the tables of "
-            "its schema, or `lmstore copy` it to a new schema to leave pruned content behind too"
-        )
-    path = existing_store(location, "location")
-    cipher = cipher_of(path, key)
-    with translating_errors(path), exclusive_lock(path):
-        for stale in _drafts_in(path):
-            shutil.rmtree(os.path.join(path, stale))
-        before = _data_bytes(path)
-        with _draft_in(path) as draft:
-            with open_pages(path) as pages:
-                for damage in pages.damage:
-                    _refuse(page_problem(damage))
-                items = walk(
-                    Snapshot(decrypted(pages.with_journal, cipher)),
-                    on_damage=_refuse,
-                    marks_copies=True,
-                )
-                build(draft, items, indexers, cipher)  # So the key file stays as it is.
-            replace_file(os.path.join(path, DATA_FILE), os.path.join(draft, DATA_FILE))
-            sync_directory(path)  # The old data file must be gone before its journal is.
-            Path(path, JOURNAL_FILE).unlink(missing_ok=True)
-            sync_directory(path)
-        return CompactReport(bytes_before=before, bytes_after=_data_bytes(path))
-
-
-def _refuse(problem: Problem) -> None:
-    raise CorruptError(f"{problem.detail}; nothing was changed, and salvage can help", problem.id)
-
-
-def replace_file(old: str, new: str) -> None:
-    with open(new, "r+b") as file:
-        copy_access(old, file.fileno())
-        os.fsync(file.fileno())
-    os.replace(new, old)
 
 
 def build(draft: str, items: Iterable[Item], indexers: Indexers, key: Key) -> Counts:

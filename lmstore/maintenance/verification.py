@@ -25,6 +25,7 @@ from lmstore.engines.encryption import Key, decrypted
 from lmstore.engines.lmdb.pages.reader import PageReader
 from lmstore.engines.lmdb.pages.snapshot_read import read_snapshot
 from lmstore.entries import schema as entries
+from lmstore.entries.live import is_current
 from lmstore.errors import CorruptError
 from lmstore.maintenance.child_process import ChildKilled, in_child
 from lmstore.maintenance.items import Tally
@@ -61,6 +62,12 @@ def audit(snapshot: Snapshot, indexers: Indexers, known: Iterable[Problem] = ())
     return _Audit(snapshot, indexers, known).run()
 
 
+def unreachable_rows(indexers: Indexers, snapshot: Snapshot) -> list[tuple[str, bytes]]:
+    """Return the table and key of each row that nothing refers to, or none if there is damage."""
+    check = _Audit(snapshot, indexers, ())
+    return check.unreachable if check.run().ok else []
+
+
 def _require(is_true: object, message: str) -> None:
     if not is_true:
         raise CorruptError(message)
@@ -94,6 +101,7 @@ class _Audit:
         self._problems = dict.fromkeys(known)
         self._damaged: set[tuple[Kind, str | None, str | None]] = set()
         self._objects: dict[bytes, _Object] = {}  # By object id, chain prefix or index key.
+        self.unreachable: list[tuple[str, bytes]] = []
         self._walker = Walker(snapshot, self._report)
         self._last_sequence = self._walker.counter()
 
@@ -120,8 +128,9 @@ class _Audit:
             tally.add_all(walker.states(under(space)))
             tally.add_all(walker.entries(under(space)))
         self._check_states()
-        unreachable = self._check_entries() + self._check_remaining_rows()
-        problems = tuple(self._problems)
+        self._check_entries()
+        self._check_remaining_rows()
+        problems, unreachable = tuple(self._problems), len(self.unreachable)
         return VerifyReport(problems=problems, checked=tally.counts(), unreachable_rows=unreachable)
 
     def _check_session(self, obj: _Object, object_id: bytes) -> None:
@@ -228,8 +237,7 @@ class _Audit:
             except CorruptError as error:
                 self._report_once(obj, error)
 
-    def _check_entries(self) -> int:
-        """Return how many rows of the expiry index belong to no entry."""
+    def _check_entries(self) -> None:
         snapshot = self._snapshot
         unmatched = snapshot.count(expiry_index.TABLE, expiry_index.START, expiry_index.STOP)
         for key, body in scan(snapshot, Table.ENTRIES, EVERYTHING, ignore_bad_row):
@@ -242,7 +250,11 @@ class _Audit:
             if pointer := entries.pointer_of(body):
                 object_id, ref = pointer
                 self._objects[object_id + encode_number(ref[0])] = _Object("entries", key)
-        return unmatched
+        if unmatched:
+            keys = scan_keys(snapshot, expiry_index.TABLE, (expiry_index.START, expiry_index.STOP))
+            self.unreachable += [
+                (expiry_index.TABLE, k) for k in keys if not is_current(snapshot, k)
+            ]
 
     def _object_of(self, table: str, key: bytes) -> _Object | None:
         if key in self._objects or len(key) < 3:
@@ -252,8 +264,8 @@ class _Audit:
             object_id + rest[: 1 + rest[0]] if table == Table.PAYLOADS and rest else object_id
         )
 
-    def _check_remaining_rows(self) -> int:
-        """Check every row's checksum, and return how many rows nothing refers to."""
+    def _check_remaining_rows(self) -> None:
+        """Check every row's checksum, and note the rows that nothing refers to."""
         # From END on, the table holds the expiry index and the leases.
         trash = {unpack_fields(body) for key, body in self._checked_rows(Table.TRASH) if key < END}
         lengths = {len(prefix) for _, prefix in trash}
@@ -263,14 +275,15 @@ class _Audit:
             links.update(filter(None, map(partial(sharing.target_of, table), keys)))
         self._check_counts(links)
         linked_lengths = {len(target) for target in links}
-        return sum(
-            all((table, key[:length]) not in trash for length in lengths)
-            and all(key[:length] not in links for length in linked_lengths)
+        self.unreachable.extend(
+            (table, key)
             for table in _OBJECT_TABLES
             for key, _ in self._checked_rows(table)
             if not self._object_of(table, key)
             and key[:1] != sharing.COUNTS
             and key != indexes.definitions_key(key[:1])
+            and all((table, key[:length]) not in trash for length in lengths)
+            and all(key[:length] not in links for length in linked_lengths)
         )
 
     def _check_counts(self, links: Counter[bytes]) -> None:
@@ -303,9 +316,9 @@ def verify(location: str | os.PathLike[str], indexers: Indexers, key: Key) -> Ve
         path = existing_store(location, "location")
         cipher = cipher_of(path, key)
         try:
-            return in_child(_verify_files, path, indexers, cipher, expects_writers=True)
+            return in_child(verify_files, path, indexers, cipher, expects_writers=True)
         except ChildKilled:  # LMDB crashed on the meta pages, so no other process can be writing.
-            return in_child(_verify_files, path, indexers, cipher, expects_writers=False)
+            return in_child(verify_files, path, indexers, cipher, expects_writers=False)
     except CorruptError as error:
         return VerifyReport(problems=(Problem(kind="store", detail=str(error)),), checked=Counts())
 
@@ -316,7 +329,7 @@ def verify_engine(engine: Engine, indexers: Indexers) -> VerifyReport:
     return engine.read_long(lambda rows: audit(Snapshot(rows), indexers))
 
 
-def _verify_files(
+def verify_files(
     path: str, indexers: Indexers, cipher: Cipher | None, *, expects_writers: bool
 ) -> VerifyReport:
     with translating_errors(path):

@@ -57,6 +57,7 @@ class AsyncStore(Api[StoreOperations]):
     stats = async_call(StoreOperations.stats)
     verify = async_call(StoreOperations.verify)
     backup = async_call(StoreOperations.backup)
+    compact = async_call(StoreOperations.compact)
     flush = async_call(StoreOperations.flush)
     close = async_call(StoreOperations.close)
 

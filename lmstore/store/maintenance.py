@@ -12,7 +12,7 @@ from lmstore.engines import open_engine
 from lmstore.engines.base import Engine
 from lmstore.engines.encryption import checked_key
 from lmstore.errors import WrongKeyError
-from lmstore.maintenance import rebuild, verification
+from lmstore.maintenance import compaction, rebuild, verification
 from lmstore.maintenance.reports import (
     BackupReport,
     CompactReport,
@@ -48,12 +48,18 @@ def backup(engine: Engine, destination: str | os.PathLike[str]) -> BackupReport:
 
 
 def compact(location: str | os.PathLike[str], *, key: bytes | str | None = None) -> CompactReport:
-    """Rewrite a store that nobody has open, without its free pages and deleted content.
+    """Rewrite the store in a directory without its free pages and deleted content.
 
-    It needs room for the new file beside the old one, and may be killed at any point.
-    Whoever opens the store meanwhile waits for it.
+    Other processes carry on meanwhile. It needs room for the new file beside the old one, and may
+    be killed at any point.
     """
-    return rebuild.compact(location, indexers(), checked_key(key))
+    return compaction.compact(location, indexers(), checked_key(key))
+
+
+def compact_engine(engine: Engine) -> CompactReport:
+    if engine.directory is None:
+        raise compaction.no_file_error(is_remote=engine.is_remote)
+    return compaction.compact(engine.directory, indexers(), engine.cipher)
 
 
 def upgrade(location: str | os.PathLike[str]) -> None:

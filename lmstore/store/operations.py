@@ -17,7 +17,7 @@ from lmstore.store.lazy import lazy_property
 if TYPE_CHECKING:
     from lmstore.bundles.mirrors import Mirrors, MirrorStatus
     from lmstore.entries.sweeper import ExpirySweeper
-    from lmstore.maintenance.reports import BackupReport, Stats, VerifyReport
+    from lmstore.maintenance.reports import BackupReport, CompactReport, Stats, VerifyReport
     from lmstore.maintenance.retention import Retention, RetentionJob
     from lmstore.store.lease import Lease
 
@@ -104,6 +104,20 @@ class StoreOperations(Collection):
 
         self.db.wait_for_buffered()
         return backup(self.db.engine, destination)
+
+    def compact(self) -> CompactReport:
+        """Shrink a directory's files, and erase from them all that was deleted before this call.
+
+        Readers and writers carry on meanwhile, in every process. It runs in a child process.
+
+            store.checkpoints.delete_prefix("ada/")
+            store.compact()
+        """
+        from lmstore.store.maintenance import compact_engine
+
+        self.db.check_writable()
+        self.db.wait_for_buffered()
+        return compact_engine(self.db.engine)
 
     def flush(self) -> None:
         """Wait until every earlier write is on stable storage, and each mirror has been tried."""

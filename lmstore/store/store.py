@@ -118,6 +118,7 @@ class Store(Api[StoreOperations]):
     stats = sync_call(StoreOperations.stats)
     verify = sync_call(StoreOperations.verify)
     backup = sync_call(StoreOperations.backup)
+    compact = sync_call(StoreOperations.compact)
     flush = sync_call(StoreOperations.flush)
     close = sync_call(StoreOperations.close)
 
@@ -160,6 +161,7 @@ def open(
     bundle_mirrors: Iterable[str | os.PathLike[str]] = (),
     max_size: int | None = None,
     key: bytes | str | None = None,
+    lock_timeout: float | None = None,
 ) -> Store:
     """Open the store in a directory or at a postgresql:// URL, or a new one in ":memory:".
 
@@ -167,13 +169,18 @@ def open(
     `NotFoundError`. `durability` is "crash_durable" or "buffered". `types` lists the classes that
     values may hold. The store grows as needed, up to `max_size` bytes. `retention` trims
     checkpoints in the background, and `bundle_mirrors` get a copy of each bundle. With `key`, which
-    is 32 bytes or 64 hex digits, a new store is encrypted. It then opens only with that key.
+    is 32 bytes or 64 hex digits, a new store is encrypted. It then opens only with that key. A
+    write that waits `lock_timeout` seconds for another process's lock raises `EngineError`.
 
         with lmstore.open("agent.lmstore") as store:
             store.checkpoints.append("run-7", [{"role": "user", "content": "Hello"}])
     """
     mode = _durability_of(location, durability)
     key = checked_key(key)
+    if lock_timeout is not None:
+        from lmstore.codec.durations import seconds_in
+
+        lock_timeout = seconds_in(lock_timeout, "lock_timeout", may_be_zero=True)
     if max_size is not None:
         check_count("max_size", max_size, _MIN_MAX_SIZE)
     if retention is not None:
@@ -196,6 +203,7 @@ def open(
         max_size=max_size,
         will_write=not readonly,
         key=key,
+        lock_timeout=lock_timeout,
     )
     try:
         is_buffered = mode is Durability.BUFFERED

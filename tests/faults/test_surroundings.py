@@ -65,6 +65,20 @@ def test_two_processes_with_one_id_are_told_about_pid_namespaces(directory):
     assert "one PID namespace" in printed
 
 
+def test_another_pid_namespace_is_refused_until_the_store_is_closed(directory):
+    program = """
+        import sys, lmstore
+        try:
+            lmstore.open(sys.argv[1], readonly=True).close()
+        except lmstore.EngineError as error:
+            print(error)
+    """
+    with lmstore.open(directory):
+        lmstore.compact(directory)  # This replaces the lock file, and the claim must outlast it.
+        assert "shareProcessNamespace" in run_unshared(["-rpf"], program, directory)
+    assert run_unshared(["-rpf"], program, directory) == ""
+
+
 def test_a_program_that_the_process_runs_inherits_none_of_the_stores_files(open_store, directory):
     open_store(directory).entries.put("id", 1)
     listing = subprocess.check_output(["ls", "-l", "/proc/self/fd"], close_fds=False, text=True)

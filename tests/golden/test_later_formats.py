@@ -7,7 +7,7 @@ import msgpack
 import pytest
 
 import lmstore
-from lmstore.engines.lmdb.directory_lock import exclusive_lock
+from lmstore.engines.lmdb.directory_lock import DirectoryLock
 from tests.golden import frozen
 from tests.golden.reader.store import frame, records_in
 from tests.support.command import run_command
@@ -88,8 +88,8 @@ def test_an_open_store_stops_writing_once_another_process_upgrades_it(tmp_path, 
 
 
 def test_a_migration_can_tell_that_even_a_reader_has_the_store_open(directory):
-    with lmstore.open(directory, readonly=True), pytest.raises(lmstore.ConflictError):
-        exclusive_lock(str(directory)).__enter__()
+    with lmstore.open(directory, readonly=True), pytest.raises(BlockingIOError):
+        DirectoryLock(str(directory), is_exclusive=True)
 
 
 @pytest.mark.parametrize(

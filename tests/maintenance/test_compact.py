@@ -1,17 +1,13 @@
 import os
-import signal
 import stat
-import threading
 
 import pytest
 
 import lmstore
 from lmstore.engines.base import Table
-from lmstore.maintenance import rebuild
 from tests.support import damage
-from tests.support.contents import contents, forget_secrets, holds_a_secret, message
-from tests.support.disk import write_lock_held
-from tests.support.processes import python_process
+from tests.support.contents import SECRET, contents, forget_secrets, holds_a_secret, message
+from tests.support.processes import run_in_threads
 
 
 def test_it_gives_space_back_and_keeps_the_rest(filled, expected, open_store):
@@ -45,72 +41,72 @@ def test_the_file_keeps_its_permissions(filled):
     assert stat.S_IMODE((filled / "data.mdb").stat().st_mode) == 0o640
 
 
-def test_a_store_that_is_open_anywhere_is_refused(filled):
-    program = "import sys, lmstore; s = lmstore.open(sys.argv[1]); print(flush=True); input()"
+async def test_an_open_store_goes_on_with_its_iterators_indexes_and_expiry_times(
+    open_store, filled
+):
+    store = open_store(filled)
+    store.checkpoints.create_index("step")
+    store.entries.put("expiring", 1, ttl=3600)
+    history = [*store.checkpoints.get("edited").messages, "new"]
+    store.checkpoints.put("edited", history)
+    forget_secrets(store)
+    expected, newest = contents(store), store.checkpoints.list("edited")
+    paused, follower = store.checkpoints.history("edited"), store.checkpoints.follow("edited")
+    mine = next(follower).messages
+    next(paused)
 
-    def assert_refused():
-        with pytest.raises(lmstore.ConflictError, match="close it everywhere"):
-            lmstore.compact(filled)
+    await store.aio.compact()
 
-    with lmstore.open(filled, readonly=True):
-        assert_refused()
-    with python_process(program, filled) as other:
-        other.stdout.readline()
-        assert_refused()
-    with write_lock_held(filled):  # By LMDB alone.
-        assert_refused()
-    lmstore.compact(filled)
-
-
-def test_whoever_opens_it_meanwhile_writes_to_the_new_file(filled, open_store, monkeypatch):
-    def write():
-        with lmstore.open(filled) as store:
-            store.entries.put("meanwhile", 1)
-
-    opener, replace = threading.Thread(target=write), rebuild.replace_file
-
-    def replace_late(*files):
-        opener.start()
-        opener.join(0.1)
-        replace(*files)
-
-    monkeypatch.setattr(rebuild, "replace_file", replace_late)
-    lmstore.compact(filled)
-    opener.join()
-    assert open_store(filled).entries.load("meanwhile") == 1
+    assert not holds_a_secret(filled)
+    assert contents(store) == expected
+    assert [each.id for each in paused] == [each.id for each in newest[1:]]
+    store.checkpoints.put("edited", [*history, "newer"])
+    change = next(follower)
+    mine[change.start :] = change.messages
+    assert mine == store.checkpoints.get("edited").messages == [*history, "newer"]
 
 
-def test_a_kill_at_any_point_loses_nothing(filled, expected):
-    """It dies at its nth change to a directory, flush or commit, until it needs no more."""
-    program = """
-        import os, signal, sys, lmstore
-        from lmstore.maintenance import rebuild
-        from tests.support import internals
-        internals.set_restore_batch(setattr, 128)
-        points = {"mkdir", "rename", "replace", "unlink", "rmdir", "fsync", "commit"}
-        for point in range(1000):
-            if (child := os.fork()) == 0:
-                met = []
-                def count(frame, event, function):
-                    if event in ("c_call", "c_return") and function.__name__ in points:
-                        met.append(event)
-                        if len(met) > point:
-                            os.kill(os.getpid(), signal.SIGKILL)
-                sys.setprofile(count)
-                lmstore.compact(sys.argv[1])
-                os._exit(0)
-            print(os.waitpid(child, 0)[1], flush=True)
-            input()
-    """
-    kills = 0
-    with python_process(program, filled) as driver:
-        while (status := int(driver.stdout.readline())) == signal.SIGKILL:
-            kills += 1
-            with lmstore.open(filled) as store:
-                assert contents(store) == expected
-            print(file=driver.stdin, flush=True)
-    assert status == 0 and kills > 20
-    assert sorted(os.listdir(filled)) == ["data.mdb", "lock.mdb"]
+def test_two_at_once_take_turns_and_keep_the_key(open_store, directory):
+    store = open_store(directory, key=bytes(32))
+    forget_secrets(store)
+    expected, wrapped = contents(store), (directory / "wrapped.key").read_bytes()
+    run_in_threads(2, lambda _: store.compact())
+    assert contents(store) == expected
+    assert (directory / "wrapped.key").read_bytes() == wrapped
+
+
+def test_it_removes_what_a_damaged_session_left_behind(open_store, directory):
+    store = open_store(directory)
+    newest = store.checkpoints.put("damaged", [message(1, 9000)])
+    store.checkpoints.append("damaged", [SECRET * 200])
+    store.checkpoints.fork("damaged", newest, "fork")
+    damage.flip_row(store, Table.CHECKPOINT_SESSIONS, b"\0damaged")
+    store.checkpoints.delete_session("damaged")
+    assert store.verify().unreachable_rows
+
+    store.compact()
+
+    assert not store.verify().unreachable_rows and not holds_a_secret(directory)
+    assert store.checkpoints.get("fork").messages == [message(1, 9000)]
+
+
+def test_a_store_of_format_1_must_not_be_open_elsewhere(format_1_directory):
+    with pytest.raises(lmstore.ConflictError, match="close it everywhere"):
+        lmstore.compact(format_1_directory)
+
+
+def test_a_store_that_cannot_be_written_or_has_no_file_is_refused(open_store, filled):
+    with pytest.raises(lmstore.ReadOnlyError):
+        open_store(filled, readonly=True).compact()
+    with pytest.raises(lmstore.InvalidArgumentError, match="has no file"):
+        open_store(":memory:").compact()
+
+
+def test_a_frozen_program_compacts_in_its_own_process(filled, expected, open_store, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("sys.frozen", True, raising=False)
+        lmstore.compact(filled)
+    assert contents(open_store(filled)) == expected
 
 
 @pytest.mark.parametrize("harm", ["row", "page"])
@@ -121,10 +117,11 @@ def test_a_damaged_store_is_left_for_salvage(filled, harm):
     else:
         lost = damage.leaves_of(filled, Table.ENTRIES)[3]
         damage.overwrite(filled, lost * damage.PAGE, bytes(damage.PAGE))
-    before = damage.files_of(filled)
+    before = (filled / "data.mdb").read_bytes()
     with pytest.raises(lmstore.CorruptError, match="nothing was changed"):
         lmstore.compact(filled)
-    assert damage.files_of(filled) == before
+    assert (filled / "data.mdb").read_bytes() == before
+    assert sorted(os.listdir(filled)) == ["data.mdb", "lock.mdb"]
 
 
 @pytest.mark.parametrize(

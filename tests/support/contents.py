@@ -130,8 +130,11 @@ def forget_secrets(store):
 
 
 def holds_a_secret(directory):
-    """Look in the file, free pages and all, and in every payload once it is expanded."""
+    """Look in the files, free pages and all, and in every block once it is expanded."""
     with open_pages(directory) as pages:
-        rows = Snapshot(pages).items(Table.PAYLOADS, *EVERYTHING)
-    places = [(directory / "data.mdb").read_bytes(), *(expand_block(body) for _, body in rows)]
+        tables = Table.PAYLOADS, Table.CHECKPOINT_ATTACHMENTS
+        rows = [row for table in tables for row in Snapshot(pages).items(table, *EVERYTHING)]
+    places = [expand_block(body) for _, body in rows if body[:1] == b"\1"]
+    # LMDB's lock file holds no data, and closing it would drop this process's locks.
+    places += [path.read_bytes() for path in directory.iterdir() if path.name != "lock.mdb"]
     return any(SECRET.encode() in place for place in places)

@@ -12,7 +12,7 @@ from lmstore.util.wording import format_size
 def command(location: str, as_json: bool) -> None:
     """Rewrite the store without its free space, and without the bytes of what was deleted.
 
-    No other process may have it open, and the disk needs room for the new copy.
+    Other processes may read and write meanwhile. The disk needs room for the new copy.
 
     \b
     Example:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from _thread import start_new_thread
 from contextlib import suppress
 from itertools import count
 from typing import Any
@@ -12,14 +13,33 @@ import lmdb
 
 from lmstore.engines.base import TABLES
 from lmstore.engines.lmdb import directory, lockfile
+from lmstore.engines.lmdb.directory_lock import NamespaceClaim
 from lmstore.engines.lmdb.header import checked_extent
-from lmstore.engines.lmdb.journal import JournalFile
+from lmstore.engines.lmdb.journal import Epoch, JournalFile
+from lmstore.engines.lmdb.rows import LmdbRows
 from lmstore.errors import CorruptError, EngineError
 
 # A map only reserves addresses; the file grows as pages are written.
 _INITIAL_MAP_SIZE = 2**28
 _MIN_SPARE_BYTES = 2**16
 _ATTEMPTS = 12
+# Only a compacted store has this record: its `origin`, and 8 bytes that each compaction changes.
+GENERATION_KEY = b"lmstore:generation"
+
+
+class RetiredError(lmdb.Error):
+    """A compaction is replacing this data file, or has: the process must connect again."""
+
+
+class _GuardedJournal(JournalFile):
+    """Every transaction adopts a new LMDB commit before it uses it, so none uses a retired file."""
+
+    generation: bytes | None = None
+
+    def adopt(self, rows: LmdbRows, lmdb_commit: int, env: Any) -> Epoch:
+        if rows.get_own(GENERATION_KEY) != self.generation:
+            raise RetiredError("the data file is retired")
+        return super().adopt(rows, lmdb_commit, env)
 
 
 def grown_map_size(map_size: int) -> int:
@@ -29,7 +49,8 @@ def grown_map_size(map_size: int) -> int:
 class Connection:
     """One LMDB handle. `lmdb` is None while disconnected.
 
-    `map_size` is at least `asked_size`, unless the process is short of address space.
+    `map_size` is at least `asked_size`, unless the process is short of address space. `origin` is
+    the inode that the data file had before any compaction.
     """
 
     def __init__(self, path: str) -> None:
@@ -37,7 +58,11 @@ class Connection:
         self._data_file = os.path.join(path, directory.DATA_FILE)
         self._lock_file = os.path.join(path, directory.LOCK_FILE)
         self._locks = lockfile.DescriptorLocks()
-        self.journal = JournalFile(path)
+        self._namespace = NamespaceClaim()
+        self._data_descriptor = -1
+        self.identity = 0, 0, 0
+        self.origin = b""
+        self.journal = _GuardedJournal(path)
         self.lmdb: Any = None
         self.databases: dict[str, Any] = {}
         self.asked_size = self.map_size = 0
@@ -46,7 +71,8 @@ class Connection:
     def connect(self, map_size: int | None = None) -> None:
         for attempt in count(1):
             try:
-                self._try_to_connect(map_size)
+                with directory.swap_lock(self.path):
+                    self._try_to_connect(map_size)
                 return
             except lmdb.ReadersFullError:
                 if attempt == 10 * _ATTEMPTS:
@@ -65,6 +91,8 @@ class Connection:
         options = {"readonly": self.is_readonly, "lock": self._prepare_lock_file()}
         self.asked_size = map_size or grown_map_size(extent)
         try:
+            if options["lock"]:
+                self._namespace.take(self.path)
             self._map(extent, self.asked_size - extent, options)
             env = self.lmdb
             if options["lock"]:
@@ -72,11 +100,23 @@ class Connection:
                 env.reader_check()
             self._close_on_exec()
             directory.check_is_lmstore(env, self.path)
+            self._check_origin(env)
             self.databases = self._open_tables(env)
             self.map_size = env.info()["map_size"]
         except BaseException:
             self.disconnect()
             raise
+
+    def _check_origin(self, env: Any) -> None:
+        """Accept another data file than at the last connection only if a compaction made it."""
+        with env.begin() as txn:
+            record = txn.get(GENERATION_KEY)
+        del txn  # Otherwise a traceback would keep the reader slot.
+        identity = directory.identify(self.path)
+        origin = record[1:9] if record else identity[2].to_bytes(16, "little")[:8]
+        if self.origin not in (b"", origin):
+            raise replaced_error(self.path)
+        self.identity, self.origin, self.journal.generation = identity, origin, record
 
     def _prepare_lock_file(self) -> bool:
         """Create the lock file if need be, and return whether this process can use it."""
@@ -114,7 +154,7 @@ class Connection:
                     self.lmdb.set_mapsize(extent + spare // 2)
                 return
             except lmdb.MemoryError:
-                self.disconnect()
+                self._close_lmdb()
                 if spare <= 0:
                     raise
                 spare = spare // 2 if spare > _MIN_SPARE_BYTES else 0
@@ -127,6 +167,7 @@ class Connection:
                 with suppress(OSError):
                     if os.path.samestat(os.fstat(descriptor), status):
                         os.set_inheritable(descriptor, False)
+                        self._data_descriptor = descriptor
 
     def _open_tables(self, env: Any) -> dict[str, Any]:
         try:
@@ -154,6 +195,18 @@ class Connection:
                 raise
             self.connect(map_size)
 
+    def leave_file(self) -> None:
+        """Disconnect from a file that may be deleted. Its last close frees it, which is slow."""
+        descriptors: list[int] = []
+        with suppress(OSError):
+            descriptors.append(os.dup(self._data_descriptor))
+        self.disconnect()
+        for descriptor in descriptors:
+            try:
+                start_new_thread(os.close, (descriptor,))
+            except RuntimeError:
+                os.close(descriptor)
+
     def disconnect(self) -> None:
         try:
             self._close_handles()
@@ -162,11 +215,20 @@ class Connection:
             raise
 
     def _close_handles(self) -> None:
+        self._close_lmdb()
+        self._locks.release()
+        self._namespace.release()
+        self.journal.close()
+
+    def _close_lmdb(self) -> None:
+        self._data_descriptor = -1
         if self.lmdb is not None:
             self.lmdb.close()
-        self._locks.release()
-        self.journal.close()
         self.lmdb = None
+
+
+def replaced_error(path: str) -> EngineError:
+    return EngineError(f"{path!r} was replaced while the store was open")
 
 
 class _StaleLockFile(EngineError):

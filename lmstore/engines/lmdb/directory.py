@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import stat
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import lmdb
@@ -29,6 +30,7 @@ DATA_FILE, LOCK_FILE, JOURNAL_FILE = "data.mdb", "lock.mdb", "journal"
 KEY_FILE = "wrapped.key"
 _DRAFT_FILE = ".new"
 DRAFT_PREFIX = ".lmstore-draft-"  # A directory in which one process builds a store.
+NEXT_LOCK_PREFIX = ".lock-for-"
 
 # py-lmdb bundles LMDB 0.9 and 1.0, which cannot read each other's files, so the version is fixed.
 LMDB_OPTIONS: dict[str, Any] = {"lib_version": 0, "max_dbs": 32, "mode": 0o600, "max_spare_txns": 0}
@@ -161,9 +163,42 @@ def check_key_file(format_record: bytes | None, path: str) -> None:
 
 
 def identify(path: str) -> tuple[int, int, int]:
-    """Return a store's identity, which is unique for as long as its directory is held open."""
+    """Return the identity of a directory, unique while it is held open, and of its data file."""
     status = os.stat(path)
     return status.st_dev, status.st_ino, os.stat(os.path.join(path, DATA_FILE)).st_ino
+
+
+@contextmanager
+def swap_lock(path: str, *, is_exclusive: bool = False) -> Iterator[None]:
+    """Hold it to open LMDB, so that the data file and the lock file are a pair. See swap.py."""
+    if sys.platform == "win32":
+        finish_swap(path)
+        yield
+        return
+    data_file = os.path.join(path, DATA_FILE)
+    while True:
+        with open(data_file, "rb", buffering=0) as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX if is_exclusive else fcntl.LOCK_SH)
+                if os.path.samestat(os.fstat(file.fileno()), os.stat(data_file)):
+                    finish_swap(path)
+                    yield
+                    return
+            finally:
+                fcntl.flock(file, fcntl.LOCK_UN)  # A forked child may have the descriptor too.
+
+
+def next_lock_file(path: str, data_file: str) -> str:
+    """Return the name under which a new data file's lock file waits for the swap."""
+    return os.path.join(path, f"{NEXT_LOCK_PREFIX}{os.stat(data_file).st_ino}")
+
+
+def finish_swap(path: str) -> None:
+    """If the data file has just been replaced, make that durable and replace the lock file too."""
+    if os.path.exists(waiting := next_lock_file(path, os.path.join(path, DATA_FILE))):
+        sync_directory(path)
+        with suppress(FileNotFoundError):  # Another process was first.
+            os.replace(waiting, os.path.join(path, LOCK_FILE))
 
 
 def prepare(path: str, *, create: bool, key: Key) -> None:

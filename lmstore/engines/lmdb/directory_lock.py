@@ -1,19 +1,13 @@
-"""A lock on a store's directory: shared by all who have it open, or exclusive for work done alone.
-
-LMDB's own lock will not do: a process that waited on it would go on to trust a lock file that
-describes the data file from before the compaction.
-"""
+"""Locks on a store's directory, which outlast a compaction, unlike those on its files."""
 
 from __future__ import annotations
 
 import os
 import sys
 import weakref
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 
-from lmstore.engines.lmdb.directory import LOCK_FILE
-from lmstore.errors import ConflictError
+from lmstore.engines.lmdb import lockfile
+from lmstore.errors import ConflictError, EngineError
 
 # Windows needs no lock, since it refuses to replace a file that is open.
 if sys.platform != "win32":
@@ -26,7 +20,9 @@ def _close(descriptors: list[int]) -> None:
 
 
 class DirectoryLock:
-    """A forked child inherits it, so it lasts until both have released it.
+    """Shared by all who have the store open, or exclusive for work that must be done alone.
+
+    A forked child inherits it, so it lasts until both have released it.
 
     Descriptors enter and leave the list through `map`, which runs in C, so an interrupt cannot come
     between a system call and the list's update.
@@ -54,25 +50,38 @@ class DirectoryLock:
         _close(self._descriptors)
 
 
+class NamespaceClaim:
+    """Keeps out processes of other PID namespaces. Take it before LMDB opens its lock file.
+
+    LMDB knows a reader by its process id, and the kernel knows the holder of LMDB's mutexes by its
+    thread id. Where ids can be equal, one process's exit may free another's slot or write lock.
+    """
+
+    def __init__(self) -> None:
+        self._descriptors: list[int] = []  # As in `DirectoryLock`.
+
+    def take(self, path: str) -> None:
+        """Two that race may both be refused, but never both admitted."""
+        try:
+            namespace = os.stat("/proc/self/ns/pid").st_ino
+        except OSError:
+            return
+        self._descriptors.extend(map(os.open, [path], [os.O_RDONLY]))
+        if not lockfile.claim_byte(self._descriptors[-1], namespace):
+            raise other_namespace_error(path)
+
+    def release(self) -> None:
+        _close(self._descriptors)
+
+
+def other_namespace_error(path: str) -> EngineError:
+    return EngineError(
+        f"{path!r} is open in another container, and all processes that share a store must be in "
+        "one PID namespace: stop that container first, run this inside it (docker exec), share its "
+        "namespace (docker run --pid=container:NAME, or shareProcessNamespace in a Kubernetes "
+        "pod), or use PostgreSQL"
+    )
+
+
 def in_use_error(path: str) -> ConflictError:
     return ConflictError(f"{path!r} is open, in this process or another: close it everywhere first")
-
-
-@contextmanager
-def exclusive_lock(path: str) -> Iterator[None]:
-    """Take the exclusive lock, or raise if the store is open. New openers wait for its release."""
-    with ExitStack() as held:
-        if sys.platform != "win32":
-            descriptor = os.open(path, os.O_RDONLY)
-            held.callback(os.close, descriptor)
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                held.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # A child's copy too.
-                # LMDB's own tools lock only this file. Closing it would drop this process's locks
-                # on it, but it has none, since the store is not open here.
-                if os.path.exists(lock_file := os.path.join(path, LOCK_FILE)):
-                    with open(lock_file, "r+b") as file:
-                        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1)
-            except BlockingIOError:
-                raise in_use_error(path) from None
-        yield

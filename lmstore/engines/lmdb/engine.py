@@ -21,7 +21,7 @@ from lmstore.codec.framing import Journal
 from lmstore.engines.base import RowReader, RowWriter, S, UnavailableError, WritePlan, local_now
 from lmstore.engines.encryption import Key, unlock
 from lmstore.engines.format import FORMAT_KEY, FORMAT_RECORD, FORMAT_VERSION
-from lmstore.engines.lmdb.connection import grown_map_size
+from lmstore.engines.lmdb.connection import RetiredError, grown_map_size
 from lmstore.engines.lmdb.directory import (
     DRAFT_PREFIX,
     check_lmdb_build,
@@ -137,6 +137,20 @@ class LmdbEngine:
 
         registry.if_alone(self, self._environment, work)
         self.format_version = self._read_format_version()
+
+    def swap_in_copy(self, draft: str) -> None:
+        """Replace the data file with a copy of its rows, which is made in the directory `draft`."""
+        from lmstore.engines.lmdb.swap import swap_in_copy
+
+        try:
+            swap_in_copy(
+                self._environment,
+                draft,
+                lambda: self._write_to_lmdb(_nothing, ()),
+                lambda writing: self._write_to_lmdb(writing, (), keeps_journal=False),
+            )
+        except lmdb.Error as error:
+            raise translate(error, self.directory) from None
 
     def read(self, reading: Callable[[RowReader], T]) -> T:
         environment, journal = self._environment, self._journal
@@ -321,6 +335,7 @@ class LmdbEngine:
 
         try:
             while True:
+                self._before_lock_wait()
                 try:
                     if quota and connection.asked_size > quota.ceiling:
                         environment.resize(quota.live_size)
@@ -347,11 +362,14 @@ class LmdbEngine:
                 raise
         return self._write_to_lmdb(writing, plans, is_last_try=True, keeps_journal=keeps_journal)
 
+    def _before_lock_wait(self) -> None:
+        """For `TimedEngine`: a write that has had the lock may have to wait for it again."""
+
     def _recover(self, error: lmdb.Error, env: object) -> None:
         """Remove the cause of `error` so that the transaction can be retried, or raise."""
         if isinstance(error, lmdb.MapResizedError):
             self._environment.resize(None)  # Another process has written past this one's map.
-        elif isinstance(error, lmdb.PanicError):
+        elif isinstance(error, lmdb.PanicError | RetiredError):
             self._environment.reconnect(env)
         elif self in self._environment.engines:
             raise translate(error, self.directory) from None

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import lmdb
 
 from lmstore.engines.encryption import Key
 from lmstore.engines.lmdb import directory
-from lmstore.engines.lmdb.connection import Connection
+from lmstore.engines.lmdb.connection import Connection, replaced_error
 from lmstore.engines.lmdb.directory_lock import DirectoryLock
 from lmstore.engines.lmdb.failures import out_of_addresses, translate
 from lmstore.engines.lmdb.remap_lock import RemapLock
-from lmstore.errors import ClosedError, EngineError, reentry_error
+from lmstore.errors import ClosedError, EngineError, LMStoreError, reentry_error
 from lmstore.util.forking import ForkAware
 from lmstore.util.locks import is_held_here, needed_by_commits
 
@@ -22,11 +23,11 @@ from lmstore.util.locks import is_held_here, needed_by_commits
 class Environment:
     """`connection` may be used under `remap_lock`, and changed only while that lock is closed."""
 
-    def __init__(self, path: str, identity: object) -> None:
+    def __init__(self, path: str) -> None:
         self.path = path
-        self.identity = identity
         self.engines: set[object] = set()
         self.connection = Connection(path)
+        self.connection.identity = directory.identify(path)
         # Kept here and not in each engine, so that an unclosed store holds no descriptor.
         self.directory_lock: DirectoryLock | None = None
         self.has_had_writer = False
@@ -62,9 +63,18 @@ class Environment:
 
     def _ensure_connected(self) -> None:
         if self.connection.lmdb is None:
-            if directory.identify(self.path) != self.identity:
-                raise EngineError(f"{self.path!r} was replaced while the store was open")
+            if directory.identify(self.path)[:2] != self.connection.identity[:2]:
+                raise replaced_error(self.path)
             self.connection.connect()
+
+    def serves(self, path: str, found: tuple[int, int, int]) -> bool:
+        """Return whether this is the environment of the store that was `found` at `path`."""
+        own = self.connection.identity
+        if found != own and found[:2] == own[:2]:  # It may have been compacted.
+            with suppress(LMStoreError):
+                self.ensure_open(Connection.leave_file)
+            return directory.identify(path) == self.connection.identity
+        return found == own
 
     def resize(self, map_size: int | None) -> None:
         self.ensure_open(lambda connection: connection.resize(map_size))
@@ -79,8 +89,8 @@ class Environment:
         self.ensure_open(enlarge)
 
     def reconnect(self, broken: Any) -> None:
-        """Replace an LMDB handle that has panicked, unless another thread has."""
-        self.ensure_open(lambda current: current.disconnect() if current.lmdb is broken else None)
+        """Replace an LMDB handle that has panicked or is retired, unless another thread has."""
+        self.ensure_open(lambda current: current.leave_file() if current.lmdb is broken else None)
 
     def close(self) -> None:
         with self.remap_lock.exclusive:
@@ -114,7 +124,7 @@ class _Registry(ForkAware):
     """Shares each environment among its engines, since a second open would drop LMDB's locks."""
 
     def __init__(self) -> None:
-        self._environments: dict[object, Environment] = {}
+        self._environments: list[Environment] = []
         self._lock = threading.RLock()
         self.watch_forks()
 
@@ -124,8 +134,10 @@ class _Registry(ForkAware):
 
     def acquire(self, path: str, engine: object) -> Environment:
         with self._lock:
-            identity = directory.identify(path)
-            environment = self._environments.setdefault(identity, Environment(path, identity))
+            found = directory.identify(path)
+            environment = next((it for it in self._environments if it.serves(path, found)), None)
+            if environment is None:
+                self._environments.append(environment := Environment(path))
             environment.engines.add(engine)
             if not (environment.directory_lock and environment.directory_lock.is_held):
                 environment.directory_lock = DirectoryLock(path)
@@ -136,8 +148,7 @@ class _Registry(ForkAware):
     def if_alone(self, engine: object, environment: Environment, work: Callable[[], None]) -> None:
         """Do `work` under the exclusive directory lock, unless the store is open elsewhere.
 
-        The shared lock is given up, not converted, since a forked child may share it. No
-        compaction can come in between, because LMDB's own lock file is still in use.
+        The shared lock is given up, not converted, since a forked child may share it.
         """
         with self._lock:
             if environment.engines != {engine} or not environment.directory_lock:
@@ -155,28 +166,26 @@ class _Registry(ForkAware):
     def release(self, engine: object) -> None:
         """Close environments that no engine uses. Calling it again finishes an interrupted call."""
         with self._lock:
-            for environment in list(self._environments.values()):
+            for environment in self._environments.copy():
                 environment.engines.discard(engine)
                 if not environment.engines:
                     environment.close()
-                    self._environments.pop(environment.identity, None)
+                    self._environments = [it for it in self._environments if it is not environment]
 
     def before_fork(self) -> None:
         self._lock.acquire()
-        for environment in self._environments.values():
+        for environment in self._environments:
             environment.pause_for_fork()
 
     def after_fork_in_parent(self) -> None:
         if is_held_here(self._lock):
-            remap_locks = [
-                environment.remap_lock.exclusive for environment in self._environments.values()
-            ]
+            remap_locks = [environment.remap_lock.exclusive for environment in self._environments]
             for lock in filter(is_held_here, [*remap_locks, self._lock]):
                 lock.release()
 
     def after_fork_in_child(self) -> None:
         self._lock = threading.RLock()
-        for environment in self._environments.values():
+        for environment in self._environments:
             environment.restart_in_child()
 
 

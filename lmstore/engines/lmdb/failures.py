@@ -9,6 +9,7 @@ from typing import NoReturn
 import lmdb
 
 from lmstore.engines.lmdb.directory import DATA_FILE
+from lmstore.engines.lmdb.directory_lock import other_namespace_error
 from lmstore.errors import (
     CorruptError,
     EngineError,
@@ -69,10 +70,7 @@ def translate(error: Exception, path: str) -> LMStoreError:
     if code == errno.EBUSY and isinstance(error, lmdb.Error):
         return reentry_error()  # This thread already has a write transaction.
     if isinstance(error, lmdb.LockError):
-        return EngineError(
-            f"{path!r} is open in another process with the same id: all processes that share a "
-            "store must be in one PID namespace"
-        )
+        return other_namespace_error(path)  # Another process has this one's id.
     return EngineError(f"cannot use the store at {path!r}: {error}")
 
 

@@ -35,17 +35,19 @@ def _watch_writes(directory: str) -> int | None:
     return None
 
 
-def _position(rows: Any) -> tuple[int, int, Journal | None]:
+def _position(rows: Any) -> tuple[object, int, Journal | None]:
     """Return a snapshot's LMDB commit, how far it reaches in the journal, and that journal."""
     if isinstance(rows, OverlayReader):
         return _position(rows.base)[0], rows.journal.end, rows.journal
-    return rows.txn.id(), 0, None
+    # A compacted file counts its commits anew, and has other handles for its tables.
+    return (rows.databases, rows.txn.id()), 0, None
 
 
 class DirectoryFeed:
     def __init__(self, directory: str, read: Callable[[Callable[[Any], Any]], Any]) -> None:
         self._read_snapshot = read
-        self._lmdb_commit = self._end = -1
+        self._lmdb_commit: object = None
+        self._end = -1
         self.descriptor = _watch_writes(directory)
         self.pause = settings.directory_poll_interval
 

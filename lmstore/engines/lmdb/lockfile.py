@@ -38,9 +38,17 @@ def allocate(lock_file: str) -> None:
             os.close(descriptor)
 
 
-def _is_locked(descriptor: int, byte: int) -> bool:
-    answer = fcntl.fcntl(descriptor, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, byte, 1, 0))
+def _is_locked(descriptor: int, byte: int, length: int = 1) -> bool:
+    answer = fcntl.fcntl(descriptor, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, byte, length, 0))
     return bool(_FLOCK.unpack(answer)[0] != fcntl.F_UNLCK)
+
+
+def claim_byte(descriptor: int, byte: int) -> bool:
+    """Lock one byte of a file, shared, and return False if anyone has locked another."""
+    with suppress(OSError):  # Some sandboxes lack such locks.
+        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _FLOCK.pack(fcntl.F_RDLCK, 0, byte, 1, 0))
+        return not (_is_locked(descriptor, 0, byte) or _is_locked(descriptor, byte + 1, 0))
+    return True
 
 
 def is_in_use(lock_file: str) -> bool:

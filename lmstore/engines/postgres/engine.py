@@ -14,11 +14,24 @@ from functools import partial
 from time import monotonic
 from typing import Any, NamedTuple, TypeVar
 
-from lmstore.engines.base import TABLES, WHOLE_STORE, InDoubtError, RowReader, RowWriter, WritePlan
+from lmstore.engines.base import (
+    TABLES,
+    WHOLE_STORE,
+    InDoubtError,
+    RowReader,
+    RowWriter,
+    WritePlan,
+    lock_timeout_error,
+)
 from lmstore.engines.encryption import Key, unlock
 from lmstore.engines.postgres.connections import Connections
 from lmstore.engines.postgres.definitions import TOKEN_DAYS
-from lmstore.engines.postgres.failures import MAY_HAVE_COMMITTED, OUT_OF_LOCKS, Failure
+from lmstore.engines.postgres.failures import (
+    LOCK_TIMED_OUT,
+    MAY_HAVE_COMMITTED,
+    OUT_OF_LOCKS,
+    Failure,
+)
 from lmstore.engines.postgres.feed import ServerFeed
 from lmstore.engines.postgres.reader import PostgresReader
 from lmstore.engines.postgres.schema import Schema
@@ -71,9 +84,12 @@ class PostgresEngine(ForkAware):
     directory = journaling = None
     is_remote = True
 
-    def __init__(self, url: Url, *, create: bool, key: Key = None) -> None:
+    def __init__(
+        self, url: Url, *, create: bool, key: Key = None, lock_timeout: float | None = None
+    ) -> None:
         self._url = url
-        self._schema = Schema(url)
+        self._schema = Schema(url, lock_timeout)
+        self._lock_timeout = lock_timeout
         self._connections = Connections(url)
         try:
             prepare = partial(self._schema.prepare, create=create, key=key)
@@ -131,6 +147,7 @@ class PostgresEngine(ForkAware):
         sequence_count = min(sum(len(i.lock_keys) for i in plans if not i.is_delete), _MAX_LOCKS)
         locked = None if len(lock_keys) > _MAX_LOCKS or WHOLE_STORE in lock_keys else lock_keys
         sent: _Sent | None = None
+        started, limit = monotonic(), self._lock_timeout
 
         def attempt(wire: Wire) -> T:
             nonlocal locked, sent
@@ -154,6 +171,10 @@ class PostgresEngine(ForkAware):
                     locked = None
                 if sent and sent.serial == self._serial and failure.code not in MAY_HAVE_COMMITTED:
                     sent = None  # The server refused the commit, so it is not in doubt.
+                # With a commit in doubt, the lock may be its own, and the caller needs the answer.
+                is_late = limit is not None and not sent and monotonic() - started >= limit
+                if is_late and failure.code == LOCK_TIMED_OUT:
+                    raise lock_timeout_error(self._url.shown, limit or 0) from None
                 raise
             self._acknowledged = self._writer, self._serial, monotonic()
             return result

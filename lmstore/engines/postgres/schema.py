@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from hashlib import blake2b
+from math import ceil
 
 from lmstore.engines.encryption import Key, new_cipher, rekeyed_error
 from lmstore.engines.format import (
@@ -27,7 +28,7 @@ _READ_SETTINGS = b"""SELECT set_config('search_path', $1, true), set_config('jit
     set_config('enable_sort', 'off', true),
     set_config('plan_cache_mode', 'force_generic_plan', true)"""
 # Warnings must reach the client, since only a warning reports a cancelled wait for a standby.
-_WRITE_SETTINGS = b"""%s, set_config('lock_timeout', $2, true),
+_WRITE_SETTINGS = b"""%s, set_config('lock_timeout', $3, true),
     set_config('client_min_messages', 'warning', true),
     set_config('idle_in_transaction_session_timeout', $2, true),
     CASE current_setting('synchronous_commit')
@@ -41,7 +42,7 @@ _RELATIONS = b"""
 class Schema:
     """The schema's name is the only user text that is ever part of SQL, and is quoted here."""
 
-    def __init__(self, url: Url) -> None:
+    def __init__(self, url: Url, lock_timeout: float | None = None) -> None:
         self.name = url.schema.encode()
         self.format_version = FORMAT_VERSION
         self.store_lock = self.lock_of(b"")
@@ -54,8 +55,12 @@ class Schema:
         path = f"{self._quoted}, pg_temp".encode()  # Temporary tables would otherwise come first.
         # Short enough that the locks of a host that vanished are freed before others give up.
         timeout_ms = b"%d" % (url.timeout * 1000 / 2)
+        lock_ms = timeout_ms
+        if lock_timeout is not None:  # A longer one is made of several equal waits.
+            waits = max(1, ceil(2 * lock_timeout / url.timeout))
+            lock_ms = b"%d" % max(1, ceil(lock_timeout * 1000 / waits))
         self.begin_read = _BEGIN_READ, (_READ_SETTINGS, [path])
-        self.begin_write = _BEGIN_WRITE, (_WRITE_SETTINGS, [path, timeout_ms])
+        self.begin_write = _BEGIN_WRITE, (_WRITE_SETTINGS, [path, timeout_ms, lock_ms])
 
     def lock_of(self, lock_key: bytes) -> bytes:
         """Return a lock key's advisory lock. A collision only serialises two unrelated writes."""

@@ -32,6 +32,7 @@ from lmstore.integrations.langgraph import _translation as translation
 from lmstore.integrations.langgraph._finding import ThreadInfo, matches
 from lmstore.integrations.langgraph._following import ListFollower
 from lmstore.integrations.langgraph._latest import latest_ids
+from lmstore.integrations.langgraph._stopping import delete_and_stop
 from lmstore.integrations.langgraph._sync_async import AdapterContext, Closing, Done
 from lmstore.integrations.langgraph._translation import Translator, key_of
 
@@ -141,7 +142,7 @@ class LMStoreSaver(base.BaseCheckpointSaver[str], Closing):
     ) -> None:
         if writes:
             write = self._translator.put_writes(key_of(config), writes, task_id, task_path)
-            self._threads.db.write(write)
+            translation.raise_refusal(self._threads.db.write(write))
 
     async def aput_writes(
         self,
@@ -152,7 +153,7 @@ class LMStoreSaver(base.BaseCheckpointSaver[str], Closing):
     ) -> None:
         if writes:
             write = self._translator.put_writes(key_of(config), writes, task_id, task_path)
-            await self._threads.db.write_async(write)
+            translation.raise_refusal(await self._threads.db.write_async(write))
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         thread_id, namespace, checkpoint_id = key_of(config)
@@ -344,12 +345,19 @@ class LMStoreSaver(base.BaseCheckpointSaver[str], Closing):
     async def aget_transcript(self, *, config: RunnableConfig, ref: _TranscriptRef) -> _Transcript:
         return await in_thread(self.get_transcript, config=config, ref=ref)
 
-    def delete_thread(self, thread_id: str) -> None:
-        """Delete a thread with all its namespaces, atomically. It need not exist."""
-        self._threads.db.write(self._threads.delete(str(thread_id)))
+    def delete_thread(self, thread_id: str, *, stop_runs: bool = False) -> None:
+        """Delete a thread with all its namespaces, atomically. It need not exist.
 
-    async def adelete_thread(self, thread_id: str) -> None:
-        await in_thread(self.delete_thread, thread_id)
+        With `stop_runs`, a run under way in any process gets `ConflictError` at its next write,
+        instead of bringing the thread back. A new run may use the id.
+        """
+        threads, id = self._threads, str(thread_id)
+        threads.db.write(delete_and_stop(threads, id) if stop_runs else threads.delete(id))
+
+    async def adelete_thread(self, thread_id: str, *, stop_runs: bool = False) -> None:
+        """Like `delete_thread`, without blocking the event loop."""
+        # A subclass's `delete_thread` may not know the keyword.
+        await in_thread(self.delete_thread, thread_id, **({"stop_runs": True} if stop_runs else {}))
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Copy a whole thread, atomically. `AlreadyExistsError` if the target exists."""

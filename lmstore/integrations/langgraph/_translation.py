@@ -27,6 +27,7 @@ from lmstore.integrations.langgraph._history import HistoryCache, history_of
 from lmstore.integrations.langgraph._layout import CheckpointKey, Value, plain
 from lmstore.integrations.langgraph._message_cache import MessageCache
 from lmstore.integrations.langgraph._reading import LoadedCheckpoint, fetch
+from lmstore.integrations.langgraph._stopping import RunStopped
 from lmstore.integrations.langgraph._transcripts import TranscriptWrite
 from lmstore.integrations.langgraph._value_cache import ValueCache
 from lmstore.integrations.langgraph._values import Encoder, decode
@@ -62,6 +63,8 @@ def config_after(config: RunnableConfig, namespace: str, checkpoint: Checkpoint)
 
 
 def raise_refusal(refusal: Exception | None) -> None:
+    if isinstance(refusal, RunStopped):
+        raise ConflictError(str(refusal))
     if isinstance(refusal, ConflictError):
         raise base.TranscriptConflictError(str(refusal))  # The graph answers it with a fork.
     if refusal is not None:
@@ -196,7 +199,10 @@ class Translator:
             if isinstance(value, (types._TranscriptWrite, types._TranscriptRef))
         }
         captured = self._encode(thread_id, writing.capture_checkpoint, checkpoint, metadata, sent)
-        return writing.put(self.threads, key, parent_id, captured)
+        callers = metadata.get("parents") if namespace else None
+        root = callers.get("") if isinstance(callers, dict) else None
+        root_id = layout.ROOT + root if isinstance(root, str) else None
+        return writing.put(self.threads, key, parent_id, captured, root_id=root_id)
 
     def _transcript_write(
         self, write: types._TranscriptWrite | types._TranscriptRef, is_new_version: bool
@@ -216,7 +222,7 @@ class Translator:
 
     def put_writes(
         self, key: CheckpointKey, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
-    ) -> Write[None]:
+    ) -> Write[Exception | None]:
         indexed = [
             (base.WRITES_IDX_MAP.get(channel, idx), channel, value)
             for idx, (channel, value) in enumerate(writes)

@@ -16,6 +16,7 @@ from lmstore.extension.checkpoints import ExternalSessions, LastPut
 from lmstore.extension.toolkit import Transaction, Write
 from lmstore.integrations.langgraph import _gc_roots as gc_roots
 from lmstore.integrations.langgraph import _layout as layout
+from lmstore.integrations.langgraph import _stopping as stopping
 from lmstore.integrations.langgraph._latest import IdOrder
 from lmstore.integrations.langgraph._layout import CheckpointKey, Value, check_name, outline_of
 from lmstore.integrations.langgraph._transcripts import Transcripts, TranscriptWrite
@@ -71,10 +72,13 @@ def put(
     parent_checkpoint_id: str | None,
     captured: CapturedCheckpoint,
     created: int | None = None,
+    root_id: str | None = None,
 ) -> Write[Exception | None]:
     """Store or replace a checkpoint. An import gives its time as `created`.
 
-    The result is the error with which a transcript was refused, if one was. The caller raises
+    For a subgraph, `root_id` is the stored id of the root graph's checkpoint that called it.
+
+    The result is the error with which a transcript or a run was refused, if any. The caller raises
     it: raised in `apply`, an `InvalidArgumentError` would roll back the commit's other writes.
     """
     thread_id, namespace, checkpoint_id = key
@@ -116,6 +120,10 @@ def put(
         thread = threads.open(txn, thread_id)
         parent = thread.find(parent_id) if thread and parent_id else None
         old = thread.find(stored_id) if thread else None
+        if not parent and not old and created is None:
+            place = thread_id, stored_id, bool(parent_id), root_id
+            if stopped := stopping.refuse_checkpoint(threads, txn, *place):
+                return stopped
         # A detached checkpoint that is put again under the same parent keeps its history.
         is_detached = bool(
             thread and old and old.parent_id == parent_id and outline_of(thread, old).is_detached
@@ -176,7 +184,8 @@ def put(
             gc_roots.rebuild(thread)
         return None
 
-    early_result = toolkit.UNSET if captured.transcripts or replayed else None
+    may_be_refused = captured.transcripts or replayed or stopping.has_refused(thread_id)
+    early_result = toolkit.UNSET if may_be_refused else None
     return threads.write(thread_id, apply, early_result, captured.size, stored_id)
 
 
@@ -227,22 +236,28 @@ def put_writes(
     task_id: str,
     writes: list[layout.TaskWrite],
     created: int | None = None,
-) -> Write[None]:
-    """Store a task's writes, along with any that it has made before."""
+) -> Write[Exception | None]:
+    """Store a task's writes, along with any that it has made before. The result is as for `put`."""
     thread_id, stored_id = key.thread_id, layout.stored_id(key.namespace, key.checkpoint_id)
     name = layout.attachment_name(check_name(task_id, "task_id"))
 
-    def apply(txn: Transaction) -> None:
+    def apply(txn: Transaction) -> Exception | None:
+        if created is None and (
+            stopped := stopping.refuse_writes(threads, txn, thread_id, stored_id)
+        ):
+            return stopped
         written = txn.now if created is None else created
         task = _pack_task(task_id, written, writes)
         if threads.attach_quickly(txn, thread_id, stored_id, name, task):
-            return
+            return None
         thread = threads.open(txn, thread_id) or threads.create(txn, thread_id)
         attachments = thread.edit_attachments(thread.find(stored_id) or stored_id)
         if earlier := attachments.read(name):
             task = _pack_task(task_id, written, layout.unpack_task(earlier[name]).writes + writes)
             attachments.delete(name)
         attachments.add(name, task)
+        return None
 
     size = sum(len(write.value.packed) for write in writes)
-    return threads.write(thread_id, apply, None, size, stored_id, name)
+    early_result = toolkit.UNSET if stopping.has_refused(thread_id) else None
+    return threads.write(thread_id, apply, early_result, size, stored_id, name)

@@ -48,11 +48,10 @@ def test_backup_copies_a_store_in_use_and_never_over_another(
     assert open_store(tmp_path / "b").checkpoints.get("run-7").messages == conversation
 
 
-def test_compact_shrinks_the_file_once_nobody_has_it_open(filled):
+def test_compact_shrinks_the_file_while_it_is_open(filled):
     with lmstore.open(filled) as store:
         store.entries.put("large", os.urandom(2_000_000))
         store.entries.delete("large")
-        run_command("compact", filled, code=5)
-    report = run_command("compact", filled, "--json").json
+        report = run_command("compact", filled, "--json").json
     assert report["bytes_before"] > 2_000_000 > 10 * report["bytes_after"]
     assert (filled / "data.mdb").stat().st_size <= report["bytes_after"]

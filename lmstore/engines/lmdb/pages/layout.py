@@ -147,6 +147,11 @@ class PageFile:
         return stored
 
 
+def parse_tree(record: bytes) -> Tree:
+    """`record` is what LMDB's main database holds under a table's name."""
+    return Tree._make(_TREE.unpack(record))
+
+
 def _parse_meta(content: bytes) -> Meta | None:
     if len(content) < _META_SIZE or _HEADER.unpack_from(content)[2] != _META:
         return None

@@ -9,8 +9,14 @@ from typing import TypeVar
 
 import lmdb
 
-from lmstore.engines.lmdb.directory import DATA_FILE, LMDB_OPTIONS, LOCK_FILE, check_lmdb_build
-from lmstore.engines.lmdb.directory_lock import DirectoryLock
+from lmstore.engines.lmdb.directory import (
+    DATA_FILE,
+    LMDB_OPTIONS,
+    LOCK_FILE,
+    check_lmdb_build,
+    swap_lock,
+)
+from lmstore.engines.lmdb.directory_lock import DirectoryLock, NamespaceClaim
 from lmstore.engines.lmdb.failures import translate
 from lmstore.engines.lmdb.pages.layout import PageFile
 from lmstore.engines.lmdb.pages.reader import PageReader, copy_journal
@@ -55,8 +61,12 @@ def _pinned(path: str) -> Iterator[None]:
     """Keep writers from reusing the pages of this commit and later ones, without reading any."""
     check_lmdb_build()
     with ExitStack() as held:
+        claim = NamespaceClaim()
+        held.callback(claim.release)
+        claim.take(path)
         try:
-            env = held.enter_context(lmdb.open(path, readonly=True, **LMDB_OPTIONS))
+            with swap_lock(path):
+                env = held.enter_context(lmdb.open(path, readonly=True, **LMDB_OPTIONS))
             while True:
                 try:
                     held.enter_context(env.begin())

@@ -1,0 +1,135 @@
+"""Puts a packed copy in the place of a data file that other processes are using.
+
+Under the exclusive swap lock, one commit *retires* the file: it takes in the journal and changes
+the generation record. Any process that sees the new record disconnects, and connects again under
+the shared swap lock. It then finds the copy, or the old file if the swap was killed. Both have the
+same rows, so nothing above the engine notices.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from time import monotonic
+
+from lmstore.codec.framing import frame
+from lmstore.engines.lmdb import directory, lockfile
+from lmstore.engines.lmdb.connection import GENERATION_KEY
+from lmstore.engines.lmdb.directory import DATA_FILE, DRAFT_PREFIX, LOCK_FILE, NEXT_LOCK_PREFIX
+from lmstore.engines.lmdb.environment import Environment
+from lmstore.engines.lmdb.file_copy import FileCopy
+from lmstore.engines.lmdb.journal import no_epoch
+from lmstore.engines.lmdb.rows import LmdbRows
+
+if sys.platform != "win32":
+    import fcntl
+
+_DRAFT = DRAFT_PREFIX + "compaction"
+_SPARE_MAP_SIZE = min(2**36, sys.maxsize // 4)
+# Writers are stopped once catching up takes so little, or has failed so often to get quicker.
+_QUICK_SECONDS, _MAX_SLOW_ROUNDS = 0.01, 8
+
+
+@contextmanager
+def compaction_draft(path: str) -> Iterator[str]:
+    """Yield an empty directory in the store's. Its lock makes compactions take turns."""
+    draft = os.path.join(path, _DRAFT)
+    with ExitStack() as held:
+        while not _take(draft, held):
+            held.close()
+        _remove_leftovers(path, draft)
+        try:
+            yield draft
+        finally:
+            _remove_leftovers(path, draft)
+            os.rmdir(draft)
+
+
+def _take(draft: str, held: ExitStack) -> bool:
+    """Return False if the compaction that this one waited for has removed the directory."""
+    with suppress(FileExistsError):
+        os.mkdir(draft, 0o700)
+    if sys.platform == "win32":
+        return True
+    try:
+        descriptor = os.open(draft, os.O_RDONLY)
+        held.callback(os.close, descriptor)
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        return os.path.samestat(os.fstat(descriptor), os.stat(draft))
+    except FileNotFoundError:
+        return False
+
+
+def _remove_leftovers(path: str, draft: str) -> None:
+    directory.finish_swap(path)
+    for name in os.listdir(path):
+        if name.startswith(NEXT_LOCK_PREFIX):
+            os.unlink(os.path.join(path, name))
+        elif name.startswith(DRAFT_PREFIX) and name != _DRAFT:
+            shutil.rmtree(os.path.join(path, name))
+    for name in os.listdir(draft):
+        os.unlink(os.path.join(draft, name))
+
+
+def swap_in_copy(
+    environment: Environment,
+    draft: str,
+    apply_journal: Callable[[], None],
+    commit_and_end_journal: Callable[[Callable[[LmdbRows], None]], None],
+) -> None:
+    path, connection = environment.path, environment.connection
+    data_file, new_file = os.path.join(path, DATA_FILE), os.path.join(draft, DATA_FILE)
+
+    def retire(rows: LmdbRows) -> None:
+        rows.txn.put(GENERATION_KEY, frame(GENERATION_KEY, connection.origin + os.urandom(8)))
+        rows.has_changes = True
+
+    # A remap would end the copy's snapshots, so leave room for all that others may write.
+    environment.resize(os.path.getsize(data_file) + _SPARE_MAP_SIZE)
+    with (
+        environment.write_lock,
+        environment.remap_lock.this_thread.lock,
+        open(data_file, "rb", buffering=0) as file,
+        closing(FileCopy(connection.lmdb, connection.databases, file, draft)) as copy,
+    ):
+        _prepare_files(path, new_file)
+        copy.copy_all()
+        _get_close(copy, apply_journal)
+        with directory.swap_lock(path, is_exclusive=True):
+            try:
+                commit_and_end_journal(retire)
+            finally:
+                connection.journal.epoch = no_epoch()  # So this process reads the record too.
+            connection.journal.delete()
+            copy.catch_up()
+            if sys.platform == "win32":  # It replaces no file that any process has open.
+                for each in copy, file, environment.remap_lock:
+                    each.close()
+                connection.disconnect()
+            os.replace(new_file, data_file)
+            directory.finish_swap(path)
+
+
+def _prepare_files(path: str, new_file: str) -> None:
+    """Make the copy's lock file, and give both the owner and the mode of those they replace."""
+    new_lock = directory.next_lock_file(path, new_file)
+    lockfile.allocate(new_lock)
+    for name, new in (DATA_FILE, new_file), (LOCK_FILE, new_lock):
+        with open(new, "ab") as file:
+            directory.copy_access(os.path.join(path, name), file.fileno())
+            os.fsync(file.fileno())
+
+
+def _get_close(copy: FileCopy, apply_journal: Callable[[], None]) -> None:
+    """Catch up until little is left to do while writers wait."""
+    quickest, slow_rounds = float("inf"), 0
+    while quickest > _QUICK_SECONDS and slow_rounds < _MAX_SLOW_ROUNDS:
+        started = monotonic()
+        apply_journal()
+        copy.catch_up()
+        seconds = monotonic() - started
+        slow_rounds += seconds > 0.8 * quickest
+        quickest = min(quickest, seconds)

@@ -1,0 +1,49 @@
+import contextlib
+
+import pytest
+
+import lmstore
+from tests.support.disk import write_lock_held
+
+
+@pytest.mark.parametrize("has_journal", [False, True])
+def test_a_write_gives_up_and_is_never_stored(open_store, directory, durability, has_journal):
+    store = open_store(directory, lock_timeout=0.01, durability=durability)
+    count = 6 if has_journal else 1
+    for number in range(count):
+        patiently(store.checkpoints.append, "run", [number])
+    closing = open_store(directory, lock_timeout=0)
+    assert (directory / "journal").exists() == has_journal
+
+    with write_lock_held(directory):
+        for each in store, store, closing:
+            with pytest.raises(lmstore.EngineError, match="lock_timeout"):
+                each.checkpoints.append("run", ["refused"])
+        assert len(store.checkpoints.get("run").messages) == count
+        closing.close()
+
+    patiently(store.checkpoints.append, "run", [count])
+    assert store.checkpoints.get("run").messages == list(range(count + 1))
+
+
+def patiently(write, *arguments):
+    """On a busy machine, even a free lock may take longer than these tests' timeout."""
+    for _ in range(100):
+        with contextlib.suppress(lmstore.EngineError):
+            return write(*arguments)
+    return write(*arguments)
+
+
+def test_a_free_lock_changes_nothing(open_store, location):
+    store = open_store(location, lock_timeout=60)
+    ids = [store.checkpoints.append("run", [number]) for number in range(8)]
+    with pytest.raises(lmstore.ConflictError):
+        store.checkpoints.append("run", ["refused"], expect=ids[0])
+    assert store.checkpoints.get("run").messages == list(range(8))
+
+
+@pytest.mark.parametrize("seconds", [-1, "1", True, float("nan")])
+def test_a_bad_timeout_is_refused(directory, seconds):
+    with pytest.raises(lmstore.InvalidArgumentError, match="lock_timeout"):
+        lmstore.open(directory, lock_timeout=seconds)
+    assert not directory.exists()
