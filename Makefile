@@ -20,7 +20,7 @@ test-postgres: $(VENV)/.test
 	$(RUN) python -m pytest -q -n 2 --postgres $(ARGS)
 
 test-s3: $(VENV)/.test $(VENV)/seaweedfs/bin/weed
-	$(RUN) WEED="$(abspath $(VENV))/seaweedfs/bin/weed" python -m pytest -q tests/replication/s3.py $(ARGS)
+	$(RUN) WEED="$(abspath $(VENV))/seaweedfs/bin/weed" python -m pytest -q tests/replication $(ARGS)
 
 test-release: $(VENV)/.test
 	$(RUN) python -m pytest -q tests/release/test_side_by_side.py $(ARGS)

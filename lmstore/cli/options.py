@@ -17,6 +17,7 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 KEY, NEW_KEY = "LMSTORE_KEY", "LMSTORE_NEW_KEY"
+_DAYS_IN = {"s": 1 / 86_400, "h": 1 / 24, "d": 1, "w": 7}
 
 
 def _count(value: object) -> int:
@@ -72,6 +73,15 @@ def prefix(help: str) -> Decorator:
         return text or ""
 
     return click.option("--prefix", metavar="PREFIX", callback=check, help=help)
+
+
+def days(_context: click.Context, _option: click.Parameter, age: str | None) -> float | None:
+    if age is None:
+        return None
+    # No "m": a user who meant months would lose all but the last minutes.
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?)([shdw])", age)):
+        raise click.BadParameter(f"expected a number and s, h, d or w, such as 30d, not {age!r}")
+    return float(match[1]) * _DAYS_IN[match[2]]
 
 
 def key_in(variable: str = KEY) -> bytes | None:

@@ -36,6 +36,17 @@ def name_of(number: int) -> str:
     return f"{number:016}.segment"
 
 
+def claim_obstore() -> None:
+    """A fork does not copy obstore's threads, so a call in the child would wait for ever."""
+    global _process_of_first_use
+    _process_of_first_use = _process_of_first_use or os.getpid()
+    if _process_of_first_use != os.getpid():
+        raise EngineError(
+            "obstore cannot run in a process that was forked after it was used: leave the "
+            "replica to the parent, or start this process with 'spawn'"
+        )
+
+
 def _cause(error: Exception) -> str:
     """A server's answer may quote a key or a token, and so may the address of a request."""
     text = str(error)
@@ -64,13 +75,7 @@ class Bucket:
             raise InvalidArgumentError(f"the replica must be outside the store, {path!r}")
 
     def _call(self, request: Callable[[Any], T], *expected: type[Exception]) -> T:
-        global _process_of_first_use
-        _process_of_first_use = _process_of_first_use or os.getpid()
-        if _process_of_first_use != os.getpid():
-            raise EngineError(
-                "obstore cannot run in a process that was forked after it was used: leave the "
-                "replica to the parent, or start this process with 'spawn'"
-            )
+        claim_obstore()
         try:
             if self.folder:
                 return request(LocalStore(self.folder) if self._has_folder(self.folder) else None)

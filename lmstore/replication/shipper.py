@@ -21,7 +21,7 @@ from lmstore.errors import (
     format_1_error,
 )
 from lmstore.replication import drafting, segment, state
-from lmstore.replication.bucket import Bucket
+from lmstore.replication.bucket import Bucket, claim_obstore
 from lmstore.replication.state import DAY, Place, ShippingLock, State
 from lmstore.util.backoff import pauses
 from lmstore.util.log import log_failure, logger
@@ -126,6 +126,7 @@ class Shipper:
         """Take the lock if it comes free in time, and record how the block ends."""
         deadline, pause = time.monotonic() + wait, pauses()
         try:
+            claim_obstore()
             with closing(ShippingLock(self._path)) as lock:
                 while not (has_turn := lock.try_to_take()) and time.monotonic() < deadline:
                     time.sleep(next(pause))

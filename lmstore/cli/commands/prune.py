@@ -1,7 +1,5 @@
 """`lmstore prune`."""
 
-import re
-
 import click
 
 from lmstore.cli import options, selection
@@ -11,16 +9,6 @@ from lmstore.extension.checkpoint_view import CheckpointView
 from lmstore.extension.view import View
 
 _KINDS = tuple(name for name in selection.ALL if name != "bundles")
-_DAYS_IN = {"s": 1 / 86_400, "h": 1 / 24, "d": 1, "w": 7}
-
-
-def _days(_context: click.Context, _option: click.Parameter, age: str | None) -> float | None:
-    if age is None:
-        return None
-    # No "m": a user who meant months would lose all but the last minutes.
-    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?)([shdw])", age)):
-        raise click.BadParameter(f"expected a number and s, h, d or w, such as 30d, not {age!r}")
-    return float(match[1]) * _DAYS_IN[match[2]]
 
 
 @options.store_command("prune")
@@ -35,7 +23,7 @@ def _days(_context: click.Context, _option: click.Parameter, age: str | None) ->
     "--older-than",
     "days",
     metavar="AGE",
-    callback=_days,
+    callback=options.days,
     help="Delete only what is older than this: 90s, 12h, 30d or 8w.",
 )
 @options.prefix("Only the ids that start with this.")
