@@ -19,16 +19,29 @@ if TYPE_CHECKING:
     from lmstore.entries.sweeper import ExpirySweeper
     from lmstore.maintenance.reports import BackupReport, CompactReport, Stats, VerifyReport
     from lmstore.maintenance.retention import Retention, RetentionJob
+    from lmstore.replication.bucket import Bucket
+    from lmstore.replication.shipper import Shipper
+    from lmstore.replication.state import ReplicaStatus
     from lmstore.store.lease import Lease
 
 
 class StoreOperations(Collection):
     def __init__(
-        self, db: Database, mode: Durability, retention: Retention | None, mirrors: Mirrors | None
+        self,
+        db: Database,
+        mode: Durability,
+        retention: Retention | None,
+        mirrors: Mirrors | None,
+        replica: Bucket | None = None,
     ) -> None:
         super().__init__(db)
         self.durability, self.mirrors = mode, mirrors
         self.wake_mirrors = mirrors.wake if mirrors else None
+        self._shipper: Shipper | None = None
+        if replica:
+            from lmstore.replication import shipper
+
+            self._shipper = shipper.Shipper(db.engine, replica)
         self._retention_job: RetentionJob | None = None
         has_limit = retention and (retention.keep_last, retention.max_age) != (None, None)
         if retention and has_limit and not db.is_readonly:
@@ -40,6 +53,8 @@ class StoreOperations(Collection):
             mirrors.start(db)
         if not db.is_readonly and not db.read(expiry_index.is_empty):
             self.expiry_sweeper.wake()
+        if self._shipper:
+            self._shipper.start()
 
     @lazy_property
     def expiry_sweeper(self) -> ExpirySweeper:
@@ -71,7 +86,14 @@ class StoreOperations(Collection):
         from lmstore.maintenance.stats import stats
         from lmstore.store.kinds import space_name
 
-        return stats(self.db, self._mirror_statuses, space_name)
+        return stats(self.db, self._mirror_statuses, space_name, self._replica_status)
+
+    def _replica_status(self) -> ReplicaStatus | None:
+        from lmstore.replication.state import status
+
+        if self._shipper:
+            return self._shipper.status()
+        return status(self.db.engine, path) if (path := self.db.engine.directory) else None
 
     def _mirror_statuses(self, db: Database) -> list[MirrorStatus]:
         prefix = Space.BUNDLES + b"mirror/"
@@ -134,6 +156,9 @@ class StoreOperations(Collection):
         if self._retention_job:
             self.db.commit_queue.close()
             self._retention_job.stop()
+        if self._shipper:
+            self.db.commit_queue.close()
+            self._shipper.close()
         self.db.close()
         if "expiry_sweeper" in vars(self):
             self.expiry_sweeper.job.stop()

@@ -161,6 +161,7 @@ def open(
     bundle_mirrors: Iterable[str | os.PathLike[str]] = (),
     max_size: int | None = None,
     key: bytes | str | None = None,
+    replica: str | None = None,
     lock_timeout: float | None = None,
 ) -> Store:
     """Open the store in a directory or at a postgresql:// URL, or a new one in ":memory:".
@@ -197,6 +198,14 @@ def open(
         from lmstore.bundles.mirrors import Mirrors
 
         mirrors = Mirrors(bundle_mirrors, location)
+    bucket = None
+    if replica is not None:
+        if readonly:
+            raise InvalidArgumentError("a store that is opened with readonly=True takes no replica")
+        from lmstore.replication.bucket import Bucket
+        from lmstore.replication.restoring import restore_if_missing
+
+        restore_if_missing(bucket := Bucket(replica), location, key)
     engine = open_engine(
         location,
         create=create and not readonly,
@@ -210,7 +219,7 @@ def open(
         db = Database(
             engine, codec, is_buffered=is_buffered, is_readonly=readonly, max_size=max_size
         )
-        return Store(StoreOperations(db, mode, retention, mirrors))
+        return Store(StoreOperations(db, mode, retention, mirrors, bucket))
     except BaseException:
         engine.close()
         raise
