@@ -41,14 +41,16 @@ def command(location: str, url: str, once: bool, days: float | None, as_json: bo
         open_engine(location, create=False, max_size=None, will_write=True, key=key)
     ) as engine:
         shipper = Shipper(engine, bucket, keep)
-        with progress("Shipping"):
-            shipper.catch_up(_LOCK_WAIT_SECONDS, with_upkeep=True)
         if not once:
             signal.signal(signal.SIGTERM, signal.default_int_handler)
-            with suppress(KeyboardInterrupt):
+        with suppress(*([] if once else [KeyboardInterrupt])):
+            with progress("Shipping"):  # A wrong URL or credential ends the command here.
+                shipper.catch_up(_LOCK_WAIT_SECONDS, with_upkeep=True)
+            if not once:
                 shipper.start()
                 threading.Event().wait()
-            shipper.stop()
+        shipper.stop()
+        if not once:
             shipper.catch_up(_LOCK_WAIT_SECONDS)
         status = shipper.status()
     assert status
