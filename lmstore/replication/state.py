@@ -145,8 +145,8 @@ def as_datetime(microseconds: int) -> datetime:
 class ReplicaStatus:
     """A store's replica in `stats()`, whichever process ships to it.
 
-    `lag` counts the commits that a restore would lack. After a compaction it only says whether
-    there are any, until the new snapshot is complete. `shipped_at` is the time that a restore would
+    `lag` counts the commits that a restore would lack. It is at least 1 until a snapshot that is
+    needed is complete. `shipped_at` is the time that a restore would
     reach, or None before the first snapshot. `last_error` clears once shipping works again.
     """
 

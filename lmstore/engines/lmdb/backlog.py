@@ -94,8 +94,7 @@ def trim(path: str, before: bytes | None = None) -> None:
                 os.unlink(name)
 
 
-def start(path: str) -> bytes:
-    trim(path)
+def first_id() -> bytes:
     return _ID.pack(0, os.urandom(8))
 
 

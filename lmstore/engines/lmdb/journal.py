@@ -195,7 +195,7 @@ class JournalFile:
         if epoch.lmdb_commit != lmdb_commit - 1:
             epoch = self.adopt(rows, lmdb_commit - 1, env)
         epoch.catch_up()
-        rows.log, rows.starts_backlog = None, False
+        rows.log, rows.wants_backlog = None, bool(epoch.backlog_id)
         copied = copy_changes(epoch, 0, rows)  # Others go on appending during this, the slow part.
         with self.lock, epoch as status:
             if status == BROKEN:
@@ -208,13 +208,15 @@ class JournalFile:
                 rows.log = (logged := backlog.ChangeLog()).add
             result = writing(rows)
             has_file = epoch.format_version > 1 and wants_file(epoch)
+            is_switched = rows.wants_backlog != bool(epoch.backlog_id)
+            if not (rows.has_changes or epoch.end or is_switched or (epoch.size and not has_file)):
+                return result
             backlog_id = b""
-            if rows.starts_backlog and not epoch.backlog_id:
+            if is_switched:
                 from lmstore.engines.lmdb import backlog
 
-                backlog_id = backlog.start(self._path)
-            elif not (rows.has_changes or epoch.end or (epoch.size and not has_file)):
-                return result
+                backlog.trim(self._path)
+                backlog_id = backlog.first_id() if rows.wants_backlog else b""
             elif epoch.backlog_id:
                 own = logged if rows.has_changes else None
                 backlog_id = backlog.extend(self._path, epoch.backlog_id, epoch, own)

@@ -36,10 +36,10 @@ def count_keys(rows: RowReader, table: str, start: bytes, stop: bytes) -> int:
 
 
 class LmdbRows:
-    __slots__ = ("commits", "databases", "has_changes", "log", "sequence", "starts_backlog", "txn")
+    __slots__ = ("commits", "databases", "has_changes", "log", "sequence", "txn", "wants_backlog")
     commits: int  # In a write: how many commits came before it, in LMDB or in the journal.
     log: Callable[[str, RowChanges], None] | None  # In a write: what copies it for a replica.
-    starts_backlog: bool
+    wants_backlog: bool
 
     def __init__(self, txn: Any, databases: dict[str, Any]) -> None:
         self.txn = txn
@@ -123,7 +123,11 @@ class LmdbRows:
 
     def keep_backlog(self) -> None:
         """Have every writer keep the commits after this one for a replica. See backlog.py."""
-        self.starts_backlog = True
+        self.wants_backlog = True
+
+    def drop_backlog(self) -> None:
+        """Delete the commits that were kept for a replica, which then gets a new snapshot."""
+        self.wants_backlog = False
 
     def last_sequence(self) -> int:
         if not self.sequence:
