@@ -86,6 +86,7 @@ def swap_in_copy(
     def retire(rows: LmdbRows) -> None:
         rows.txn.put(GENERATION_KEY, frame(GENERATION_KEY, connection.origin + os.urandom(8)))
         rows.has_changes = True
+        rows.drop_backlog()  # It may hold what was deleted.
 
     # A remap would end the copy's snapshots, so leave room for all that others may write.
     environment.resize(os.path.getsize(data_file) + _SPARE_MAP_SIZE)
