@@ -142,11 +142,18 @@ class Bucket:
             return True
         return False
 
-    def delete(self, numbers: list[int]) -> None:
+    def delete(self, numbers: range) -> None:
+        """Any of them may be gone already, which only S3 takes for no error."""
+
         def remove(client: Any) -> None:
-            client.delete(list(map(name_of, numbers)))
+            try:
+                client.delete(list(map(name_of, numbers)))
+            except FileNotFoundError:
+                for number in numbers:
+                    with suppress(FileNotFoundError):
+                        client.delete(name_of(number))
             for draft in Path(self.folder).glob("*.draft*") if self.folder else ():
-                if draft.name < name_of(numbers[-1] + 1):  # A killed process left it.
+                if draft.name < name_of(numbers.stop):  # A killed process left it.
                     draft.unlink(missing_ok=True)
 
-        self._call(remove)
+        self._call(lambda client: client and remove(client))

@@ -25,7 +25,7 @@ from lmstore.util.settings import settings
 
 _ROWS_AT_ONCE = 32
 _MAX_READ_SECONDS = 0.25  # A read keeps this process from enlarging LMDB's map.
-_MIN_SNAPSHOT_INTERVAL = 60 * 10**6
+MIN_SNAPSHOT_INTERVAL = 60 * 10**6
 
 Cursor = tuple[int, int, bytes]  # See `Place.snapshot`.
 
@@ -43,9 +43,11 @@ class _Page(NamedTuple):
     changes: list[bytes]
     following: Cursor | None
     damaged: int
+    time: int  # No commit that it holds is later.
 
 
 def _read_page(cursor: Cursor | None, rows: RowReader) -> _Page:
+    time = local_now()
     changes: list[bytes] = []
     size, damaged, deadline = 0, 0, monotonic() + _MAX_READ_SECONDS
     while cursor and size < settings.segment_size and (not size or monotonic() < deadline):
@@ -59,7 +61,7 @@ def _read_page(cursor: Cursor | None, rows: RowReader) -> _Page:
             cursor = first, table, found[-1][0] + b"\0"
         else:
             cursor = (first, table + 1, b"") if table + 1 < len(TABLES) else None
-    return _Page(Head(rows), changes, cursor, damaged)
+    return _Page(Head(rows), changes, cursor, damaged, time)
 
 
 def _keep_backlog(rows: Any) -> None:
@@ -68,7 +70,7 @@ def _keep_backlog(rows: Any) -> None:
 
 def _is_snapshot_due(place: Place, keep: int) -> bool:
     """Segments can expire only up to a snapshot, so a store that changes gets one each day."""
-    interval = max(min(keep, DAY), _MIN_SNAPSHOT_INTERVAL)
+    interval = max(min(keep, DAY), MIN_SNAPSHOT_INTERVAL)
     return place.has_history and local_now() - place.header.base_time >= interval
 
 
@@ -114,11 +116,11 @@ def draft(engine: Engine, path: str, place: Place, keep: int) -> Draft:
     if cursor:
         if page.damaged:
             log_failure("%r has damaged rows, which its replica now gets too: verify it", path)
-        commits.append(b"".join([*page.changes, backlog.stamp(time)]))
+        commits.append(b"".join([*page.changes, backlog.stamp(page.time)]))
         has_history = place.has_history and cursor[0] != number
         place = place._replace(snapshot=page.following, has_history=has_history)
         if not page.following:
-            base, base_time = cursor[0], time
+            base, base_time = cursor[0], page.time
     header = Header(number, place.digest, time, page.head.sequence, base, base_time, gap, keep)
     content = segment.encode(header, commits, cipher, wrapped)
     place = place._replace(

@@ -19,7 +19,7 @@ from lmstore.codec.public_names import publish
 from lmstore.engines import MEMORY, is_url, shown
 from lmstore.engines.base import TABLES, RowChanges, local_now
 from lmstore.engines.encryption import checked_key, unlock
-from lmstore.engines.lmdb.backlog import Head, changes_in, time_of
+from lmstore.engines.lmdb.backlog import Head, changes_in, time_of, trim
 from lmstore.engines.lmdb.directory import (
     DATA_FILE,
     DRAFT_PREFIX,
@@ -162,6 +162,8 @@ def _restore(
         draft = tempfile.mkdtemp(prefix=DRAFT_PREFIX, dir=path)
         try:
             as_of, place = _build(bucket, numbers, draft, until, key, advance)
+            if _has_store(path):  # An `open` that names no replica takes no lock to make one.
+                return None
             _move_in(draft, path, place)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
@@ -174,6 +176,7 @@ def _restore(
 def _move_in(draft: str, path: str, place: Place | None) -> None:
     """The data file makes it a store, so that comes last."""
     data_file = os.path.join(draft, DATA_FILE)
+    trim(path)  # These and the backlog may be left from a store that lost its data file.
     for name in KEY_FILE, LOCK_FILE:
         with suppress(FileNotFoundError):
             os.unlink(os.path.join(path, name))
@@ -237,7 +240,7 @@ def _build(
         return as_of, None
     position = head.position if header.base >= header.gap else state.NOWHERE
     place = Place(bucket.url, tip.digest, header, position, head.count_commits(), as_of, wrapped)
-    return as_of, place._replace(has_history=True)
+    return as_of, place._replace(has_history=True, oldest=numbers[0])
 
 
 def _commits(
@@ -269,7 +272,7 @@ def _commits(
     except CorruptError as error:
         if not (is_whole and previous):
             raise
-        reach = as_datetime(previous.header.time).isoformat()
+        reach = as_datetime(max(previous.header.time, previous.header.base_time)).isoformat()
         raise CorruptError(f"{error}. A restore can reach {reach}") from None
     if not is_whole:
         raise CorruptError(f"a snapshot in {bucket.url} is incomplete")

@@ -6,6 +6,7 @@ sealed as a whole under the same data key, and a restore seals each row again.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from hashlib import sha256
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -88,7 +89,7 @@ def read(bucket: Bucket, number: int, cipher: Cipher | None) -> Segment:
 
 
 def header_as_of(
-    bucket: Bucket, numbers: list[int], time: int, cipher: Cipher | None
+    bucket: Bucket, numbers: Sequence[int], time: int, cipher: Cipher | None
 ) -> Header | None:
     """Return a header whose `base` is the newest snapshot that was complete at `time`.
 

@@ -46,8 +46,7 @@ class Shipper:
         self._process = os.getpid()
         self._error: str | None = None
         self._has_found_tip = False
-        self._expired: list[int] = []
-        self._expiry_checked_at = 0
+        self._needed_from = self._expiry_checked_at = 0
         self._backoff = self._ticks_to_skip = 0
         self._job = Job("replica", self._step, retry_seconds=1, is_daemon=False)
 
@@ -117,7 +116,7 @@ class Shipper:
     def _has_just_shipped(self) -> bool:
         """Many processes on one store must not make many segments a second."""
         known = state.load(self._path)
-        if not known or known.place.snapshot or self._expired or not self._has_found_tip:
+        if not known or known.place.snapshot or not self._has_found_tip:
             return False
         return 0 <= local_now() - known.place.header.time < settings.replica_interval * 10**6 / 2
 
@@ -216,20 +215,26 @@ class Shipper:
         if last and (known.place.url != bucket.url or not numbers):
             logger().warning("%r starts on %s, after %s", self._path, bucket.url, known.place.url)
         self._has_found_tip = True
+        self._needed_from = self._expiry_checked_at = 0  # The numbers may have started anew.
         # The error stays for now, since a listing may work where an upload does not.
         return self._settle(known, place._replace(url=bucket.url), known.error)
 
     def _expire(self, place: Place) -> bool:
-        """Delete some segments that no restore within `keep` needs. Return whether more remain."""
-        now, keep = local_now(), place.header.keep
-        is_due = abs(now - self._expiry_checked_at) >= min(max(keep, 60 * 10**6), _EXPIRY_INTERVAL)
-        if is_due and not self._expired and place.header.base > 1:
-            numbers = self._bucket.numbers()
-            needed = segment.header_as_of(self._bucket, numbers, now - keep, self._engine.cipher)
-            self._expired = [number for number in numbers if needed and number < needed.base]
-            self._expiry_checked_at = now
-        expired, self._expired = self._expired, []  # After an error, they are listed anew.
-        if expired:
-            self._bucket.delete(expired[:_DELETED_AT_ONCE])
-            self._expired = expired[_DELETED_AT_ONCE:]
-        return bool(self._expired)
+        """Delete some segments that no restore within `keep` needs. Return whether more remain.
+
+        It lists nothing, since a week of segments takes hundreds of requests to list.
+        """
+        now, header = local_now(), place.header
+        interval = min(max(header.keep, drafting.MIN_SNAPSHOT_INTERVAL), _EXPIRY_INTERVAL)
+        if abs(now - self._expiry_checked_at) >= interval and header.base > place.oldest:
+            numbers, cipher = range(place.oldest, header.number + 1), self._engine.cipher
+            needed = segment.header_as_of(self._bucket, numbers, now - header.keep, cipher)
+            self._needed_from, self._expiry_checked_at = needed.base if needed else 0, now
+        if self._needed_from <= place.oldest:
+            return False
+        known = self._load()  # `place` may be from before the last deletion.
+        first, needed_from = known.place.oldest, min(self._needed_from, header.base)
+        if (stop := min(needed_from, first + _DELETED_AT_ONCE)) > first:
+            self._bucket.delete(range(first, stop))
+            self._save(known._replace(place=known.place._replace(oldest=stop)))
+        return stop < needed_from

@@ -55,6 +55,7 @@ class Place(NamedTuple):
     # A snapshot under way: its first segment, and the table and key of its next row.
     snapshot: tuple[int, int, bytes] | None = None
     has_history: bool = False  # Whether the newest snapshot is followed by anything to expire.
+    oldest: int = 1  # The segments before this one have been deleted.
 
 
 class State(NamedTuple):
@@ -121,10 +122,13 @@ class ShippingLock(ForkAware):
         return True
 
     def close(self) -> None:
+        for descriptor in self._descriptors:  # A child may have been forked with a copy of it.
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+        self.after_fork_in_child()
+
+    def after_fork_in_child(self) -> None:
         while self._descriptors:
             os.close(self._descriptors.pop())
-
-    after_fork_in_child = close
 
 
 class _Bulk:

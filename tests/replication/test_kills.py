@@ -18,7 +18,7 @@ WRITER = """
     settings.replica_interval, settings.journal_size, settings.segment_size = 0.01, 2**16, 2**15
     directory, url, durability = sys.argv[1:]
     store = lmstore.open(directory, replica=url or None, durability=durability)
-    step = store.entries.get("step") or 0
+    step = store.entries.load("step") or 0
     while True:
         with store.batch() as batch:
             batch.checkpoints.append("run", [str(step) * (30_000 if step % 37 == 0 else 100)])
@@ -31,7 +31,7 @@ WRITER = """
 
 def check(store):
     """Return the number of steps, having checked that the store is as it was after the last."""
-    steps, run = store.entries.get("step") or 0, store.checkpoints.get("run")
+    steps, run = store.entries.load("step") or 0, store.checkpoints.get("run")
     expected = [str(step) * (30_000 if step % 37 == 0 else 100) for step in range(steps)]
     assert (run.messages if run else []) == expected
     return steps

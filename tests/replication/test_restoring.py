@@ -46,13 +46,13 @@ def test_a_missing_or_changed_segment_is_refused(directory, host, url, key, rest
         with pytest.raises(lmstore.CorruptError, match=f"{name}.*can reach"):
             lmstore.restore(url, tmp_path / "new", key=key)
         assert not (tmp_path / "new").exists()
-    assert restored(key, at=times[1]).entries.get("number") == 1
+    assert restored(key, at=times[1]).entries.load("number") == 1
     objects.client.put(name, sound)
     objects.client.put(name_of(4), b"")
     with pytest.raises(lmstore.CorruptError):
         lmstore.open(tmp_path / "new", replica=url, key=key)
     assert os.listdir(tmp_path / "new") == []
-    assert restored(key, at=times[2]).entries.get("number") == 2
+    assert restored(key, at=times[2]).entries.load("number") == 2
 
 
 def test_with_a_key_a_forged_last_segment_is_refused(directory, url, restored):
@@ -85,7 +85,7 @@ def test_no_plain_text_leaves_an_encrypted_store_and_a_rekey_follows(directory, 
     for wrong in KEY, None:
         with pytest.raises(lmstore.WrongKeyError):
             restored(wrong)
-    assert restored(NEW_KEY).entries.get("in the snapshot") == planted
+    assert restored(NEW_KEY).entries.load("in the snapshot") == planted
     objects = Objects(url)
     files = [
         path.read_bytes()
@@ -101,7 +101,7 @@ def test_workers_that_open_at_once_share_one_restore(directory, url, tmp_path):
 
     def work(_):
         with lmstore.open(tmp_path / "new", replica=url) as store:
-            return store.entries.get("number")
+            return store.entries.load("number")
 
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(work, range(3))) == [3] * 3
@@ -113,7 +113,7 @@ def test_a_listing_of_several_pages(directory, url, restored):
     with ThreadPoolExecutor(4) as pool:  # These sort first, and push the segments off page one.
         list(pool.map(lambda number: client.put(f"-{number}", b""), range(1001)))
     assert Bucket(url).numbers() == [1, 2, 3, 4]
-    assert restored().entries.get("number") == 3
+    assert restored().entries.load("number") == 3
 
 
 @pytest.mark.parametrize("variable", ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"])

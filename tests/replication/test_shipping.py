@@ -9,6 +9,7 @@ from datetime import datetime, timedelta, timezone
 import pytest
 
 import lmstore
+from lmstore.replication import segment
 from lmstore.replication.bucket import Bucket
 from tests.support import internals
 from tests.support.command import run_command
@@ -35,7 +36,7 @@ def test_a_restore_has_every_row_whoever_wrote_it(open_store, directory, url, ke
     ship(store)
     other = open_store(directory, key=key, durability="buffered")
     fill(other)
-    other.checkpoints.delete("branched")
+    other.checkpoints.delete_session("branched")
     assert other.stats().replica.lag > 10
     ship(store)
     assert other.stats().replica.lag == backlog_bytes(directory) == 0
@@ -88,7 +89,7 @@ def test_each_commit_is_a_point_in_time(open_store, directory, url, key, restore
     for size in 1, 1, 1, 1, 1, 100_000, 1:  # In LMDB, in the journal, and too large for it.
         store.checkpoints.append("run", [os.urandom(size)])
         times.append(now())
-    store.checkpoints.delete("run")
+    store.checkpoints.delete_session("run")
     store.close()
     assert restored(key).checkpoints.get("run") is None
     for count in 1, 5, 6, 7:
@@ -143,7 +144,7 @@ def test_a_gap_in_the_backlog_leads_to_a_snapshot(
     assert store.stats().replica.lag
     ship(store)
     assert rows_of(restored()) == rows_of(store)
-    assert restored(at=before).entries.ids() == ["deleted in the gap"]
+    assert restored(at=before).entries.list() == ["deleted in the gap"]
 
 
 def test_of_two_hosts_only_the_first_to_ship_goes_on(
@@ -160,7 +161,7 @@ def test_of_two_hosts_only_the_first_to_ship_goes_on(
             ship(second)
     assert "does not descend" in second.stats().replica.last_error
     assert "does not descend" in caplog.text
-    assert restored().entries.get("by") == "first"
+    assert restored().entries.load("by") == "first"
 
 
 def test_a_stale_host_cannot_take_an_expired_number(
@@ -252,32 +253,46 @@ def test_old_segments_expire_and_the_rest_restore(
     for day in range(12):
         shift_clock(days=day * 1.01)
         store.entries.put("day", day)
+        if day == 7:  # As if a shipper had been killed while deleting.
+            Objects(url).client.delete(Objects(url).names()[0])
         ship(store, with_upkeep=True)
         times.append(now())
     assert len(Objects(url).names()) == 8
-    assert restored(at=now() - timedelta(days=7)).entries.get("day") == 4
+    assert restored(at=now() - timedelta(days=7)).entries.load("day") == 4
     with pytest.raises(lmstore.NotFoundError):
         restored(at=times[3])
     assert rows_of(restored()) == rows_of(store)
 
 
 def test_a_compaction_starts_a_snapshot_in_the_same_replica(
-    open_store, directory, url, key, restored
+    open_store, directory, url, key, restored, shift_clock
 ):
-    with lmstore.open(directory, replica=url, key=key) as store:
-        ship(store)
-        for step in range(8):
-            store.checkpoints.append("run", [step])
-        store.entries.put("user", "a personal number")
-        before = now()
-        store.entries.delete("user")
-    lmstore.compact(directory, key=key)
-    assert not backlog_bytes(directory)
-    store = open_store(directory, replica=url, key=key)
+    store, erased = open_store(directory, replica=url, key=key), os.urandom(40)
+    store.entries.put("user", erased)
+    for step in range(8):
+        store.checkpoints.append("run", [step])
+    ship(store)
+    before = now()
+    store.entries.put("user", erased + os.urandom(70_000))
+    store.entries.delete("user")
+    assert backlog_bytes(directory)
+    store.compact()
+    assert not backlog_bytes(directory) and store.stats().replica.lag
     store.checkpoints.append("run", ["after"])
     ship(store)
     assert rows_of(restored(key)) == rows_of(store)
-    assert restored(key, at=before).entries.get("user") == "a personal number"
+    assert restored(key, at=before).entries.load("user") == erased
+    assert is_in_replica(erased, url, store)
+    shift_clock(days=7.1)
+    ship(store, with_upkeep=True)
+    assert not is_in_replica(erased, url, store)
+
+
+def is_in_replica(text, url, store):
+    bucket, cipher = Bucket(url), internals.engine(store).cipher
+    return any(
+        text in b"".join(segment.read(bucket, n, cipher).commits()) for n in bucket.numbers()
+    )
 
 
 def test_the_commands(directory, url, tmp_path):
@@ -293,7 +308,7 @@ def test_the_commands(directory, url, tmp_path):
     assert f"Replica {url}: 0 commits behind" in run_command("stats", directory).lines
     assert "Restored" in run_command("restore", url, tmp_path / "new", "--at", at).stdout
     with lmstore.open(tmp_path / "new") as store:
-        assert store.entries.get("a") == 1
+        assert store.entries.load("a") == 1
 
 
 @ALONE
@@ -311,7 +326,7 @@ def test_a_forked_child_and_a_program_that_never_closes_are_shipped(directory, u
         store.entries.put("parent", 2)
     """
     run_python(program, directory, url)
-    assert restored().entries.ids() == ["child", "parent"]
+    assert restored().entries.list() == ["child", "parent"]
 
 
 @ALONE
