@@ -195,7 +195,7 @@ class JournalFile:
         if epoch.lmdb_commit != lmdb_commit - 1:
             epoch = self.adopt(rows, lmdb_commit - 1, env)
         epoch.catch_up()
-        rows.log, rows.wants_backlog = None, bool(epoch.backlog_id)
+        rows.wants_backlog = bool(epoch.backlog_id)
         copied = copy_changes(epoch, 0, rows)  # Others go on appending during this, the slow part.
         with self.lock, epoch as status:
             if status == BROKEN:

@@ -38,7 +38,6 @@ def count_keys(rows: RowReader, table: str, start: bytes, stop: bytes) -> int:
 class LmdbRows:
     __slots__ = ("commits", "databases", "has_changes", "log", "sequence", "txn", "wants_backlog")
     commits: int  # In a write: how many commits came before it, in LMDB or in the journal.
-    log: Callable[[str, RowChanges], None] | None  # In a write: what copies it for a replica.
     wants_backlog: bool
 
     def __init__(self, txn: Any, databases: dict[str, Any]) -> None:
@@ -46,6 +45,7 @@ class LmdbRows:
         self.databases = databases
         self.sequence = 0  # The last sequence number, once it has been read.
         self.has_changes = False
+        self.log: Callable[[str, RowChanges], None] | None = None  # It copies them for a replica.
 
     def get_own(self, key: bytes) -> bytes | None:
         """Return a record of LMDB's main database."""
