@@ -14,6 +14,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from struct import Struct
 from typing import Any, NamedTuple
 
@@ -151,11 +152,12 @@ class Head:
         self.position = Position(record[1 + EPOCH_SIZE : -4], end, check)
         self.sequence: int = rows.last_sequence()
 
+    @cached_property
     def records(self) -> bytes:
         return self._journal.records(0, self.position.offset) if self._journal else b""
 
     def count_commits(self) -> int:
-        return self._earlier_commits + sum(1 for _ in _bodies(self.records()))
+        return self._earlier_commits + sum(1 for _ in _bodies(self.records))
 
 
 def read(path: str, since: Position, head: Head) -> tuple[list[bytes], Position] | None:
@@ -166,7 +168,7 @@ def read(path: str, since: Position, head: Head) -> tuple[list[bytes], Position]
         return None
     while size < settings.segment_size:
         if since.backlog_id == last_id:
-            records, following = head.records(), head.position
+            records, following = head.records, head.position
         else:
             try:
                 with open(_name(path, since.backlog_id), "rb") as file:
