@@ -283,7 +283,7 @@ class _Audit:
             and key[:1] != sharing.COUNTS
             and key != indexes.definitions_key(key[:1])
             and all((table, key[:length]) not in trash for length in lengths)
-            and all(key[:length] not in links for length in linked_lengths)
+            and not (table == Table.PAYLOADS and any(key[:n] in links for n in linked_lengths))
         )
 
     def _check_counts(self, links: Counter[bytes]) -> None:

@@ -78,10 +78,10 @@ def test_writers_followers_forks_and_a_lease_carry_on(directory, report):
             history = []
             for step in itertools.takewhile(lambda _: not stop.wait(0.002), itertools.count()):
                 history = [*history[-20:], message(step)]
-                newest = store.checkpoints.put("pruned", history)
-                store.checkpoints.prune("pruned", keep_last=5)
+                newest = store.checkpoints.put("window", history)
+                store.checkpoints.prune("window", keep_last=5)
                 store.checkpoints.delete_session(fork := f"fork {step % 3}")
-                store.checkpoints.fork("pruned", newest, fork)
+                store.checkpoints.fork("window", newest, fork)
                 assert store.checkpoints.get(fork).messages == history
 
     def follow():
@@ -93,6 +93,7 @@ def test_writers_followers_forks_and_a_lease_carry_on(directory, report):
                     assert mine == store.checkpoints.get("buffered").messages
                     return
 
+    lmstore.open(directory).close()
     with contextlib.ExitStack() as running:
         jobs = [(follow,), (prune_and_fork,), *((write, mode) for mode in acknowledged)]
         follower, *writers = [running.enter_context(child(*job)) for job in jobs]

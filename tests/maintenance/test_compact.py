@@ -6,6 +6,7 @@ import pytest
 import lmstore
 from lmstore.engines.base import Table
 from tests.support import damage
+from tests.support.adapters import in_a_loop
 from tests.support.contents import SECRET, contents, forget_secrets, holds_a_secret, message
 from tests.support.processes import run_in_threads
 
@@ -41,6 +42,7 @@ def test_the_file_keeps_its_permissions(filled):
     assert stat.S_IMODE((filled / "data.mdb").stat().st_mode) == 0o640
 
 
+@in_a_loop
 async def test_an_open_store_goes_on_with_its_iterators_indexes_and_expiry_times(
     open_store, filled
 ):

@@ -32,7 +32,7 @@ from lmstore.integrations.langgraph import _translation as translation
 from lmstore.integrations.langgraph._finding import ThreadInfo, matches
 from lmstore.integrations.langgraph._following import ListFollower
 from lmstore.integrations.langgraph._latest import latest_ids
-from lmstore.integrations.langgraph._stopping import delete_and_stop
+from lmstore.integrations.langgraph._stopping import delete_and_stop, start_run
 from lmstore.integrations.langgraph._sync_async import AdapterContext, Closing, Done
 from lmstore.integrations.langgraph._translation import Translator, key_of
 
@@ -116,7 +116,7 @@ class LMStoreSaver(base.BaseCheckpointSaver[str], Closing):
     ) -> RunnableConfig:
         key = key_of(config)
         metadata = base.get_checkpoint_metadata(config, metadata)
-        write = self._translator.put(key, checkpoint, metadata, new_versions)
+        write = self._translator.put(config, key, checkpoint, metadata, new_versions)
         translation.raise_refusal(self._threads.db.write(write))
         return translation.config_after(config, key.namespace, checkpoint)
 
@@ -129,7 +129,7 @@ class LMStoreSaver(base.BaseCheckpointSaver[str], Closing):
     ) -> RunnableConfig:
         key = key_of(config)
         metadata = base.get_checkpoint_metadata(config, metadata)
-        write = self._translator.put(key, checkpoint, metadata, new_versions)
+        write = self._translator.put(config, key, checkpoint, metadata, new_versions)
         translation.raise_refusal(await self._threads.db.write_async(write))
         return translation.config_after(config, key.namespace, checkpoint)
 
@@ -141,7 +141,7 @@ class LMStoreSaver(base.BaseCheckpointSaver[str], Closing):
         task_path: str = "",
     ) -> None:
         if writes:
-            write = self._translator.put_writes(key_of(config), writes, task_id, task_path)
+            write = self._translator.put_writes(config, writes, task_id, task_path)
             translation.raise_refusal(self._threads.db.write(write))
 
     async def aput_writes(
@@ -152,12 +152,14 @@ class LMStoreSaver(base.BaseCheckpointSaver[str], Closing):
         task_path: str = "",
     ) -> None:
         if writes:
-            write = self._translator.put_writes(key_of(config), writes, task_id, task_path)
+            write = self._translator.put_writes(config, writes, task_id, task_path)
             translation.raise_refusal(await self._threads.db.write_async(write))
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         thread_id, namespace, checkpoint_id = key_of(config)
         threads, prefix = self._threads, layout.id_prefix(namespace)
+        if not namespace:
+            start_run(thread_id, config)
         if not (loaded := reading.fetch(threads, thread_id, prefix, checkpoint_id, reading.load)):
             return None
         found = self._translator.checkpoint_tuple(loaded, starts_turn=not namespace)

@@ -1,16 +1,18 @@
 """`delete_thread(stop_runs=True)`: tells the writes of a stopped run from those of a new one.
 
-LangGraph does not say which run a write belongs to, but each names the checkpoints that it builds
-on. In a thread that has a tombstone, a write is refused if it builds on one that was deleted, or
-that was itself refused.
+In a thread that has a tombstone, a write is refused if it builds on a checkpoint that was deleted.
+LangGraph goes on with the run after that, and its later writes build on checkpoints that were never
+stored. So do a new run's, which may come ahead of their checkpoint. To tell the two apart, the
+process remembers which runs it has refused.
 """
 
 from __future__ import annotations
 
 import re
 import time
-from collections import OrderedDict
-from typing import NamedTuple
+from collections import OrderedDict, deque
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from lmstore.extension.checkpoint_session import SessionSnapshot
 from lmstore.extension.checkpoints import ExternalSessions
@@ -19,7 +21,9 @@ from lmstore.integrations.langgraph._layout import ROOT, split_id
 
 _UUID_6 = re.compile(r"([0-9a-f]{8})-([0-9a-f]{4})-6([0-9a-f]{3})-[0-9a-f]{4}-[0-9a-f]{12}")
 _UUID_TICKS_AT_1970 = 0x01B21DD213814000  # A tick is 100 ns.
-_MAX_REMEMBERED_THREADS = 1024
+_MAX_THREADS, _MAX_WRITES = 1024, 256  # That are remembered.
+
+Config = Mapping[str, Any]
 
 
 class RunStopped(Exception):
@@ -36,79 +40,93 @@ class _Tombstone(NamedTuple):
         return ticks is not None and ticks // 10 < self.stopped
 
 
-# The checkpoints that this process has refused, by thread. LangGraph goes on with a run after a
-# write has failed, and the run's later writes name those.
-_refused: OrderedDict[str, tuple[_Tombstone, set[str]]] = OrderedDict()
-has_refused = _refused.__contains__
+class _Stop:
+    """What this process has seen of a thread since its tombstone was written."""
+
+    def __init__(self, tombstone: _Tombstone) -> None:
+        self.tombstone = tombstone
+        # Runs, each with a stored id: of the refused writes, and of those that came early.
+        self.refused: deque[tuple[object, str]] = deque(maxlen=_MAX_WRITES)
+        self.early: deque[tuple[object, str]] = deque(maxlen=_MAX_WRITES)
+
+    def has_taken(self, run: object, stored_id: str) -> bool:
+        """Return whether a checkpoint that is not stored is a stopped run's, and will not come."""
+        if stored_id in self.tombstone.latest_ids or self.tombstone.is_later_than(stored_id):
+            return True
+        return any(id == stored_id or other is run for other, id in self.refused.copy())
+
+
+_stops: OrderedDict[str, _Stop] = OrderedDict()  # By thread.
+
+
+def _run_of(config: Config) -> object:
+    """Return an object that all of a run's configs share, and its subgraphs' too where possible."""
+    runtime = config.get("configurable", {}).get("__pregel_runtime")
+    if runtime is None:
+        return object()  # No graph made this call.
+    control = getattr(runtime, "control", None)
+    return runtime if control is None else control
+
+
+def has_refused(thread_id: str) -> bool:
+    return bool((stop := _stops.get(thread_id)) and stop.refused)
+
+
+def start_run(thread_id: str, config: Config) -> None:
+    """A program may give a stopped run's `RunControl` to a new one."""
+    if stop := _stops.get(thread_id):
+        run = _run_of(config)
+        kept = [(None if other is run else other, id) for other, id in stop.refused.copy()]
+        stop.refused = deque(kept, _MAX_WRITES)
 
 
 def delete_and_stop(threads: ExternalSessions, thread_id: str) -> Write[None]:
     def tombstone(thread: SessionSnapshot | None) -> bytes:
-        ids = (
-            [thread.newest.id, *thread.greatest_ids(ROOT, None, 1)]
-            if thread and thread.newest
-            else []
-        )
+        ids = []
+        if thread and thread.newest:
+            ids = [thread.newest.id, *thread.greatest_ids(ROOT, None, 1)]
         return pack_fields((time.time_ns() // 1000, ids))  # The clock that LangGraph's ids have.
 
     return threads.delete_with_tombstone(thread_id, tombstone)
 
 
-def _is_gone(thread_id: str, tombstone: _Tombstone, stored_id: str) -> bool:
-    """Return whether a checkpoint that is not stored is a stopped run's, and not yet to come."""
-    known, refused = _refused.get(thread_id, (None, set()))
-    is_refused = known == tombstone and stored_id in refused
-    return is_refused or stored_id in tombstone.latest_ids or tombstone.is_later_than(stored_id)
-
-
-def _refuse(thread_id: str, tombstone: _Tombstone, stored_id: str) -> RunStopped:
-    known, refused = _refused.pop(thread_id, (None, set()))
-    refused = refused if known == tombstone else set()
-    refused.add(stored_id)
-    _refused[thread_id] = tombstone, refused
-    if len(_refused) > _MAX_REMEMBERED_THREADS:
-        _refused.popitem(last=False)
+def check_write(
+    threads: ExternalSessions,
+    txn: Transaction,
+    config: Config,
+    thread_id: str,
+    stored_id: str,
+    *,
+    is_checkpoint: bool = False,
+    has_parent: bool = False,
+) -> RunStopped | None:
+    """Check a task's writes, or a new checkpoint whose parent, if it has one, is not stored."""
+    if (body := threads.tombstone(txn, thread_id)) is None:
+        return None
+    tombstone, run = _Tombstone._make(unpack_fields(body)), _run_of(config)
+    if not (stop := _stops.get(thread_id)) or stop.tombstone != tombstone:
+        stop = _stops[thread_id] = _Stop(tombstone)
+        if len(_stops) > _MAX_THREADS:
+            _stops.popitem(last=False)
+    thread = threads.open(txn, thread_id)
+    builds_on = [] if is_checkpoint else [stored_id]
+    if not stored_id.startswith(ROOT):  # The root graph's checkpoint that called this subgraph.
+        caller = (config["configurable"].get("checkpoint_map") or {}).get("")
+        builds_on += [ROOT + caller] if isinstance(caller, str) else []
+    missing = [id for id in builds_on if not (thread and thread.find(id))]
+    is_stopped = has_parent or (is_checkpoint and tombstone.is_later_than(stored_id))
+    if not (is_stopped or any(stop.has_taken(run, id) for id in missing)):
+        if stored_id in missing:
+            stop.early.append((run, stored_id))
+        return None
+    stop.refused.append((run, stored_id))
+    if thread:  # Take back what the run wrote before it could be told from a new one.
+        for id in {stored_id, *(id for other, id in stop.early.copy() if other is run)}:
+            if not thread.find(id):
+                thread.edit_attachments(id).delete(b"")
+        if not (thread.greatest_ids(ROOT, None, 1) or thread.has_attachments_under(ROOT)):
+            threads.delete(thread_id).apply(txn)
     return RunStopped(
         f"thread {thread_id!r} was deleted with stop_runs=True, and this write builds on a "
         "checkpoint that is gone: start a new run"
     )
-
-
-def refuse_writes(
-    threads: ExternalSessions, txn: Transaction, thread_id: str, stored_id: str
-) -> RunStopped | None:
-    """Check a task's writes. A new run's may come before their checkpoint, so they may pass."""
-    if (body := threads.tombstone(txn, thread_id)) is None:
-        return None
-    tombstone = _Tombstone._make(unpack_fields(body))
-    if not _is_gone(thread_id, tombstone, stored_id):
-        return None
-    thread = threads.open(txn, thread_id)
-    return None if thread and thread.find(stored_id) else _refuse(thread_id, tombstone, stored_id)
-
-
-def refuse_checkpoint(
-    threads: ExternalSessions,
-    txn: Transaction,
-    thread_id: str,
-    stored_id: str,
-    has_parent: bool,
-    root_id: str | None,
-) -> RunStopped | None:
-    """Check a new checkpoint with no stored parent. `root_id` is where a subgraph was called."""
-    if (body := threads.tombstone(txn, thread_id)) is None:
-        return None
-    tombstone, thread = _Tombstone._make(unpack_fields(body)), threads.open(txn, thread_id)
-    is_orphan = root_id and not (thread and thread.find(root_id))
-    if not (
-        has_parent
-        or tombstone.is_later_than(stored_id)
-        or (root_id and is_orphan and _is_gone(thread_id, tombstone, root_id))
-    ):
-        return None
-    if thread:  # Take back what came ahead of this checkpoint, and could not be told apart then.
-        thread.edit_attachments(stored_id).delete(b"")
-        has_root = thread.greatest_ids(ROOT, None, 1) or thread.has_attachments_under(ROOT)
-        if not has_root:
-            threads.delete(thread_id).apply(txn)
-    return _refuse(thread_id, tombstone, stored_id)

@@ -186,6 +186,7 @@ class Translator:
 
     def put(
         self,
+        config: RunnableConfig,
         parent: CheckpointKey,
         checkpoint: Checkpoint,
         metadata: base.CheckpointMetadata,
@@ -199,10 +200,7 @@ class Translator:
             if isinstance(value, (types._TranscriptWrite, types._TranscriptRef))
         }
         captured = self._encode(thread_id, writing.capture_checkpoint, checkpoint, metadata, sent)
-        callers = metadata.get("parents") if namespace else None
-        root = callers.get("") if isinstance(callers, dict) else None
-        root_id = layout.ROOT + root if isinstance(root, str) else None
-        return writing.put(self.threads, key, parent_id, captured, root_id=root_id)
+        return writing.put(self.threads, key, parent_id, captured, config=config)
 
     def _transcript_write(
         self, write: types._TranscriptWrite | types._TranscriptRef, is_new_version: bool
@@ -221,14 +219,19 @@ class Translator:
         return TranscriptWrite(plain(id), start, head, fork, is_new_version, seqs, packed)
 
     def put_writes(
-        self, key: CheckpointKey, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str,
     ) -> Write[Exception | None]:
+        key = key_of(config)
         indexed = [
             (base.WRITES_IDX_MAP.get(channel, idx), channel, value)
             for idx, (channel, value) in enumerate(writes)
         ]
         captured = self._encode(key.thread_id, writing.capture_writes, indexed, task_path)
-        return writing.put_writes(self.threads, key, task_id, captured)
+        return writing.put_writes(self.threads, key, task_id, captured, config=config)
 
     def _value(self, value: Value) -> Any:
         if value.kind == layout.TRANSCRIPT:

@@ -72,11 +72,9 @@ def put(
     parent_checkpoint_id: str | None,
     captured: CapturedCheckpoint,
     created: int | None = None,
-    root_id: str | None = None,
+    config: stopping.Config | None = None,
 ) -> Write[Exception | None]:
-    """Store or replace a checkpoint. An import gives its time as `created`.
-
-    For a subgraph, `root_id` is the stored id of the root graph's checkpoint that called it.
+    """Store or replace a checkpoint. An import gives its time as `created`, a run its `config`.
 
     The result is the error with which a transcript or a run was refused, if any. The caller raises
     it: raised in `apply`, an `InvalidArgumentError` would roll back the commit's other writes.
@@ -120,10 +118,10 @@ def put(
         thread = threads.open(txn, thread_id)
         parent = thread.find(parent_id) if thread and parent_id else None
         old = thread.find(stored_id) if thread else None
-        if not parent and not old and created is None:
-            place = thread_id, stored_id, bool(parent_id), root_id
-            if stopped := stopping.refuse_checkpoint(threads, txn, *place):
-                return stopped
+        if config and not parent and not old:
+            place = threads, txn, config, thread_id, stored_id
+            if stop := stopping.check_write(*place, is_checkpoint=True, has_parent=bool(parent_id)):
+                return stop
         # A detached checkpoint that is put again under the same parent keeps its history.
         is_detached = bool(
             thread and old and old.parent_id == parent_id and outline_of(thread, old).is_detached
@@ -236,16 +234,15 @@ def put_writes(
     task_id: str,
     writes: list[layout.TaskWrite],
     created: int | None = None,
+    config: stopping.Config | None = None,
 ) -> Write[Exception | None]:
     """Store a task's writes, along with any that it has made before. The result is as for `put`."""
     thread_id, stored_id = key.thread_id, layout.stored_id(key.namespace, key.checkpoint_id)
     name = layout.attachment_name(check_name(task_id, "task_id"))
 
     def apply(txn: Transaction) -> Exception | None:
-        if created is None and (
-            stopped := stopping.refuse_writes(threads, txn, thread_id, stored_id)
-        ):
-            return stopped
+        if config and (stop := stopping.check_write(threads, txn, config, thread_id, stored_id)):
+            return stop
         written = txn.now if created is None else created
         task = _pack_task(task_id, written, writes)
         if threads.attach_quickly(txn, thread_id, stored_id, name, task):

@@ -36,6 +36,19 @@ def test_a_write_holds_up_no_other_store_in_the_database(
     assert other.checkpoints.get("run").messages == ["free"]
 
 
+def test_a_write_gives_up_after_its_lock_timeout(open_store, url, in_mid_write):
+    store = open_store(url, lock_timeout=0.05)
+
+    with (
+        in_mid_write(lambda held: held.checkpoints.append("run", ["held"])),
+        pytest.raises(lmstore.EngineError, match="lock_timeout"),
+    ):
+        store.checkpoints.append("run", ["refused"])
+
+    store.checkpoints.append("run", ["later"])
+    assert store.checkpoints.get("run").messages == ["held", "later"]
+
+
 def test_an_append_waits_for_its_session_and_builds_on_it(
     open_store, url, in_mid_write, background, wait_for_a_waiter
 ):

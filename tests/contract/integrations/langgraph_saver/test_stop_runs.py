@@ -6,6 +6,7 @@ from langgraph.graph import START, StateGraph
 
 import lmstore
 from lmstore.integrations.langgraph import LMStoreSaver
+from tests.support.adapters import in_a_loop
 from tests.support.graphs import Log, looping_graph, thread
 from tests.support.processes import run_python
 
@@ -17,8 +18,8 @@ _STOP = """
 """
 
 
-def graph_that_calls(saver, stop, has_subgraph):
-    """Calls `stop` at its third step of six, once the steps before it are stored."""
+def graph_that_calls(saver, stop, subgraph_from=99):
+    """Calls `stop` at its third step of six. From `subgraph_from` on, a step is a subgraph."""
 
     def step(now):
         if now["log"] == ["stop", 1, 2]:
@@ -26,20 +27,22 @@ def graph_that_calls(saver, stop, has_subgraph):
         return {"log": [len(now["log"])]}
 
     def call_subgraph(now):
-        return {"log": inner.invoke(now)["log"][-1:]}
+        return (
+            step(now) if len(now["log"]) < subgraph_from else {"log": inner.invoke(now)["log"][-1:]}
+        )
 
     inner = StateGraph(Log).add_node("inner", step).add_edge(START, "inner").compile()
-    node = call_subgraph if has_subgraph else step
-    return looping_graph(saver, Log, node, lambda now: len(now["log"]) % 7 == 0)
+    return looping_graph(saver, Log, call_subgraph, lambda now: len(now["log"]) % 7 == 0)
 
 
-@pytest.mark.parametrize("has_subgraph", [False, True])
-@pytest.mark.parametrize("mode", ["sync", "async"])
-def test_a_run_is_stopped_and_a_new_one_may_use_the_id(store, mode, has_subgraph):
+@pytest.mark.parametrize("subgraph_from", [0, 4, 99])
+@pytest.mark.parametrize("mode", ["sync", "async", "exit"])
+def test_a_run_is_stopped_and_a_new_one_may_use_the_id(store, mode, subgraph_from):
     saver = LMStoreSaver(store)
     graph = graph_that_calls(
-        saver, lambda: saver.delete_thread("thread", stop_runs=True), has_subgraph
+        saver, lambda: saver.delete_thread("thread", stop_runs=True), subgraph_from
     )
+    graph.update_state(thread(), {"log": []})
 
     with pytest.raises(lmstore.ConflictError, match="stop_runs"):
         graph.invoke({"log": ["stop"]}, thread(), durability=mode)
@@ -51,13 +54,14 @@ def test_a_run_is_stopped_and_a_new_one_may_use_the_id(store, mode, has_subgraph
 
 def test_another_process_stops_a_run(open_store, shared_location):
     saver = LMStoreSaver(open_store(shared_location))
-    graph = graph_that_calls(saver, lambda: run_python(_STOP, shared_location), False)
+    graph = graph_that_calls(saver, lambda: run_python(_STOP, shared_location))
 
     with pytest.raises(lmstore.ConflictError, match="stop_runs"):
         graph.invoke({"log": ["stop"]}, thread())
     assert not list(saver.list(None))
 
 
+@in_a_loop
 async def test_early_writes_stay_only_if_their_checkpoint_is_accepted(store):
     saver, root = LMStoreSaver(store), thread(checkpoint_ns="")
     deleted = saver.put(root, empty_checkpoint(), {}, {})
@@ -79,6 +83,6 @@ async def test_early_writes_stay_only_if_their_checkpoint_is_accepted(store):
 
 def test_without_the_flag_a_run_goes_on(store):
     saver = LMStoreSaver(store)
-    graph = graph_that_calls(saver, lambda: saver.delete_thread("thread"), False)
+    graph = graph_that_calls(saver, lambda: saver.delete_thread("thread"))
     graph.invoke({"log": ["stop"]}, thread())
     assert len(graph.get_state(thread()).values["log"]) == 7
