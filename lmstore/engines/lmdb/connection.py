@@ -166,8 +166,9 @@ class Connection:
             for descriptor in map(int, os.listdir("/dev/fd")):
                 with suppress(OSError):
                     if os.path.samestat(os.fstat(descriptor), status):
+                        if os.get_inheritable(descriptor):
+                            self._data_descriptor = descriptor
                         os.set_inheritable(descriptor, False)
-                        self._data_descriptor = descriptor
 
     def _open_tables(self, env: Any) -> dict[str, Any]:
         try:
@@ -203,7 +204,7 @@ class Connection:
         self.disconnect()
         for descriptor in descriptors:
             try:
-                start_new_thread(os.close, (descriptor,))
+                start_new_thread(directory.close_old_file, (descriptor,))
             except RuntimeError:
                 os.close(descriptor)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import stat
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -30,6 +31,7 @@ DATA_FILE, LOCK_FILE, JOURNAL_FILE = "data.mdb", "lock.mdb", "journal"
 KEY_FILE = "wrapped.key"
 _DRAFT_FILE = ".new"
 DRAFT_PREFIX = ".lmstore-draft-"  # A directory in which one process builds a store.
+_FREED_AT_ONCE, _FREEING_PAUSE = 8 * 2**20, 0.005
 NEXT_LOCK_PREFIX = ".lock-for-"
 
 # py-lmdb bundles LMDB 0.9 and 1.0, which cannot read each other's files, so the version is fixed.
@@ -199,6 +201,23 @@ def finish_swap(path: str) -> None:
         sync_directory(path)
         with suppress(FileNotFoundError):  # Another process was first.
             os.replace(waiting, os.path.join(path, LOCK_FILE))
+
+
+def close_old_file(descriptor: int) -> None:
+    """The last user of a deleted file frees it in steps: all at once stalls others' flushes."""
+    try:
+        if sys.platform == "linux" and not (status := os.fstat(descriptor)).st_nlink:
+            time.sleep(_FREEING_PAUSE * (1 + os.urandom(1)[0] / 32))  # Others are closing it too.
+            # Linux grants this lease only if nobody else has the file open or mapped.
+            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+            for size in range(status.st_size - _FREED_AT_ONCE, 0, -_FREED_AT_ONCE):
+                os.ftruncate(descriptor, size)
+                time.sleep(_FREEING_PAUSE)
+    except OSError:
+        pass
+    finally:
+        os.close(descriptor)
 
 
 def prepare(path: str, *, create: bool, key: Key) -> None:

@@ -17,7 +17,7 @@ from time import monotonic
 
 from lmstore.codec.framing import frame
 from lmstore.engines.lmdb import directory, lockfile
-from lmstore.engines.lmdb.connection import GENERATION_KEY
+from lmstore.engines.lmdb.connection import GENERATION_KEY, Connection
 from lmstore.engines.lmdb.directory import DATA_FILE, DRAFT_PREFIX, LOCK_FILE, NEXT_LOCK_PREFIX
 from lmstore.engines.lmdb.environment import Environment
 from lmstore.engines.lmdb.file_copy import FileCopy
@@ -90,6 +90,7 @@ def swap_in_copy(
     # A remap would end the copy's snapshots, so leave room for all that others may write.
     environment.resize(os.path.getsize(data_file) + _SPARE_MAP_SIZE)
     with (
+        _freeing_old_file(environment, data_file),
         environment.write_lock,
         environment.remap_lock.this_thread.lock,
         open(data_file, "rb", buffering=0) as file,
@@ -111,6 +112,19 @@ def swap_in_copy(
                 connection.disconnect()
             os.replace(new_file, data_file)
             directory.finish_swap(path)
+
+
+@contextmanager
+def _freeing_old_file(environment: Environment, data_file: str) -> Iterator[None]:
+    if sys.platform == "win32":
+        yield
+        return
+    descriptor = os.open(data_file, os.O_RDWR)
+    try:
+        yield
+        environment.ensure_open(Connection.disconnect)
+    finally:
+        directory.close_old_file(descriptor)
 
 
 def _prepare_files(path: str, new_file: str) -> None:
