@@ -9,6 +9,11 @@ import lmstore
 from tests.support import internals, replicas
 
 
+def pytest_collection_modifyitems(items):
+    if os.environ.get("WEED"):  # A server that has been killed takes no write for 20 s.
+        items.sort(key=lambda item: item.name == "test_the_server_is_killed")
+
+
 @pytest.fixture(scope="session")
 def s3_server(tmp_path_factory):
     if not (weed := os.environ.get("WEED")):
@@ -21,6 +26,7 @@ def s3_server(tmp_path_factory):
             patch.setenv(name, value)
         try:
             server.start()
+            server.make_bucket()
             yield server
         finally:
             server.kill()

@@ -1,11 +1,9 @@
 """Writers, shippers and the server die at random. The replica always holds one whole commit."""
 
-import os
 import random
 import shutil
 import signal
 import time
-from contextlib import ExitStack
 
 import lmstore
 from tests.support.command import start_command
@@ -37,28 +35,44 @@ def check(store):
     return steps
 
 
-def test_kills_and_lost_disks(directory, host, url, restored):
+def wait_for_shipments(writer, rng):
+    seen = set()
+    while len(seen) < 3:
+        seen.add(line := writer.stdout.readline())
+        assert line
+    time.sleep(rng.random() * 0.1)
+
+
+def shipped_and_written(directory):
+    with lmstore.open(directory, readonly=True) as store:
+        shipped, steps = store.stats().replica.shipped_at, store.checkpoints.list("run")
+        # A step was acknowledged before the next began.
+        return sum(each.created_at < shipped for each in steps) - 1, check(store)
+
+
+def test_kills_and_lost_disks(directory, url, restored):
     rng, floor = random.Random(18), 0
-    for round in range(4):
-        durability = rng.choice(["crash_durable", "buffered"])
-        with ExitStack() as outage, python_process(WRITER, directory, url, durability) as writer:
-            seen = set()
-            while len(seen) < 3:
-                seen.add(line := writer.stdout.readline())
-                assert line
-            time.sleep(rng.random() * 0.1)
-            if round == 2 and "WEED" in os.environ:
-                outage.enter_context(host.down())
-                time.sleep(rng.random() * 0.1)
-            writer.kill()
-        with lmstore.open(directory, readonly=True) as store:
-            written, shipped = check(store), store.stats().replica.shipped_at
-            # A step was acknowledged before the next began.
-            reported = sum(each.created_at < shipped for each in store.checkpoints.list("run")) - 1
-        assert max(floor, reported) <= (floor := check(restored())) <= written
+    for round, durability in enumerate(["crash_durable", "buffered", "buffered", "crash_durable"]):
+        with python_process(WRITER, directory, url, durability) as writer:
+            wait_for_shipments(writer, rng)
+        shipped, written = shipped_and_written(directory)
+        assert max(floor, shipped) <= (floor := check(restored())) <= written
         if round % 2:
             shutil.rmtree(directory)
     assert floor
+
+
+def test_the_server_is_killed(s3_server, directory, url, restored):
+    with python_process(WRITER, directory, url, "crash_durable") as writer:
+        wait_for_shipments(writer, random.Random(18))
+        s3_server.kill()
+        with lmstore.open(directory, readonly=True) as store:
+            before = store.entries.load("step")
+            wait_until(lambda: store.entries.load("step") > before + 20)
+    shipped, written = shipped_and_written(directory)
+    shutil.rmtree(directory)
+    s3_server.restart_for_reading()
+    assert 0 < shipped <= check(restored()) < written
 
 
 def test_the_command_ships_for_a_writer_that_names_no_replica(directory, url, restored):

@@ -103,7 +103,7 @@ def test_an_hours_outage_stops_no_write(
 ):
     store = open_store(directory, replica=url)
     ship(store)
-    with host.down():
+    with host.down(store):
         for minute in range(60):
             shift_clock(days=minute / 1440)
             store.checkpoints.append("run", [message(minute, 3000)])

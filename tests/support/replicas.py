@@ -7,6 +7,7 @@ import socket
 import subprocess
 from contextlib import ExitStack, contextmanager, suppress
 
+import pytest
 from obstore.exceptions import BaseError
 from obstore.store import from_url
 
@@ -28,7 +29,7 @@ class Folder:
         return (self.path / name).as_uri()
 
     @contextmanager
-    def down(self):
+    def down(self, store):
         away = self.path.rename(self.path.with_name("unmounted"))
         yield
         away.rename(self.path)
@@ -69,21 +70,27 @@ class S3Server:
                 stderr=log,
             )
         wait_until(self._is_listening)
+
+    def make_bucket(self):
         master = f"-master=127.0.0.1:{self._ports['master.port']}.{self._ports['master.port.grpc']}"
         command = b"s3.bucket.create -name agents\n"
         subprocess.run(
             [self._weed, "shell", master], input=command, capture_output=True, timeout=60
         )
-        wait_until(self._takes_objects)
+        wait_until(lambda: self._succeeds(lambda client: client.put("probe", bytes(2**16))))
+
+    def restart_for_reading(self):
+        self.start()
+        wait_until(lambda: self._succeeds(lambda client: client.get("probe").bytes()))
 
     def _is_listening(self):
         assert self._process.poll() is None, (self._path / "log").read_text()
         with suppress(OSError), socket.create_connection(("127.0.0.1", self._ports["s3.port"])):
             return True
 
-    def _takes_objects(self):
+    def _succeeds(self, request):
         with suppress(BaseError, OSError):
-            return from_url("s3://agents").put("probe", bytes(2**16))
+            return request(from_url("s3://agents"))
 
     def kill(self):
         self._process.kill()
@@ -93,12 +100,14 @@ class S3Server:
         return f"s3://agents/{next(self._names)}/{name}"
 
     @contextmanager
-    def down(self):
-        self.kill()
-        try:
+    def down(self, store):
+        """Refuse connections. Killing the server would do, but it then takes no write for 20 s."""
+        bucket = store._collection._shipper._bucket
+        with socket.socket() as closed, pytest.MonkeyPatch.context() as patch:
+            closed.bind(("127.0.0.1", 0))
+            patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
+            patch.setattr(bucket, "_client", None)
             yield
-        finally:
-            self.start()
 
 
 class Objects:

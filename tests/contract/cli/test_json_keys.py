@@ -64,7 +64,7 @@ def test_stats(filled):
     [stats] = printed("stats", filled)
     assert set(stats) == {
         *("kinds", "engine", "counts", "spaces", "live_bytes", "file_bytes"),
-        *("largest_sessions", "readers", "reader_lag", "mirrors"),
+        *("largest_sessions", "readers", "reader_lag", "mirrors", "replica"),
     }
     assert set(stats["counts"]) == set(stats["spaces"]["user"]) == COUNTS
     assert set(stats["largest_sessions"][0]) == {"space", "id", "checkpoints", "size"}
