@@ -36,6 +36,18 @@ def test_it_erases_what_deleting_does_not(directory):
         assert contents(store) == expected
 
 
+def test_a_delete_that_is_only_in_the_journal_is_erased_too(open_store, directory):
+    store = open_store(directory)
+    store.entries.put("deleted", SECRET)
+    store.entries.extend(range(1000))
+    for number in range(5):
+        store.entries.put("kept", number)
+    store.entries.delete("deleted")
+    assert (directory / "journal").exists() and holds_a_secret(directory)
+    store.compact()
+    assert not holds_a_secret(directory)
+
+
 def test_the_file_keeps_its_permissions(filled):
     (filled / "data.mdb").chmod(0o640)
     lmstore.compact(filled)

@@ -97,6 +97,7 @@ def swap_in_copy(
         closing(FileCopy(connection.lmdb, connection.databases, file, draft)) as copy,
     ):
         _prepare_files(path, new_file)
+        apply_journal()  # Or the copy would get, and keep in a free page, what it has deleted.
         copy.copy_all()
         _get_close(copy, apply_journal)
         with directory.swap_lock(path, is_exclusive=True):

@@ -10,6 +10,7 @@ import lmstore
 from lmstore.integrations.langgraph import LMStoreSaver
 from tests.checkpoints.test_sharing import DOCUMENT, stored_bytes
 from tests.support import internals
+from tests.support.contents import SECRET, holds_a_secret
 from tests.support.graphs import CHATS, chat_graph, encrypting, put, thread
 from tests.support.samples import KIB, noise
 from tests.support.soundness import verify_here
@@ -138,3 +139,23 @@ def test_threads_that_start_with_one_document_store_it_once(saver, store):
 
     assert stored_bytes(store) - before < len(DOCUMENT) / 4
     assert saver.messages(thread("9"))[0].content == DOCUMENT
+
+
+def test_copies_share_again_after_a_compaction_has_erased_their_source(open_store, directory):
+    store = open_store(directory)
+    saver = LMStoreSaver(store)
+    graph = chat_graph(saver)
+    for turn in range(6):
+        graph.invoke(
+            {"messages": [HumanMessage(noise(random.Random(turn), 3300))]}, thread("source")
+        )
+    for number in range(10):
+        saver.copy_thread("source", f"copy {number}")
+    graph.invoke({"messages": [HumanMessage(SECRET)]}, thread("source"))
+    saver.delete_thread("source")
+    expected, before = list(saver.list(thread("copy 3"))), store.stats().live_bytes
+
+    report = store.compact()
+
+    assert list(saver.list(thread("copy 3"))) == expected
+    assert report.bytes_after < before + 5 * 6 * 2500 and not holds_a_secret(directory)
