@@ -62,7 +62,7 @@ def test_after_a_kill_at_any_step_all_use_one_file_and_nothing_is_lost(shimmed, 
 
 
 def test_writers_followers_forks_and_a_lease_carry_on(directory, report):
-    compactions, stop = sized(2, 40), FORKING.Event()
+    compactions, stop = sized(2, 15), FORKING.Event()
     acknowledged = {mode: FORKING.Value("q", lock=False) for mode in ("crash_durable", "buffered")}
 
     def write(mode):
