@@ -77,7 +77,8 @@ class S3Server:
         subprocess.run(
             [self._weed, "shell", master], input=command, capture_output=True, timeout=60
         )
-        wait_until(lambda: self._succeeds(lambda client: client.put("probe", bytes(2**16))))
+        for _ in range(2):  # A new server takes one write, and the next only 15 s later.
+            wait_until(lambda: self._succeeds(lambda client: client.put("probe", bytes(2**16))))
 
     def restart_for_reading(self):
         self.start()
