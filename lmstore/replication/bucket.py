@@ -146,6 +146,8 @@ class Bucket:
         """Any of them may be gone already, which only S3 takes for no error."""
 
         def remove(client: Any) -> None:
+            if client is None:
+                return
             try:
                 client.delete(list(map(name_of, numbers)))
             except FileNotFoundError:
@@ -156,4 +158,4 @@ class Bucket:
                 if draft.name < name_of(numbers.stop):  # A killed process left it.
                     draft.unlink(missing_ok=True)
 
-        self._call(lambda client: client and remove(client))
+        self._call(remove)
