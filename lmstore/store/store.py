@@ -118,6 +118,7 @@ class Store(Api[StoreOperations]):
     stats = sync_call(StoreOperations.stats)
     verify = sync_call(StoreOperations.verify)
     backup = sync_call(StoreOperations.backup)
+    compact = sync_call(StoreOperations.compact)
     flush = sync_call(StoreOperations.flush)
     close = sync_call(StoreOperations.close)
 
@@ -160,6 +161,8 @@ def open(
     bundle_mirrors: Iterable[str | os.PathLike[str]] = (),
     max_size: int | None = None,
     key: bytes | str | None = None,
+    replica: str | None = None,
+    lock_timeout: float | None = None,
 ) -> Store:
     """Open the store in a directory or at a postgresql:// URL, or a new one in ":memory:".
 
@@ -167,13 +170,20 @@ def open(
     `NotFoundError`. `durability` is "crash_durable" or "buffered". `types` lists the classes that
     values may hold. The store grows as needed, up to `max_size` bytes. `retention` trims
     checkpoints in the background, and `bundle_mirrors` get a copy of each bundle. With `key`, which
-    is 32 bytes or 64 hex digits, a new store is encrypted. It then opens only with that key.
+    is 32 bytes or 64 hex digits, a new store is encrypted. It then opens only with that key. A
+    write that waits `lock_timeout` seconds for another process's lock raises `EngineError`. Every
+    commit to a directory is shipped to `replica`, an s3://, gs://, az:// or file:// URL, from which
+    a missing store is restored first.
 
         with lmstore.open("agent.lmstore") as store:
             store.checkpoints.append("run-7", [{"role": "user", "content": "Hello"}])
     """
     mode = _durability_of(location, durability)
     key = checked_key(key)
+    if lock_timeout is not None:
+        from lmstore.codec.durations import seconds_in
+
+        lock_timeout = seconds_in(lock_timeout, "lock_timeout", may_be_zero=True)
     if max_size is not None:
         check_count("max_size", max_size, _MIN_MAX_SIZE)
     if retention is not None:
@@ -190,19 +200,28 @@ def open(
         from lmstore.bundles.mirrors import Mirrors
 
         mirrors = Mirrors(bundle_mirrors, location)
+    bucket = None
+    if replica is not None:
+        if readonly:
+            raise InvalidArgumentError("a store that is opened with readonly=True takes no replica")
+        from lmstore.replication.bucket import Bucket
+        from lmstore.replication.restoring import restore_if_missing
+
+        restore_if_missing(bucket := Bucket(replica), location, key)
     engine = open_engine(
         location,
         create=create and not readonly,
         max_size=max_size,
         will_write=not readonly,
         key=key,
+        lock_timeout=lock_timeout,
     )
     try:
         is_buffered = mode is Durability.BUFFERED
         db = Database(
             engine, codec, is_buffered=is_buffered, is_readonly=readonly, max_size=max_size
         )
-        return Store(StoreOperations(db, mode, retention, mirrors))
+        return Store(StoreOperations(db, mode, retention, mirrors, bucket))
     except BaseException:
         engine.close()
         raise

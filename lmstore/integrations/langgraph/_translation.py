@@ -27,6 +27,7 @@ from lmstore.integrations.langgraph._history import HistoryCache, history_of
 from lmstore.integrations.langgraph._layout import CheckpointKey, Value, plain
 from lmstore.integrations.langgraph._message_cache import MessageCache
 from lmstore.integrations.langgraph._reading import LoadedCheckpoint, fetch
+from lmstore.integrations.langgraph._stopping import RunStopped
 from lmstore.integrations.langgraph._transcripts import TranscriptWrite
 from lmstore.integrations.langgraph._value_cache import ValueCache
 from lmstore.integrations.langgraph._values import Encoder, decode
@@ -62,6 +63,8 @@ def config_after(config: RunnableConfig, namespace: str, checkpoint: Checkpoint)
 
 
 def raise_refusal(refusal: Exception | None) -> None:
+    if isinstance(refusal, RunStopped):
+        raise ConflictError(str(refusal))
     if isinstance(refusal, ConflictError):
         raise base.TranscriptConflictError(str(refusal))  # The graph answers it with a fork.
     if refusal is not None:
@@ -183,6 +186,7 @@ class Translator:
 
     def put(
         self,
+        config: RunnableConfig,
         parent: CheckpointKey,
         checkpoint: Checkpoint,
         metadata: base.CheckpointMetadata,
@@ -196,7 +200,7 @@ class Translator:
             if isinstance(value, (types._TranscriptWrite, types._TranscriptRef))
         }
         captured = self._encode(thread_id, writing.capture_checkpoint, checkpoint, metadata, sent)
-        return writing.put(self.threads, key, parent_id, captured)
+        return writing.put(self.threads, key, parent_id, captured, config=config)
 
     def _transcript_write(
         self, write: types._TranscriptWrite | types._TranscriptRef, is_new_version: bool
@@ -215,14 +219,19 @@ class Translator:
         return TranscriptWrite(plain(id), start, head, fork, is_new_version, seqs, packed)
 
     def put_writes(
-        self, key: CheckpointKey, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
-    ) -> Write[None]:
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str,
+    ) -> Write[Exception | None]:
+        key = key_of(config)
         indexed = [
             (base.WRITES_IDX_MAP.get(channel, idx), channel, value)
             for idx, (channel, value) in enumerate(writes)
         ]
         captured = self._encode(key.thread_id, writing.capture_writes, indexed, task_path)
-        return writing.put_writes(self.threads, key, task_id, captured)
+        return writing.put_writes(self.threads, key, task_id, captured, config=config)
 
     def _value(self, value: Value) -> Any:
         if value.kind == layout.TRANSCRIPT:
