@@ -1,1 +1,1 @@
-"""Ships a directory's commits to a bucket, and restores from it. See docs/replication.md."""
+"""Ships a directory's commits to a bucket, and restores from it. See docs/deploying.md."""
