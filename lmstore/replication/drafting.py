@@ -20,7 +20,7 @@ from lmstore.engines.lmdb.read_cache import PAST_ALL_KEYS
 from lmstore.errors import ConflictError
 from lmstore.replication import segment
 from lmstore.replication.state import BULK, DAY, Header, Place
-from lmstore.util.log import log_failure
+from lmstore.util.log import log_failure, logger
 from lmstore.util.settings import settings
 
 _ROWS_AT_ONCE = 32
@@ -81,7 +81,7 @@ def has_news(engine: Engine, path: str, place: Place, keep: int) -> bool:
         or keep != place.header.keep
         or _is_snapshot_due(place, keep)
         or engine.read(Head).position != place.position
-        or (read_wrapped_key(path) or b"") != place.wrapped_key
+        or segment.digest_of(read_wrapped_key(path) or b"") != place.key_digest
     )
 
 
@@ -93,6 +93,8 @@ def draft(engine: Engine, path: str, place: Place, keep: int) -> Draft:
     if page.head.sequence < last.sequence:
         raise ConflictError(f"the store is older than its replica {place.url}, so it ships nothing")
     if (found := backlog.read(path, place.position, page.head)) is None:
+        if place.snapshot:  # If this keeps happening, the replica never catches up.
+            logger().warning("%r starts its snapshot again, since its backlog was dropped", path)
         engine.write(_keep_backlog, BULK)
         cursor, gap, time = (number, 0, b""), number, local_now()
         page = engine.read(partial(_read_page, cursor))
@@ -102,8 +104,9 @@ def draft(engine: Engine, path: str, place: Place, keep: int) -> Draft:
         # The page is newer than these commits, so it waits for a later segment.
         cursor, time = None, backlog.time_of(commits[-1]) if commits else last.time
     wrapped = read_wrapped_key(path) or b""
-    is_changed = bool(commits) or (gap != number and wrapped != place.wrapped_key)
-    place = place._replace(position=position, wrapped_key=wrapped)
+    key_digest = segment.digest_of(wrapped)
+    is_changed = bool(commits) or (gap != number and key_digest != place.key_digest)
+    place = place._replace(position=position, key_digest=key_digest)
     if is_current and (last.base >= gap or (cursor and not page.following)):
         place = place._replace(commits=page.head.count_commits(), restorable_at=time)
     if not (is_changed or cursor or keep != last.keep):

@@ -37,7 +37,7 @@ from lmstore.errors import AlreadyExistsError, CorruptError, InvalidArgumentErro
 from lmstore.replication import segment, state
 from lmstore.replication.bucket import Bucket, name_of
 from lmstore.replication.segment import Segment
-from lmstore.replication.state import BULK, UNIX_EPOCH, Place, State, as_datetime
+from lmstore.replication.state import BULK, UNIX_EPOCH, Header, Place, State, as_datetime
 from lmstore.util.backoff import pauses
 
 if TYPE_CHECKING:
@@ -190,11 +190,28 @@ def _move_in(draft: str, path: str, place: Place | None) -> None:
     sync_directory(path)
 
 
-def _newest_wrapped_key(bucket: Bucket, numbers: list[int], may_skip: bool) -> bytes:
-    for number in reversed(numbers[1:] if may_skip else ()):
+def _newest_wrapped_key(bucket: Bucket, numbers: list[int]) -> bytes:
+    for number in reversed(numbers[1:]):
         with suppress(CorruptError):
             return segment.wrapped_key_in(bucket, number)
-    return segment.wrapped_key_in(bucket, numbers[0 if may_skip else -1])
+    return segment.wrapped_key_in(bucket, numbers[0])
+
+
+def _reach(header: Header) -> int:
+    """Return the latest time that a restore can be asked for without the segments after this."""
+    return max(header.time, header.base_time)
+
+
+def _naming_reach(error: CorruptError, header: Header) -> CorruptError:
+    return CorruptError(f"{error}. A restore can reach {as_datetime(_reach(header)).isoformat()}")
+
+
+def _read_tip(bucket: Bucket, numbers: list[int], cipher: Cipher | None) -> Segment:
+    try:
+        return segment.read(bucket, numbers[-1], cipher)
+    except CorruptError as error:
+        sound = segment.header_as_of(bucket, numbers[:-1], local_now(), cipher)
+        raise (_naming_reach(error, sound) if sound else error) from None
 
 
 def _build(
@@ -206,18 +223,16 @@ def _build(
     advance: Callable[[int], None],
 ) -> tuple[int, Place | None]:
     """Return the time reached, and the store's place in the replica unless it is an earlier one."""
-    wrapped = _newest_wrapped_key(bucket, numbers, may_skip=until is not None)
-    cipher, tip = unlock(wrapped or None, key, bucket.url), None
+    wrapped = _newest_wrapped_key(bucket, numbers)
+    cipher, tip, oldest = unlock(wrapped or None, key, bucket.url), None, numbers[0]
     if until is None:
-        tip = segment.read(bucket, numbers[-1], cipher)
+        tip = _read_tip(bucket, numbers, cipher)
         if not (header := tip.header).base:
             raise CorruptError(f"the first snapshot in {bucket.url} was never completed")
-    elif (found := segment.header_as_of(bucket, numbers, until, cipher)) and found.base >= numbers[
-        0
-    ]:
+    elif (found := segment.header_as_of(bucket, numbers, until, cipher)) and found.base >= oldest:
         header = found
     else:
-        segment.read(bucket, numbers[0], cipher)  # Damage is the better explanation, if it has any.
+        segment.read(bucket, oldest, cipher)  # Damage is the better explanation, if it has any.
         raise NotFoundError(f"{bucket.url} does not reach back to {as_datetime(until).isoformat()}")
     with closing(
         LmdbEngine(draft, create=True, max_size=None, will_write=True, key=cipher)
@@ -239,8 +254,9 @@ def _build(
     if tip is None:
         return as_of, None
     position = head.position if header.base >= header.gap else state.NOWHERE
-    place = Place(bucket.url, tip.digest, header, position, head.count_commits(), as_of, wrapped)
-    return as_of, place._replace(has_history=True, oldest=numbers[0])
+    place = Place(bucket.url, tip.digest, header, position, head.count_commits(), as_of)
+    key_digest = segment.digest_of(wrapped)
+    return as_of, place._replace(key_digest=key_digest, has_history=True, oldest=oldest)
 
 
 def _commits(
@@ -259,9 +275,10 @@ def _commits(
             if previous and each.header.previous != previous.digest:
                 name = name_of(each.header.number)
                 raise CorruptError(f"{name} of {bucket.url} does not follow the segment before it")
-            if is_whole and each.header.gap > base:
+            # Past a gap, read on up to `until`: a damaged segment may hide a newer snapshot.
+            if (is_past_gap := is_whole and each.header.gap > base) and until is None:
                 return
-            for commit in each.commits():
+            for commit in () if is_past_gap else each.commits():
                 if is_whole and until is not None and time_of(commit) > until:
                     return
                 yield commit
@@ -272,8 +289,8 @@ def _commits(
     except CorruptError as error:
         if not (is_whole and previous):
             raise
-        reach = as_datetime(max(previous.header.time, previous.header.base_time)).isoformat()
-        raise CorruptError(f"{error}. A restore can reach {reach}") from None
+        if until is None or until > _reach(previous.header):
+            raise _naming_reach(error, previous.header) from None
     if not is_whole:
         raise CorruptError(f"a snapshot in {bucket.url} is incomplete")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -45,7 +46,7 @@ class Shipper:
         self._engine, self._path, self._bucket, self._keep = engine, engine.directory, bucket, keep
         self._process = os.getpid()
         self._error: str | None = None
-        self._has_found_tip = False
+        self._has_found_tip = self._is_closed = False
         self._needed_from = self._expiry_checked_at = 0
         self._backoff = self._ticks_to_skip = 0
         self._job = Job("replica", self._step, retry_seconds=1, is_daemon=False)
@@ -62,8 +63,12 @@ class Shipper:
 
     def close(self) -> None:
         """Ship what is left. After a failure it stays in the backlog, for the next to open."""
-        if self._job.is_stopped or self._process != os.getpid():
-            return  # A forked child's commits are shipped by its parent.
+        # A forked child's commits are shipped by its parent. At finalization, imports fail.
+        if not self._is_closed and self._process == os.getpid() and not sys.is_finalizing():
+            self._is_closed = True
+            self._stop_and_catch_up()
+
+    def _stop_and_catch_up(self) -> None:
         self._job.stop()
         try:
             self.catch_up(settings.replica_close_timeout)
@@ -92,7 +97,7 @@ class Shipper:
 
     def _step(self) -> float:
         if is_exiting():
-            self.close()
+            self._stop_and_catch_up()  # An exit handler may still write, and then call `close`.
             return 0
         if self._ticks_to_skip:  # Short pauses, so that the end of the program is noticed.
             self._ticks_to_skip -= 1
@@ -163,8 +168,8 @@ class Shipper:
         keep = place.header.keep if self._keep is None else self._keep
         if drafting.has_news(self._engine, self._path, place, keep):
             # Creating the next number proves nothing if the replica has moved on so far that it
-            # has expired. Then this store's own last segment has gone too.
-            if place.header.number and not self._bucket.has(place.header.number):
+            # has expired. Then this store's own last segment has gone too, if it knows of one.
+            if not place.header.number or not self._bucket.has(place.header.number):
                 known = self._find_tip(known)
             place, content, is_current = drafting.draft(self._engine, self._path, known.place, keep)
             if content is not None:

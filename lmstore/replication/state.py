@@ -51,7 +51,7 @@ class Place(NamedTuple):
     position: Position = NOWHERE
     commits: int = 0  # The count of commits, and the time, that a restore would reach.
     restorable_at: int = 0
-    wrapped_key: bytes = b""
+    key_digest: bytes = b""  # Of the wrapped key, which must not outlast a rekey in this file.
     # A snapshot under way: its first segment, and the table and key of its next row.
     snapshot: tuple[int, int, bytes] | None = None
     has_history: bool = False  # Whether the newest snapshot is followed by anything to expire.

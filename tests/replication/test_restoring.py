@@ -12,6 +12,7 @@ from lmstore.codec.framing import frame, pack_fields, unpack_fields
 from lmstore.replication import segment
 from lmstore.replication.bucket import Bucket, name_of
 from lmstore.replication.state import Header
+from tests.support import internals
 from tests.support.command import run_command
 from tests.support.replicas import ACCESS_KEY, SECRET_KEY, Objects, ship
 
@@ -168,3 +169,34 @@ def test_bad_arguments(directory, url, tmp_path):
     lmstore.open(directory, replica=url).close()
     with pytest.raises(lmstore.AlreadyExistsError):
         lmstore.restore(url, directory)
+
+
+@pytest.mark.parametrize("number", [2, 4], ids=["after the snapshot", "the last"])
+def test_the_time_that_an_error_names_can_be_restored(directory, url, restored, number):
+    ship_four_segments(directory, url, None)
+    Objects(url).client.put(name_of(number), b"")
+    with pytest.raises(lmstore.CorruptError, match="can reach") as raised:
+        restored()
+    reach = datetime.fromisoformat(str(raised.value).split()[-1])
+    assert restored(at=reach).entries.load("number") == number - 2
+
+
+def test_damage_after_a_gap_is_not_taken_for_the_gap(directory, url, restored, monkeypatch):
+    ship_four_segments(directory, url, None)
+    monkeypatch.setattr(internals.settings, "segment_size", 1)
+    monkeypatch.setattr(internals.settings, "backlog_size", 1)
+    with lmstore.open(directory, replica=url) as store:
+        store.entries.put("number", "after the gap")
+    objects = Objects(url)
+    objects.client.put(objects.names()[-1], b"")
+    with pytest.raises(lmstore.CorruptError, match="can reach"):
+        restored(at=datetime.now(timezone.utc))
+
+
+def test_no_file_keeps_the_wrapped_key_that_a_rekey_replaced(directory, url):
+    lmstore.open(directory, replica=url, key=KEY).close()
+    lmstore.restore(url, copy := directory.with_name("copy"), key=KEY)
+    wrapped = (directory / "wrapped.key").read_bytes()
+    for path in directory, copy:
+        holders = [it.name for it in path.rglob("*") if it.is_file() and wrapped in it.read_bytes()]
+        assert holders == ["wrapped.key"]

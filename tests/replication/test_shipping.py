@@ -340,3 +340,47 @@ def test_a_store_without_a_replica_loads_and_keeps_nothing_for_one(directory):
     """
     assert run_python(program, directory) == "[]"
     assert sorted(os.listdir(directory)) == ["data.mdb", "lock.mdb"]
+
+
+@ALONE
+def test_a_store_that_has_lost_its_place_cannot_take_an_expired_number(
+    open_store, directory, url, shift_clock
+):
+    store = open_store(directory, replica=url)
+    for day in 0, 2, 20, 40:
+        shift_clock(days=day)
+        store.entries.put("day", day)
+        ship(store, with_upkeep=True)
+    names = Objects(url).names()
+    shutil.rmtree(directory / "replica")
+    with pytest.raises(lmstore.ConflictError):
+        ship(store)
+    assert Objects(url).names() == names and int(names[0][:16]) > 1
+
+
+@ALONE
+def test_close_in_an_exit_handler_ships_what_is_left(directory, url, restored):
+    program = """
+        import atexit, sys, lmstore
+        from lmstore.util.settings import settings
+        settings.replica_interval = 0.02
+        store = lmstore.open(sys.argv[1], replica=sys.argv[2])
+        atexit.register(store.close)
+        atexit.register(store.entries.put, "last words", 1)
+    """
+    run_python(program, directory, url)
+    assert restored().entries.list() == ["last words"]
+
+
+@ALONE
+def test_a_snapshot_that_has_to_start_again_is_logged(
+    open_store, directory, url, monkeypatch, caplog
+):
+    monkeypatch.setattr(internals.settings, "segment_size", 1)
+    monkeypatch.setattr(internals.settings, "backlog_size", 1000)
+    store = open_store(directory, replica=url)
+    for _ in range(2):
+        assert not caplog.text
+        store.entries.put("large", os.urandom(70_000))
+        ship_one_segment(store)
+    assert "starts its snapshot again" in caplog.text
