@@ -5,6 +5,8 @@ RUN := PATH="$(abspath $(VENV))/bin:$$PATH" PYTHONDONTWRITEBYTECODE=
 # LangGraph and ADK need Python 3.11.
 EXTRAS = $(shell $(VENV)/bin/python -c "import sys; print('adk,langgraph,' * (sys.version_info >= (3, 11)))")encryption,openai-agents,postgres,replication
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard csrc/*.py csrc/*/*.[ch])
+# One more than there are cores, since many tests wait for a process or a disk.
+WORKERS = $(shell $(VENV)/bin/python -c "import os; print(os.cpu_count() + 1)")
 TRANSCRIPTS_OPTION := $(if $(TRANSCRIPTS),--transcripts "$(TRANSCRIPTS)")
 
 .SILENT:
@@ -14,10 +16,10 @@ demo: $(VENV)/.core
 	$(RUN) python examples/demo.py $(if $(TRANSCRIPTS),"$(TRANSCRIPTS)")
 
 test: $(VENV)/.test
-	$(RUN) python -m pytest -q -n auto $(ARGS)
+	$(RUN) python -m pytest -q -n $(WORKERS) $(ARGS)
 
 test-postgres: $(VENV)/.test
-	$(RUN) python -m pytest -q -n 2 --postgres $(ARGS)
+	$(RUN) python -m pytest -q -n 3 --postgres $(ARGS)
 
 test-s3: $(VENV)/.test $(VENV)/seaweedfs/bin/weed
 	$(RUN) WEED="$(abspath $(VENV))/seaweedfs/bin/weed" python -m pytest -q tests/replication $(ARGS)

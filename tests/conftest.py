@@ -39,6 +39,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "damages_store: its stores are not verified when it ends")
+    config.addinivalue_line("markers", "needs_no_server: `make test-s3` leaves it out")
 
 
 def pytest_ignore_collect(collection_path, config):

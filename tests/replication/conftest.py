@@ -9,16 +9,23 @@ import lmstore
 from tests.support import internals, replicas
 
 
-def pytest_collection_modifyitems(items):
-    if os.environ.get("WEED"):  # A server that has been killed takes no write for 20 s.
+def pytest_collection_modifyitems(config, items):
+    has_server = bool(os.environ.get("WEED"))
+
+    def is_for_the_other_run(item):
+        if has_server:
+            return item.get_closest_marker("needs_no_server")
+        return "s3_server" in item.fixturenames
+
+    config.hook.pytest_deselected(items=[item for item in items if is_for_the_other_run(item)])
+    items[:] = itertools.filterfalse(is_for_the_other_run, items)
+    if has_server:  # A server that has been killed takes no write for 20 s.
         items.sort(key=lambda item: item.name == "test_the_server_is_killed")
 
 
 @pytest.fixture(scope="session")
 def s3_server(tmp_path_factory):
-    if not (weed := os.environ.get("WEED")):
-        pytest.skip("needs `make test-s3`")
-    server = replicas.S3Server(weed, tmp_path_factory.mktemp("s3"))
+    server = replicas.S3Server(os.environ["WEED"], tmp_path_factory.mktemp("s3"))
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             patch.delenv(name)

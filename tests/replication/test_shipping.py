@@ -17,7 +17,7 @@ from tests.support.contents import fill, message
 from tests.support.processes import run_python
 from tests.support.replicas import Objects, rows_of, ship, ship_one_segment
 
-ALONE = pytest.mark.skipif("WEED" in os.environ, reason="a server adds nothing to this")
+ALONE = pytest.mark.needs_no_server
 
 
 def now():
