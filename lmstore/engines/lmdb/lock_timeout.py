@@ -10,7 +10,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any, TypeVar
 
 from lmstore.codec.framing import Journal
@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 # Taking a free lock takes time too: a thread must start, and the journal may be applied first.
 _MIN_SECONDS = 0.1
+_POLL_SECONDS = 0.001
 
 
 class _Abandoned(Exception):
@@ -103,16 +104,17 @@ class TimedEngine(LmdbEngine):
         try:
             try:
                 commit.start()
-            except (
-                RuntimeError
-            ):  # No thread can be started, as at exit. The write must not be lost.
+            except RuntimeError:  # No thread can be started, as at exit.
                 commit.deadline = None
                 return work()
             while not commit.unfinished.acquire(True, self._seconds_left(commit) or _MIN_SECONDS):
                 if not self._seconds_left(commit) and self._abandon(commit):
                     raise lock_timeout_error(repr(self.directory), self._timeout)
-        finally:
-            self._abandon(commit)  # An interrupted write must not land much later.
+        except BaseException:
+            # An interrupted write must not land after its call, where it could undo a later one.
+            while not self._abandon(commit) and commit.is_alive():
+                sleep(_POLL_SECONDS)
+            raise
         if commit.error:
             raise commit.error
         result: T = commit.result

@@ -1,8 +1,12 @@
 import contextlib
+import signal
+import threading
+import time
 
 import pytest
 
 import lmstore
+from lmstore.engines.lmdb.rows import LmdbRows
 from tests.support.disk import write_lock_held
 
 
@@ -47,3 +51,20 @@ def test_a_bad_timeout_is_refused(directory, seconds):
     with pytest.raises(lmstore.InvalidArgumentError, match="lock_timeout"):
         lmstore.open(directory, lock_timeout=seconds)
     assert not directory.exists()
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
+def test_an_interrupted_write_does_not_land_after_its_call(open_store, directory, monkeypatch):
+    store, commit = open_store(directory, lock_timeout=60), LmdbRows.commit
+
+    def interrupted_commit(rows):
+        monkeypatch.undo()
+        time.sleep(0.02)  # Until the caller is waiting.
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.1)
+        commit(rows)
+
+    monkeypatch.setattr(LmdbRows, "commit", interrupted_commit)
+    with pytest.raises(KeyboardInterrupt):
+        store.entries.put("key", 1)
+    assert store.entries.load("key") == 1
