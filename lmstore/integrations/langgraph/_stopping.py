@@ -43,11 +43,13 @@ class _Tombstone(NamedTuple):
 class _Stop:
     """What this process has seen of a thread since its tombstone was written."""
 
-    def __init__(self, tombstone: _Tombstone) -> None:
+    def __init__(self, tombstone: _Tombstone, earlier: _Stop | None) -> None:
         self.tombstone = tombstone
         # Runs, each with a stored id: of the refused writes, and of those that came early.
         self.refused: deque[tuple[object, str]] = deque(maxlen=_MAX_WRITES)
         self.early: deque[tuple[object, str]] = deque(maxlen=_MAX_WRITES)
+        if earlier:  # A run that an earlier delete stopped may still be going.
+            self.refused.extend((run, "") for run, _ in earlier.refused.copy())
 
     def has_taken(self, run: object, stored_id: str) -> bool:
         """Return whether a checkpoint that is not stored is a stopped run's, and will not come."""
@@ -105,7 +107,7 @@ def check_write(
         return None
     tombstone, run = _Tombstone._make(unpack_fields(body)), _run_of(config)
     if not (stop := _stops.get(thread_id)) or stop.tombstone != tombstone:
-        stop = _stops[thread_id] = _Stop(tombstone)
+        stop = _stops[thread_id] = _Stop(tombstone, stop)
         if len(_stops) > _MAX_THREADS:
             _stops.popitem(last=False)
     thread = threads.open(txn, thread_id)

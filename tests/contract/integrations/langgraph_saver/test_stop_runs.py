@@ -86,3 +86,20 @@ def test_without_the_flag_a_run_goes_on(store):
     graph = graph_that_calls(saver, lambda: saver.delete_thread("thread"))
     graph.invoke({"log": ["stop"]}, thread())
     assert len(graph.get_state(thread()).values["log"]) == 7
+
+
+def test_a_second_delete_does_not_let_a_stopped_run_write_again(store):
+    saver = LMStoreSaver(store)
+    run = {"checkpoint_ns": "", "__pregel_runtime": object()}
+    deleted = saver.put(thread(**run), empty_checkpoint(), {}, {})["configurable"]["checkpoint_id"]
+    saver.delete_thread("thread", stop_runs=True)
+    with pytest.raises(lmstore.ConflictError):
+        saver.put(thread(**run, checkpoint_id=deleted), empty_checkpoint(), {}, {})
+
+    saver.delete_thread("thread", stop_runs=True)
+
+    with pytest.raises(lmstore.ConflictError):
+        saver.put_writes(
+            thread(**run, checkpoint_id=empty_checkpoint()["id"]), [("log", 1)], "task"
+        )
+    assert store.stats().counts.checkpoint_sessions == 0
