@@ -27,7 +27,7 @@ from lmstore.engines.base import WHOLE_STORE, Table
 from lmstore.engines.encryption import Key
 from lmstore.engines.lmdb.directory import DATA_FILE
 from lmstore.engines.lmdb.engine import LmdbEngine
-from lmstore.engines.lmdb.swap import compaction_draft
+from lmstore.engines.lmdb.swap import compaction_draft, remove_abandoned_draft
 from lmstore.entries.sweeper import sweep_expired
 from lmstore.errors import CorruptError, InvalidArgumentError
 from lmstore.maintenance import verification
@@ -59,11 +59,16 @@ def compact(location: str | os.PathLike[str], indexers: Indexers, key: Key) -> C
         report = verification.verify(path, indexers, cipher)
     else:
         report = verification.verify_files(path, indexers, cipher, expects_writers=False)
-    for problem in report.problems:
+    if report.problems:
+        problem = report.problems[0]
         detail = f"{problem.detail}; nothing was changed, and salvage can help"
         raise CorruptError(detail, problem.id)
     work = partial(compact_files, path, indexers, cipher, bool(report.unreachable_rows))
-    return in_child(work) if has_interpreter() else work()
+    try:
+        return in_child(work) if has_interpreter() else work()
+    except BaseException:
+        remove_abandoned_draft(path)  # An interrupt kills the child, and its copy may be large.
+        raise
 
 
 def compact_files(

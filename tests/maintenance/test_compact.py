@@ -5,6 +5,8 @@ import pytest
 
 import lmstore
 from lmstore.engines.base import Table
+from lmstore.engines.lmdb.swap import compaction_draft
+from lmstore.maintenance import compaction
 from tests.support import damage
 from tests.support.adapters import in_a_loop
 from tests.support.contents import SECRET, contents, forget_secrets, holds_a_secret, message
@@ -52,6 +54,33 @@ def test_the_file_keeps_its_permissions(filled):
     (filled / "data.mdb").chmod(0o640)
     lmstore.compact(filled)
     assert stat.S_IMODE((filled / "data.mdb").stat().st_mode) == 0o640
+
+
+@pytest.mark.skipif(os.name != "posix" or os.geteuid(), reason="only root can give a file away")
+def test_root_leaves_a_backup_to_its_owner(directory):
+    lmstore.open(directory).close()
+    (directory / "lock.mdb").unlink()
+    os.chown(directory / "data.mdb", 1234, 1234)
+    lmstore.compact(directory)
+    assert {path.stat().st_uid for path in directory.iterdir()} == {1234}
+
+
+def test_an_interrupt_leaves_no_copy_and_spares_that_of_another_compaction(directory, monkeypatch):
+    def interrupted_child(work):
+        copy.parent.mkdir(exist_ok=True)
+        copy.touch()
+        raise KeyboardInterrupt
+
+    lmstore.open(directory).close()
+    copy = directory / ".lmstore-draft-compaction" / "data.mdb"
+    monkeypatch.setattr(compaction, "in_child", interrupted_child)
+    with pytest.raises(KeyboardInterrupt):
+        lmstore.compact(directory)
+    assert sorted(os.listdir(directory)) == ["data.mdb", "lock.mdb"]
+    with compaction_draft(str(directory)):
+        with pytest.raises(KeyboardInterrupt):
+            lmstore.compact(directory)
+        assert copy.exists()
 
 
 @in_a_loop

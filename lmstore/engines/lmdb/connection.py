@@ -127,7 +127,7 @@ class Connection:
                     f"access to {directory.LOCK_FILE}"
                 )
             return False
-        if not os.path.exists(self._lock_file):
+        if is_new := not os.path.exists(self._lock_file):
             # Check first, so that refusing a foreign database leaves no lock file in it.
             with lmdb.open(
                 self.path, map_size=1, readonly=True, lock=False, **directory.LMDB_OPTIONS
@@ -135,6 +135,10 @@ class Connection:
                 directory.check_is_lmstore(env, self.path)
             directory.sync_directory(self.path)  # The data file's name may not be flushed yet.
         lockfile.allocate(self._lock_file)
+        if is_new and lockfile.IS_LINUX:
+            with suppress(OSError):  # Root must not lock the store's owner out.
+                owner = os.stat(self._data_file)
+                os.lchown(self._lock_file, owner.st_uid, owner.st_gid)
         return True
 
     def _map(self, extent: int, spare: int, options: dict[str, bool]) -> None:

@@ -34,11 +34,11 @@ _QUICK_SECONDS, _MAX_SLOW_ROUNDS = 0.01, 8
 
 
 @contextmanager
-def compaction_draft(path: str) -> Iterator[str]:
+def compaction_draft(path: str, *, may_wait: bool = True) -> Iterator[str]:
     """Yield an empty directory in the store's. Its lock makes compactions take turns."""
     draft = os.path.join(path, _DRAFT)
     with ExitStack() as held:
-        while not _take(draft, held):
+        while not _take(draft, held, may_wait):
             held.close()
         _remove_leftovers(path, draft)
         try:
@@ -48,7 +48,13 @@ def compaction_draft(path: str) -> Iterator[str]:
             os.rmdir(draft)
 
 
-def _take(draft: str, held: ExitStack) -> bool:
+def remove_abandoned_draft(path: str) -> None:
+    """Remove what a killed compaction left, unless another is under way."""
+    with suppress(OSError), compaction_draft(path, may_wait=False):
+        pass
+
+
+def _take(draft: str, held: ExitStack, may_wait: bool) -> bool:
     """Return False if the compaction that this one waited for has removed the directory."""
     with suppress(FileExistsError):
         os.mkdir(draft, 0o700)
@@ -57,7 +63,7 @@ def _take(draft: str, held: ExitStack) -> bool:
     try:
         descriptor = os.open(draft, os.O_RDONLY)
         held.callback(os.close, descriptor)
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        fcntl.flock(descriptor, fcntl.LOCK_EX if may_wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
         return os.path.samestat(os.fstat(descriptor), os.stat(draft))
     except FileNotFoundError:
         return False
