@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from operator import itemgetter
 
 from lmstore.codec.framing import Row
 from lmstore.db import expiry_index
@@ -78,7 +79,11 @@ class LiveEntries:
         found: list[Row] = []
         size = limit
         while page := self.snapshot.items(Table.ENTRIES, start, stop, size, reverse):
-            found += [row for row in page if not self.is_past(expires_at(row[1]))]
+            # A row that expires starts with a set bit, so if any does, the greatest does.
+            if expires_at(max(map(itemgetter(1), page))) is None:
+                found += page
+            else:
+                found += [row for row in page if not self.is_past(expires_at(row[1]))]
             if limit is None or len(found) >= limit or len(page) != size:
                 break
             (start, stop), size = _rest(start, stop, page[-1][0], reverse), _PAGE_SIZE

@@ -44,8 +44,8 @@ def pointer_of(body: bytes) -> tuple[bytes, Span] | None:
 
 
 def value_of(snapshot: Snapshot, body: bytes) -> Buffer:
-    pointer = pointer_of(body)
-    return read_revision(snapshot, *pointer) if pointer else body[_value_start(body) :]
+    value = body[_value_start(body) :]
+    return read_revision(snapshot, *unpack_fields(value[1:])) if value[0] == _POINTER else value
 
 
 def packed_size(body: bytes) -> int:

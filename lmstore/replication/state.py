@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 from lmstore.codec.framing import frame, pack_fields, unframe, unpack_fields
 from lmstore.codec.public_names import publish
 from lmstore.engines.base import Engine
-from lmstore.engines.lmdb.backlog import Head, Position, owner_only
-from lmstore.engines.lmdb.directory import copy_access, sync_directory
+from lmstore.engines.lmdb.backlog import Head, Position
+from lmstore.engines.lmdb.directory import copy_access, owner_only, sync_directory
 from lmstore.engines.lmdb.rows import REPLICA_FOLDER
 from lmstore.errors import CorruptError, EngineError, IncompatibleFormatError
 from lmstore.util.forking import ForkAware

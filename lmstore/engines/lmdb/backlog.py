@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 from lmstore.codec.framing import Journal, check_record, frame
 from lmstore.engines.base import TABLES, RowChanges, local_now
-from lmstore.engines.lmdb.directory import DATA_FILE, copy_access
+from lmstore.engines.lmdb.directory import DATA_FILE, copy_access, owner_only
 from lmstore.engines.lmdb.rows import EPOCH_KEY, EPOCH_SIZE, REPLICA_FOLDER, STAMP_TABLE
 from lmstore.errors import CorruptError
 from lmstore.util.settings import settings
@@ -117,10 +117,6 @@ def extend(path: str, backlog_id: bytes, epoch: Journal, log: ChangeLog | None) 
     with suppress(OSError):
         trim(path)
     return b""
-
-
-def owner_only(name: str, flags: int) -> int:
-    return os.open(name, flags, 0o600)
 
 
 def _has_room(path: str, backlog_id: bytes, added: int) -> bool:

@@ -79,7 +79,7 @@ def read_wrapped_key(path: str) -> bytes | None:
 def _write_wrapped_key(path: str, wrapped: bytes) -> None:
     """It has a file of its own, so that no free page of the data file keeps an earlier one."""
     name = os.path.join(path, KEY_FILE)
-    with open(name + _DRAFT_FILE, "wb", opener=_owner_only) as file:
+    with open(name + _DRAFT_FILE, "wb", opener=owner_only) as file:
         file.write(wrapped)
         file.flush()
         if os.path.exists(name):
@@ -98,7 +98,7 @@ def replace_wrapped_key(path: str, old: bytes, new: bytes) -> None:
         _write_wrapped_key(path, new)
 
 
-def _owner_only(name: str, flags: int) -> int:
+def owner_only(name: str, flags: int) -> int:
     return os.open(name, flags, 0o600)
 
 
@@ -138,7 +138,7 @@ def _create(path: str, key: Key) -> None:
         _write_empty_store(draft, key)
         os.rename(draft, data_file)
         return
-    with open(draft, "ab", 0, opener=_owner_only) as file:
+    with open(draft, "ab", 0, opener=owner_only) as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         if os.path.exists(data_file):  # Another process was first.
             with suppress(FileNotFoundError):

@@ -16,7 +16,13 @@ from typing import Any, TypeVar
 from lmstore.codec.framing import Journal, frame, unframe
 from lmstore.engines.base import local_now
 from lmstore.engines.format import FORMAT_KEY, check_format
-from lmstore.engines.lmdb.directory import DATA_FILE, JOURNAL_FILE, copy_access, sync_directory
+from lmstore.engines.lmdb.directory import (
+    DATA_FILE,
+    JOURNAL_FILE,
+    copy_access,
+    owner_only,
+    sync_directory,
+)
 from lmstore.engines.lmdb.failures import raise_from_journal
 from lmstore.engines.lmdb.overlay import copy_changes
 from lmstore.engines.lmdb.read_cache import ReadCache
@@ -251,7 +257,7 @@ class JournalFile:
     def _create(self, salt: int, size: int, backlog_id: bytes) -> Epoch:
         """Write every block now: a flush is quickest where it need not allocate any."""
         self.delete()
-        with open(self._name, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        with open(self._name, "xb", opener=owner_only) as file:
             copy_access(os.path.join(self._path, DATA_FILE), file.fileno())
             # One large write would get large pages in the cache, each of which is flushed whole.
             for _ in range(0, size, _ZEROS_AT_ONCE):
