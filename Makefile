@@ -10,7 +10,7 @@ WORKERS = $(shell $(VENV)/bin/python -c "import os; print(os.cpu_count() + 1)")
 TRANSCRIPTS_OPTION := $(if $(TRANSCRIPTS),--transcripts "$(TRANSCRIPTS)")
 
 .SILENT:
-.PHONY: demo test test-postgres test-s3 test-release lint sanitize package bench torture soak fuzz
+.PHONY: demo test test-postgres test-s3 test-release lint sanitize package package-wheel bench torture soak fuzz
 
 demo: $(VENV)/.core
 	$(RUN) python examples/demo.py $(if $(TRANSCRIPTS),"$(TRANSCRIPTS)")

@@ -8,6 +8,7 @@ import threading
 import pytest
 
 import lmstore
+from tests.faults.rig import sized
 from tests.faults.rig.checks import on_another_thread
 from tests.support import internals
 from tests.support.processes import run_python
@@ -65,7 +66,8 @@ def test_an_error_at_any_call_leaves_no_waiter_and_stores_nothing_twice(
             outcomes = [(number, part) in store.checkpoints.get("run").messages for part in (0, 1)]
         return outcomes
 
-    for number in itertools.count():
+    # At the small size, the two errors take turns at the calls.
+    for number in itertools.count(sized(int(error is MemoryError), 0), sized(2, 1)):
         while thread := internals.commit_thread(store):
             thread.join()
         with AtCall(number, error) as fault:

@@ -12,6 +12,8 @@ TESTS = [
     "tests/contract/codec",
     # It caps the address space, of which AddressSanitizer reserves terabytes.
     "--ignore=tests/contract/codec/test_memory_cap.py",
+    # It imports three SDKs, which is slow here. tests/native has models of its own.
+    "--ignore=tests/contract/codec/test_sdk_messages.py",
     "tests/contract/checkpoints/test_branches.py",
     "tests/checkpoints/test_boundaries.py",
 ]
