@@ -39,6 +39,9 @@ sanitize: $(VENV)/.test
 package: $(VENV)/.test
 	$(RUN) python .ci/package.py $(ARGS)
 
+package-wheel: $(VENV)/.test
+	$(RUN) python .ci/package.py --wheel-only
+
 bench: $(VENV)/.bench
 	$(RUN) python -m pytest -q --timeout 0 benchmarks $(TRANSCRIPTS_OPTION) $(ARGS)
 
