@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 RUN := PATH="$(abspath $(VENV))/bin:$$PATH" PYTHONDONTWRITEBYTECODE=
 # LangGraph and ADK need Python 3.11.
-EXTRAS = $(shell $(VENV)/bin/python -c "import sys; print('adk,langgraph,' * (sys.version_info >= (3, 11)))")encryption,openai-agents,postgres,replication
+EXTRAS = $(shell $(VENV)/bin/python -c "import sys; print('adk,langgraph,' * (sys.version_info >= (3, 11)))")agent-framework,claude-agent-sdk,encryption,openai-agents,postgres,pydantic-ai,replication,strands,ui
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard csrc/*.py csrc/*/*.[ch])
 # One more than there are cores, since many tests wait for a process or a disk.
 WORKERS = $(shell $(VENV)/bin/python -c "import os; print(os.cpu_count() + 1)")
