@@ -83,7 +83,7 @@ class CommitQueue(ForkAware):
         # write again, so the next commit waits briefly for as many. Otherwise they would split
         # into two groups that take turns, and flush twice as often.
         self._expected_group_size = 0
-        self._lone_commits = 0  # 1 if the queue's writes came during a lone caller's commit.
+        self._was_queued_behind_caller = False  # The queue filled during a lone caller's commit.
         self._deadline: float | None = None  # When the queue is committed, however few it holds.
         self._follow_ups = FollowUps()
         self._unwoken: Sequence[PendingWrite] = ()  # Finished, with callers still to be woken.
@@ -108,7 +108,7 @@ class CommitQueue(ForkAware):
                 if self._is_closing or self.is_closed:
                     raise _closed()
                 self._commit([write])
-                self._lone_commits = bool(self.queue)
+                self._was_queued_behind_caller = bool(self.queue)
             if self._has_trash:
                 self._wake_commit_thread()
             outcome = write.outcome
@@ -382,7 +382,8 @@ class CommitQueue(ForkAware):
         with self._lock:
             if group[0] is self.queue[0]:
                 self._stall = None
-            count, self._lone_commits = len(self.queue) + self._lone_commits, 0
+            count = len(self.queue) + (1 if self._was_queued_behind_caller else 0)
+            self._was_queued_behind_caller = False
             is_crowded = count >= self._min_expected_group_size and not self.holds_writes
             self._expected_group_size = count if is_crowded and self.commits else 0
             self._unwoken = group
