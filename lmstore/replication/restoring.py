@@ -162,7 +162,7 @@ def _restore(
         draft = tempfile.mkdtemp(prefix=DRAFT_PREFIX, dir=path)
         try:
             as_of, place = _build(bucket, numbers, draft, until, key, advance)
-            if _has_store(path):  # An `open` that names no replica takes no lock to make one.
+            if _has_store(path):  # Windows has no directory lock to keep an `open` waiting.
                 return None
             _move_in(draft, path, place)
         finally:

@@ -2,7 +2,7 @@
 
 import os
 import traceback
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import datetime, timezone
 
 import pytest
@@ -11,6 +11,7 @@ import lmstore
 from lmstore.codec.framing import frame, pack_fields, unpack_fields
 from lmstore.replication import segment
 from lmstore.replication.bucket import Bucket, name_of
+from lmstore.replication.restoring import restore_with_progress
 from lmstore.replication.state import Header
 from tests.support import internals
 from tests.support.command import run_command
@@ -106,6 +107,23 @@ def test_workers_that_open_at_once_share_one_restore(directory, url, tmp_path):
 
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(work, range(3))) == [3] * 3
+
+
+def test_an_open_that_names_no_replica_waits_for_a_restore(directory, url, tmp_path):
+    def read():
+        with lmstore.open(tmp_path / "new") as store:
+            return store.entries.load("number")
+
+    def start_reading(size):
+        if not readers:
+            readers.append(pool.submit(read))
+            assert not wait(readers, 0.3).done
+
+    ship_four_segments(directory, url, None)
+    with ThreadPoolExecutor(1) as pool:
+        readers = []
+        restore_with_progress(url, tmp_path / "new", None, None, start_reading)
+    assert readers[0].result() == 3
 
 
 def test_a_listing_of_several_pages(directory, url, restored):

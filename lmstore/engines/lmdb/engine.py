@@ -25,6 +25,7 @@ from lmstore.engines.lmdb.connection import RetiredError, grown_map_size
 from lmstore.engines.lmdb.directory import (
     DRAFT_PREFIX,
     check_lmdb_build,
+    make_directory,
     read_wrapped_key,
     replace_wrapped_key,
 )
@@ -79,13 +80,17 @@ class LmdbEngine:
         self._salt_applied = 0  # Of the last epoch that this engine has tried to apply.
         self._directory_lock: DirectoryLock | None = None
         try:
+            if create and not os.path.lexists(self.directory):
+                make_directory(self.directory)
+            if os.path.isdir(self.directory):
+                # Lock before looking for a store, since a restore may be about to put one here.
+                self._directory_lock = DirectoryLock(self.directory)
             registry.prepare(self.directory, create=create, key=key)
             self.cipher = unlock(read_wrapped_key(self.directory), key, self.directory)
             if not self._is_draft:
                 warn_if_on_network(self.directory)  # A backup may be written to any filesystem.
-            self._directory_lock = DirectoryLock(self.directory)
             self._environment = registry.acquire(self.directory, self)
-            self._directory_lock.release()  # The environment holds its own by now.
+            self._unlock_directory()  # The environment holds its own lock by now.
             self._journal = self._environment.connection.journal
             if create:
                 self._check_files_are_writable()
@@ -422,6 +427,9 @@ class LmdbEngine:
 
     def _release(self) -> None:
         registry.release(self)
+        self._unlock_directory()
+
+    def _unlock_directory(self) -> None:
         if self._directory_lock:
             self._directory_lock.release()
 
