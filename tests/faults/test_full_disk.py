@@ -105,6 +105,33 @@ def test_opening_and_reading_on_a_full_disk_raise_no_signal(tmp_path, filesystem
     run_unshared(flags, _ON_A_SMALL_DISK + program, tmp_path, mount)
 
 
+@pytest.mark.parametrize("filesystem", MOUNTS)
+def test_a_compaction_that_runs_out_of_room_leaves_the_store_as_it_was(tmp_path, filesystem):
+    program = """
+    from lmstore.maintenance.compaction import compact_files
+    from lmstore.store.kinds import indexers
+    store, step = lmstore.open(directory), 0
+    for spare in range(0, 2**23, 2**14):
+        for _ in range(1 if step else 30):
+            ledger.write(store, "run", step)
+            step += 1
+        fill_disk(spare)
+        try:
+            compact_files(directory, indexers(), None)
+            break
+        except lmstore.StoreFullError:
+            assert not [name for name in os.listdir(directory) if name.startswith(".")]
+        finally:
+            make_room()
+            assert ledger.count(store, "run") == step
+    else:
+        sys.exit("no compaction had room")
+    assert spare and store.verify().ok
+    """
+    flags, mount = MOUNTS[filesystem]
+    run_unshared(flags, _ON_A_SMALL_DISK + program, tmp_path, mount)
+
+
 @pytest.mark.parametrize("overshoot", [0, 6000], ids=["refused write", "short write"])
 def test_a_limit_on_file_size_is_a_full_store(directory, overshoot):
     program = """

@@ -19,20 +19,31 @@ NAMES = ["first", "second", "third"]
 _RECORD = """
     import os, sys, lmstore
     from lmstore.engines.lmdb.directory import LMDB_OPTIONS
+    from lmstore.maintenance.compaction import compact_files
+    from lmstore.store.kinds import indexers
     from tests.faults.rig import forks, ledger, shim
     from tests.support.internals import settings
     from tests.support.processes import run_in_threads
-    directory, log, durability, steps, *switched_off = sys.argv[1:]
+    directory, log, durability, steps, compactions, *switched_off = sys.argv[1:]
     settings.journal_size, log = 2**17, shim.EventLog(log)
     lmstore.open(directory).close()
     if switched_off == ["journal"]:
         shim.skip_journal_flushes()
+    elif switched_off == ["directory"]:
+        lmstore.engines.lmdb.directory.sync_directory = lambda path: None
+        lmstore.engines.lmdb.journal.sync_directory = lambda path: None
     else:
         LMDB_OPTIONS.update(dict.fromkeys(switched_off, False))
     store = lmstore.open(directory, durability=durability)
+    compact_after = range(3, 4 * int(compactions), 4)
 
     def write(name):
-        ledger.write_and_tell(store, name, range(int(steps)), lambda n: log.mark(name, n), True)
+        def tell(count):
+            log.mark(name, count)
+            if name == "third" and count in compact_after:
+                compact_files(directory, indexers(), None)
+
+        ledger.write_and_tell(store, name, range(int(steps)), tell, True)
 
     def fork():
         for step in range(int(steps) // 2):
@@ -89,11 +100,14 @@ class Disk:
     """A change to the directory may or may not have arrived until the directory is flushed."""
 
     def __init__(self):
-        self.files = {"data.mdb": File()}
+        self.files = {"data.mdb": File(), "copy": File()}
         self.named, self.flushed_names = {}, {}
         self.safe = Counter()
 
     def see(self, event):
+        if event.kind == shim.RENAME and event.file == "copy":
+            self.files = self.files | {"data.mdb": self.files["copy"], "copy": File()}
+            event = event._replace(file="data.mdb")
         if event.kind == shim.CREATE:
             self.files[event.file] = File()
         if event.kind in (shim.CREATE, shim.RENAME):
@@ -130,14 +144,18 @@ def recover(directory, safe, must_verify):
             assert_sound(store)
 
 
-def failures_after_power_cuts(tmp_path, cuts, durability, *switched_off):
+def failures_after_power_cuts(tmp_path, cuts, durability, *switched_off, compactions=0):
     """Yield, for each cut, None or why the store did not recover."""
     rng, steps, log = random.Random(durability), sized(40, 150), tmp_path / "events"
-    run_python(_RECORD, tmp_path / "recorded", log, durability, steps, *switched_off)
+    run_python(_RECORD, tmp_path / "recorded", log, durability, steps, compactions, *switched_off)
     events, disk, rebuilt = shim.read_events(log), Disk(), tmp_path / "rebuilt"
     # The first events make the store, and the last remove its journal.
     ends = [*range(12), *range(len(events) - 8, len(events))] if not switched_off else []
-    moments = Counter([*ends, *rng.choices(range(12, len(events)), k=cuts - len(ends))])
+    swaps = [at for at, event in enumerate(events) if event[:2] == (shim.RENAME, "copy")]
+    assert len(swaps) == compactions
+    around_swaps = [at + offset for at in swaps for offset in range(-24, 12)]
+    chosen = rng.choices(around_swaps or range(12, len(events)), k=cuts - len(ends))
+    moments = Counter([*ends, *chosen])
     for moment, event in enumerate(events):
         disk.see(event)
         for _ in range(moments[moment]):
@@ -163,10 +181,24 @@ def test_a_power_cut_at_any_moment_loses_nothing_acknowledged(
     report(f"{len(failures)} power cuts, all recovered")
 
 
+def test_a_power_cut_during_a_compaction_loses_nothing_either(shimmed, tmp_path, report):
+    failures = list(
+        failures_after_power_cuts(
+            tmp_path, sized(70, 600), "crash_durable", compactions=sized(2, 8)
+        )
+    )
+
+    assert not any(failures), next(filter(None, failures))
+    report(f"{len(failures)} power cuts, all recovered")
+
+
 # Without "metasync", the journal is reset before LMDB's commit is on disk.
-@pytest.mark.parametrize("flush", ["journal", "sync", "metasync"])
+@pytest.mark.parametrize("flush", ["journal", "sync", "metasync", "directory"])
 def test_the_same_cuts_lose_writes_once_a_flush_is_taken_out(shimmed, tmp_path, flush, report):
-    failures = failures_after_power_cuts(tmp_path, 200, "crash_durable", flush)
+    compactions = int(flush == "directory")
+    failures = failures_after_power_cuts(
+        tmp_path, 200, "crash_durable", flush, compactions=compactions
+    )
 
     if not IS_TORTURE:
         assert any(failures)

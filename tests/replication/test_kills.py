@@ -69,10 +69,14 @@ def test_the_server_is_killed(s3_server, directory, url, restored):
         with lmstore.open(directory, readonly=True) as store:
             before = store.entries.load("step")
             wait_until(lambda: store.entries.load("step") > before + 20)
-    shipped, written = shipped_and_written(directory)
+        writer.send_signal(signal.SIGSTOP)
+        shipped, written = shipped_and_written(directory)
+        s3_server.restart_for_reading()
+        assert 0 < shipped <= check(restored()) < written
+        writer.send_signal(signal.SIGCONT)
+        wait_until(lambda: shipped_and_written(directory)[0] > written)
     shutil.rmtree(directory)
-    s3_server.restart_for_reading()
-    assert 0 < shipped <= check(restored()) < written
+    assert check(restored()) > written
 
 
 def test_the_command_ships_for_a_writer_that_names_no_replica(directory, url, restored):

@@ -234,17 +234,18 @@ _REKEY_AND_DIE = """
 """
 
 
-def test_a_rekey_killed_at_any_line_leaves_exactly_one_key(directory, monkeypatch):
-    with lmstore.open(directory, key=KEY) as store:
+def test_a_rekey_killed_at_any_line_leaves_exactly_one_key(shared_location, monkeypatch):
+    with lmstore.open(shared_location, key=KEY) as store:
         store.entries.put("note", SECRET)
-    wrapped, outcomes = (directory / KEY_FILE).read_bytes(), []
+    outcomes, back = [], dict(zip(REKEYING, reversed(REKEYING.values()), strict=True))
     for variable, key in REKEYING.items():
         monkeypatch.setenv(variable, key)
 
-    with python_process(_REKEY_AND_DIE, directory) as rekeyer:
+    with python_process(_REKEY_AND_DIE, shared_location) as rekeyer:
         while print(file=rekeyer.stdin, flush=True) or rekeyer.stdout.readline() == "killed\n":
-            outcomes.append(keys_that_open(directory))
-            (directory / KEY_FILE).write_bytes(wrapped)
+            outcomes.append(keys_that_open(shared_location))
+            if outcomes[-1] == [OTHER_KEY]:
+                run_command("rekey", shared_location, env=back)
 
     assert sorted(set(map(tuple, outcomes))) == [(KEY,), (OTHER_KEY,)]
 

@@ -1,12 +1,14 @@
 """The two session backends and LangGraph's store, side by side with a user's own data."""
 
+import pytest
 from google.adk.events import Event, EventActions
 
 import lmstore
 from lmstore.integrations.adk import LMStoreSessionService
-from lmstore.integrations.langgraph import LMStoreStore
+from lmstore.integrations.langgraph import LMStoreSaver, LMStoreStore
 from lmstore.integrations.openai_agents import LMStoreSession
 from tests.support.adapters import in_a_loop
+from tests.support.graphs import chat_graph, thread
 
 LARGE = "large " * 5000
 WHICH = {"app_name": "s", "user_id": "s", "session_id": "s"}
@@ -64,3 +66,25 @@ async def test_a_salvaged_session_goes_on_without_its_damaged_item(open_store, d
         assert [problem.space for problem in store.verify().problems] == ["openai-agents"]
     lmstore.salvage(directory, tmp_path / "salvaged")
     assert await contents(open_store(tmp_path / "salvaged")) == [items[::2], *others]
+
+
+@pytest.mark.parametrize("key", [bytes(range(32)), None], ids=["encrypted", "plain"])
+@pytest.mark.parametrize("adapter", ["saver", "store", "agents", "adk"])
+@in_a_loop
+async def test_a_key_hides_what_each_adapter_stores(open_store, directory, adapter, key):
+    store, secret = open_store(directory, key=key), "078-05-1120"
+    if adapter == "saver":
+        (saver := LMStoreSaver(store)).create_index("user")
+        chat_graph(saver).invoke({"messages": [secret]}, thread() | {"metadata": {"user": secret}})
+    elif adapter == "store":
+        LMStoreStore(store, index=INDEX).put(("s",), "s", {secret: secret}, ttl=5)
+    elif adapter == "agents":
+        await LMStoreSession("s", store).add_items([{"content": secret}])
+    else:
+        service = LMStoreSessionService(store)
+        session = await service.create_session(**WHICH, state={f"user:{secret}": secret})
+        actions = EventActions(state_delta={secret: secret})
+        await service.append_event(session, Event(author=secret, actions=actions))
+
+    stored = b"".join(path.read_bytes() for path in directory.iterdir())
+    assert (secret.encode() in stored) == (key is None)

@@ -13,7 +13,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-enum { OTHER, DATA, JOURNAL };
+enum { OTHER, DATA, JOURNAL, COPY };
 enum { JOURNAL_HEADER_SIZE = 32 };
 
 static char armed_point[32];
@@ -52,10 +52,22 @@ static int strike(void) {
 
 static int fails_at(const char *point) { return is_due(point) && strike(); }
 
+static int ends_with(const char *path, const char *name) {
+    const char *end = path + strlen(path) - strlen(name);
+    return end > path && end[-1] == '/' && !strcmp(end, name);
+}
+
 static int is_named(int descriptor, const char *name) {
     char link[32], path[PATH_MAX] = "";
     snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
-    return readlink(link, path, sizeof path - 1) > 0 && !strcmp(basename(path), name);
+    return readlink(link, path, sizeof path - 1) > 0 && ends_with(path, name);
+}
+
+#define COPY_NAME ".lmstore-draft-compaction/data.mdb"
+
+/* A compaction's copy meets the same faults as the data file, but is logged under its own name. */
+static int logged_as(int file, int descriptor) {
+    return event_log >= 0 && is_named(descriptor, COPY_NAME) ? COPY : file;
 }
 
 static int file_of(int descriptor) {
@@ -86,7 +98,7 @@ static ssize_t write_data(int descriptor, const struct iovec *parts, int count, 
     if (lacks_room(parts, count, offset)) return -1;
     if (!is_header && is_due("amid pages")) return write_half(descriptor, parts, offset);
     ssize_t written = syscall(SYS_pwritev, descriptor, parts, count, offset, 0);
-    note(is_header ? 'S' : 'W', DATA, offset, parts, count);
+    note(is_header ? 'S' : 'W', logged_as(DATA, descriptor), offset, parts, count);
     return is_header && fails_at("after header") ? -1 : written;
 }
 
@@ -145,9 +157,9 @@ static int flush(int descriptor, int call) {
     int file = file_of(descriptor), thread = syscall(SYS_gettid);
     if (file == JOURNAL && skips_journal_flushes) return 0;
     if (file && fails_at(file == DATA ? "before flush" : "before journal flush")) return -1;
-    if (file) note('B', file, thread, NULL, 0);
+    if (file) note('B', logged_as(file, descriptor), thread, NULL, 0);
     int result = syscall(call, descriptor);
-    if (file) note('F', file, thread, NULL, 0);
+    if (file) note('F', logged_as(file, descriptor), thread, NULL, 0);
     else if (!faccessat(descriptor, "data.mdb", F_OK, 0)) note('D', OTHER, 0, NULL, 0);
     return result;
 }
@@ -159,7 +171,7 @@ int rename(const char *from, const char *to) {
     int is_creation = !strcmp(basename(to), "data.mdb");
     if (is_creation && fails_at("before rename")) return -1;
     int result = renameat(AT_FDCWD, from, AT_FDCWD, to);
-    if (is_creation) note('R', DATA, 0, NULL, 0);
+    if (is_creation) note('R', ends_with(from, COPY_NAME) ? COPY : DATA, 0, NULL, 0);
     return is_creation && fails_at("after rename") ? -1 : result;
 }
 

@@ -12,7 +12,7 @@ APPLY_POINTS = ["before closing mark", *COMMIT_POINTS, "before reset"]
 
 WRITE, FLUSHED_WRITE, FLUSH_BEGINS, FLUSH_ENDS = b"WSBF"
 CREATE, RENAME, UNLINK, DIRECTORY_FLUSH, MARK = b"CRUDM"
-FILES = [None, "data.mdb", "journal"]
+FILES = [None, "data.mdb", "journal", "copy"]
 _HEAD = struct.Struct("qqqq")
 
 
