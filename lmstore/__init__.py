@@ -47,6 +47,7 @@ _LAZY_MODULES = {
     "store.batch": ("Batch",),
     "store.lease": ("Lease",),
     "store.maintenance": ("compact", "salvage", "upgrade", "verify"),
+    "store.search": ("Match",),
 }
 
 if TYPE_CHECKING:
@@ -72,6 +73,7 @@ if TYPE_CHECKING:
     from lmstore.store.batch import Batch
     from lmstore.store.lease import Lease
     from lmstore.store.maintenance import compact, salvage, upgrade, verify
+    from lmstore.store.search import Match
 else:
 
     def __getattr__(name):
@@ -117,6 +119,7 @@ __all__ = [
     "LMStoreError",
     "Latency",
     "Lease",
+    "Match",
     "NotConfiguredError",
     "NotFoundError",
     "NullEntries",

@@ -10,6 +10,7 @@ SECTIONS = {
         "ls": "List sessions, entries or bundles",
         "log": "List a session's checkpoints",
         "show": "Print a conversation, a state, an entry or a bundle",
+        "grep": "Find the messages, states and entries that hold a text",
         "diff": "Compare two checkpoints",
         "tail": "Print the newest messages or entries, and follow them",
         "stats": "Count what a store holds",

@@ -54,15 +54,15 @@ def store_command(name: str) -> Callable[[Callable[..., None]], click.Command]:
     return decorate
 
 
-def limit(what: str) -> Decorator:
+def limit(what: str, default: int = 50) -> Decorator:
     return click.option(
         "-n",
         "--limit",
         type=COUNT,
-        default=50,
+        default=default,
         metavar="N",
         callback=lambda _context, _option, count: count or None,
-        help=f"At most N {what}; 0 for all.  [default: 50]",
+        help=f"At most N {what}; 0 for all.  [default: {default}]",
     )
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from lmstore.checkpoints.api import AsyncCheckpoints
 from lmstore.codec.public_names import publish
-from lmstore.db.api import Api, async_call, sync_call
+from lmstore.db.api import Api, async_call, async_iterator, sync_call
 from lmstore.entries.api import AsyncEntries
 from lmstore.extension.key_space import KeySpace
 from lmstore.sessions.api import AsyncSessions
@@ -54,6 +54,7 @@ class AsyncStore(Api[StoreOperations]):
         return Batch(self._collections, lease)
 
     lease = sync_call(StoreOperations.lease)
+    search = async_iterator(StoreOperations.search)
     stats = async_call(StoreOperations.stats)
     verify = async_call(StoreOperations.verify)
     backup = async_call(StoreOperations.backup)

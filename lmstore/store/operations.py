@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from lmstore.codec.keys import END, Space
+from lmstore.codec.values import Codec
 from lmstore.db import expiry_index
 from lmstore.db.api import Collection
 from lmstore.db.database import Database
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
     from lmstore.replication.shipper import Shipper
     from lmstore.replication.state import ReplicaStatus
     from lmstore.store.lease import Lease
+    from lmstore.store.search import Match
+    from lmstore.store.store import Store
 
 
 class StoreOperations(Collection):
@@ -32,10 +36,12 @@ class StoreOperations(Collection):
         mode: Durability,
         retention: Retention | None,
         mirrors: Mirrors | None,
-        replica: Bucket | None = None,
+        replica: Bucket | None,
+        store_class: type[Store],
     ) -> None:
         super().__init__(db)
         self.durability, self.mirrors = mode, mirrors
+        self._store_class = store_class
         self.wake_mirrors = mirrors.wake if mirrors else None
         self._shipper: Shipper | None = None
         if replica:
@@ -77,6 +83,37 @@ class StoreOperations(Collection):
         within `wait` seconds, entering the block raises `ConflictError`. None waits without limit.
         """
         return self._lease_class(self.db, name, ttl, wait)
+
+    def search(
+        self,
+        text: str,
+        *,
+        kind: str | None = None,
+        prefix: str = "",
+        ignore_case: bool = False,
+        limit: int | None = None,
+    ) -> Iterator[list[Match]]:
+        """Find a literal text in the strings of each id's newest state, in any kind or in one.
+
+        It reads as you iterate, and holds no transaction between matches. A damaged id raises
+        `CorruptError` after the last match.
+
+            for match in store.search("refund", prefix="ada/", ignore_case=True):
+                print(match.id, match.index, match.excerpt)
+        """
+        from lmstore.codec.phrase import Phrase
+        from lmstore.store.search import match_pages, search_steps
+
+        steps = search_steps(self._without_types(), Phrase(text, ignore_case), kind, prefix)
+        return match_pages(steps, limit)
+
+    def _without_types(self) -> Store:
+        """Return this store as the command reads it, so that `types` cannot change a search."""
+        from copy import copy
+
+        db, store_class = copy(self.db), self._store_class
+        db.codec, db.is_readonly = Codec(), True
+        return store_class(StoreOperations(db, self.durability, None, None, None, store_class))
 
     def stats(self) -> Stats:
         """Return counts, sizes, the largest sessions, and the state of this store's commit queue.

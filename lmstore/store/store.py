@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from lmstore.codec.classes import Types
 from lmstore.codec.keys import check_count
 from lmstore.codec.values import Codec
-from lmstore.db.api import Api, sync_call
+from lmstore.db.api import Api, sync_call, sync_iterator
 from lmstore.db.database import Database
 from lmstore.engines import MEMORY, open_engine
 from lmstore.engines.encryption import checked_key
@@ -115,6 +115,7 @@ class Store(Api[StoreOperations]):
         return self._new_batch(lease)
 
     lease = sync_call(StoreOperations.lease)
+    search = sync_iterator(StoreOperations.search)
     stats = sync_call(StoreOperations.stats)
     verify = sync_call(StoreOperations.verify)
     backup = sync_call(StoreOperations.backup)
@@ -221,7 +222,7 @@ def open(
         db = Database(
             engine, codec, is_buffered=is_buffered, is_readonly=readonly, max_size=max_size
         )
-        return Store(StoreOperations(db, mode, retention, mirrors, bucket))
+        return Store(StoreOperations(db, mode, retention, mirrors, bucket, Store))
     except BaseException:
         engine.close()
         raise

@@ -1,0 +1,39 @@
+"""What counts as the text of a value, for a search. docs/guide.md gives the same rule to users."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from lmstore.codec.tags import Placeholder, Tag, encode_placeholder
+
+_JSON_START = re.compile(r'\s*[\[{"]')
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    """Yield every string in a value that was decoded without `types`, but no key or field name.
+
+    A string that holds JSON with escapes, as a tool call's arguments do, is followed by the strings
+    in that JSON.
+    """
+    stack = [value]
+    while stack:
+        value = stack.pop()
+        if type(value) is str:
+            yield value
+            if _JSON_START.match(value) and "\\" in value:
+                with suppress(ValueError, RecursionError):
+                    stack.append(json.loads(value))
+        elif isinstance(value, list | tuple | deque | set | frozenset):
+            stack += reversed(list(value))
+        elif isinstance(value, Mapping):
+            stack += reversed(list(value.values()))
+        elif isinstance(value, Placeholder):
+            # An object's maps hold its fields, extras and attributes. Its other parts are names.
+            tag, *parts = encode_placeholder(value)
+            if tag is Tag.OBJECT:
+                stack += (part for part in reversed(parts) if isinstance(part, dict))

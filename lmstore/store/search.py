@@ -1,0 +1,110 @@
+"""`store.search`: finds a phrase in the newest state of every id, through the views."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from lmstore.codec.keys import check_limit, encode_id
+from lmstore.codec.phrase import Phrase
+from lmstore.codec.public_names import publish
+from lmstore.codec.text import texts_in
+from lmstore.errors import CorruptError, InvalidArgumentError, InvalidIdError
+from lmstore.extension.view import View
+from lmstore.store.kinds import KINDS
+
+if TYPE_CHECKING:
+    from lmstore.store.store import Store
+
+
+@dataclass(frozen=True, kw_only=True)
+class Match:
+    """A message that holds the text, or with an `index` of None, anything else under that id.
+
+    `kind` and `id` are as the command gives them. `excerpt` is the first occurrence, with up to 60
+    characters on each side.
+    """
+
+    kind: str
+    id: str
+    index: int | None
+    excerpt: str
+
+
+class Searched(NamedTuple):
+    """One step of a search: every id up to this one has now been searched."""
+
+    kind: str
+    id: str
+    matches: list[Match]
+    damage: CorruptError | None = None
+
+
+def search_steps(
+    store: Store,
+    phrase: Phrase,
+    kind: str | None = None,
+    prefix: str = "",
+    after: tuple[str, str] | None = None,
+) -> Iterator[Searched]:
+    """Search kind by kind, and id by id. Each step is short, so a caller can stop between any two.
+
+    The store must have no `types`. To go on from a step, pass its kind and id as `after`.
+    """
+    if kind is not None and not (isinstance(kind, str) and kind in KINDS):
+        raise InvalidArgumentError(f"kind must be None or one of {', '.join(KINDS)}, not {kind!r}")
+    encode_id(prefix, "prefix", 0)
+    store._db.check_open()
+    names = [kind] if kind else list(KINDS)
+    if after:
+        names = names[names.index(after[0]) :]
+
+    def steps() -> Iterator[Searched]:
+        for each in map(KINDS.__getitem__, names):
+            start = after[1] if after and after[0] == each.name else None
+            yield from _search_kind(each.load(each.view)(store, each.name), phrase, prefix, start)
+
+    return steps()
+
+
+def _search_kind(view: View, phrase: Phrase, prefix: str, after: str | None) -> Iterator[Searched]:
+    try:
+        for id in view.ids(prefix, after):
+            try:
+                yield Searched(view.kind, id, _matches(view, id, phrase))
+            except CorruptError as error:
+                yield Searched(view.kind, id, [], error)
+    except InvalidIdError:
+        pass  # No id of this kind can start with the prefix.
+
+
+def _matches(view: View, id: str, phrase: Phrase) -> list[Match]:
+    if not (detail := view.read(id)):
+        return []
+    others = [value for name, value in detail.contents.items() if name != "messages"]
+    rest = [section.body for section in detail.sections] if detail.sections else others
+    return [
+        Match(kind=view.kind, id=id, index=index, excerpt=excerpt)
+        for index, value in [*enumerate(detail.messages), (None, rest)]
+        if (excerpt := next(filter(None, map(phrase.excerpt, texts_in(value))), None))
+    ]
+
+
+def match_pages(steps: Iterator[Searched], limit: int | None) -> Iterator[list[Match]]:
+    """Yield up to `limit` matches. Damage is raised after them, so that it hides none."""
+    check_limit(limit)
+
+    def pages(left: int | None) -> Iterator[list[Match]]:
+        damage = None
+        while left != 0 and (step := next(steps, None)):
+            damage = damage or step.damage
+            yield (page := step.matches[:left])
+            left = left and left - len(page)
+        if damage:
+            raise damage
+
+    return pages(limit)
+
+
+publish("lmstore", Match)
