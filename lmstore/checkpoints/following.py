@@ -110,13 +110,13 @@ def _start(name: bytes, after: ids.StoredId | None, snapshot: Snapshot) -> Place
         return Place(object_id, held.position, held)
     if after[: ids.HINT_SIZE] != ids.session_hint(name):
         return None
-    # It was pruned, so only a pin can have kept an older one. Pass those that ids show to be older.
+    # It is gone, but a pin or a `delete` leaves older ones. Pass those that ids show are older.
     position = -1
     for oldest in _after(snapshot, object_id, session, position):
-        if not oldest.record.is_pinned:
-            break
         if 0 < ids.distance(oldest.record.id, after) < _MAX_RUN:
             position = oldest.position
+        elif not oldest.record.is_pinned:
+            break
     return Place(object_id, position)
 
 

@@ -42,8 +42,7 @@ class CheckpointWriting(Collection):
         """Return the session, made if need be, and the parent of its next checkpoint."""
         session = open_session(txn, self.db.cache, name)
         if expect is not UNSET:
-            newest = ids.show(session.newest.id) if session and session.newest else None
-            check_expected("newest checkpoint", decode_id(name), expect, newest)
+            _check_newest(session, name, expect)
         found = session.locate_newest() if session and parent_id is UNSET else None
         if isinstance(parent_id, str):
             found = session.locate(ids.parse(self.space, parent_id, "parent")) if session else None
@@ -315,15 +314,48 @@ class CheckpointWriting(Collection):
             apply, (schema.lock_key(name),), session_id, reads=reads, is_delete=call == "unpin"
         )
 
-    def delete_session(self, session_id: str) -> Write[None]:
-        """Delete a session and all its checkpoints, atomically. It need not exist."""
+    def delete(self, session_id: str, checkpoint_id: str) -> Write[None]:
+        """Delete one checkpoint, pinned or not. It must exist, and all the others still load.
+
+        The one before it may become the newest. A session left with none is deleted.
+        """
         name, cache = self.name_of(session_id), self.db.cache
+        wanted = ids.parse(self.space, checkpoint_id, "checkpoint_id")
 
         def apply(txn: Transaction) -> None:
-            delete_session(txn, cache, name)
+            session = open_session(txn, cache, name)
+            if not session or not (found := session.locate(wanted)):
+                raise lookup.not_found("delete", checkpoint_id, session_id)
+            session.remove(*found)
+            if not (newest := session.locate_newest()):
+                delete_session(txn, cache, name)
+            elif newest.position < found.position:
+                # `recent(before=)` takes a session's place in the order from its newest checkpoint.
+                record = newest.record._replace(last_write_sequence=session.last_write_sequence)
+                session.amend({newest.position: record})
 
         reads = ((Table.CHECKPOINT_SESSIONS, name),)
-        return Write(apply, (schema.lock_key(name),), session_id, None, reads=reads, is_delete=True)
+        return Write(apply, (schema.lock_key(name),), session_id, reads=reads, is_delete=True)
+
+    def delete_session(self, session_id: str, *, expect: Expect = UNSET) -> Write[None]:
+        """Delete a session and all its checkpoints, atomically. It need not exist."""
+        name, cache = self.name_of(session_id), self.db.cache
+        if expect is not UNSET:
+            check_expect(expect)
+
+        def apply(txn: Transaction) -> None:
+            if expect is not UNSET:
+                _check_newest(open_session(txn, cache, name), name, expect)
+            delete_session(txn, cache, name)
+
+        lock_keys, reads = (schema.lock_key(name),), ((Table.CHECKPOINT_SESSIONS, name),)
+        early_result = None if expect is UNSET else UNSET
+        return Write(apply, lock_keys, session_id, early_result, reads=reads, is_delete=True)
+
+
+def _check_newest(session: SessionWriter | None, name: bytes, expect: str | None) -> None:
+    newest = ids.show(session.newest.id) if session and session.newest else None
+    check_expected("newest checkpoint", decode_id(name), expect, newest)
 
 
 def _place(session: SessionWriter, checkpoint: Located) -> Place:
