@@ -1,0 +1,97 @@
+"""The base of an adapter that keeps its data in the store's own collections, under an id prefix."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections import OrderedDict
+from collections.abc import Mapping
+from hashlib import sha256
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from urllib.parse import quote
+
+from lmstore.codec.keys import encode_id
+from lmstore.extension.store_handle import Location, Open, StoreHandle
+
+if TYPE_CHECKING:
+    from lmstore import AsyncStore, CheckpointInfo, Store
+
+V = TypeVar("V")
+
+# A prefix, a colon and a path fit in an id.
+_MAX_PREFIX_BYTES, MAX_PATH_BYTES = 99, 300
+_HASH_MARK, _HASH_DIGITS = "%~", 32  # Escaping never produces the mark.
+_RESERVED = re.compile("[%:/\x00-\x1f\x7f\ud800-\udfff]")
+
+
+def escape(name: str) -> str:
+    """Percent-encode the separators of an id, and what a terminal or UTF-8 cannot carry."""
+    return _RESERVED.sub(lambda found: quote(found[0], safe="", errors="surrogatepass"), name)
+
+
+def kept_start(escaped: str, most: int) -> str:
+    """Return the start of an escaped name that `shorten` always leaves as it is."""
+    return escaped.encode()[: most - len(_HASH_MARK) - _HASH_DIGITS].decode(errors="ignore")
+
+
+def shorten(escaped: str, most: int) -> str:
+    """Fit an escaped name into `most` bytes, by replacing the end of a longer one with a hash."""
+    if len(encoded := escaped.encode()) <= most:
+        return escaped
+    return kept_start(escaped, most) + _HASH_MARK + sha256(encoded).hexdigest()[:_HASH_DIGITS]
+
+
+class PrefixedAdapter:
+    """Its ids are the prefix, a colon, and a path of up to three names that has no colon.
+
+    So an id's last colon ends its prefix, and no two prefixes share an id. `open` is
+    `lmstore.open`, which this layer cannot import.
+    """
+
+    def __init__(self, store: Store | Location, prefix: str, open: Open) -> None:
+        encode_id(prefix, "prefix", most=_MAX_PREFIX_BYTES)
+        self._root = prefix + ":"
+        self._handle = StoreHandle(store, "checkpoints", open)
+
+    def close(self) -> None:
+        """Stop using the store. One that was handed in stays open. Calling this is optional."""
+        self._handle.close()
+
+    @property
+    def _store(self) -> AsyncStore:
+        self._handle.check_open()
+        return cast("Store", self._handle.store).aio
+
+    def _id(self, *names: str) -> str:
+        most = MAX_PATH_BYTES // 3 - len("/")
+        return self._root + "/".join(shorten(escape(name), most) for name in names)
+
+    async def _newest_under(
+        self, start: str, where: Mapping[str, Any] | None = None
+    ) -> list[CheckpointInfo]:
+        """Describe each session whose id has this start, but none of a longer prefix's."""
+        found = await self._store.checkpoints.recent(sys.maxsize, prefix=start, where=where)
+        return [info for info in found if ":" not in info.session_id[len(self._root) :]]
+
+    async def _newest(self, session_id: str) -> CheckpointInfo | None:
+        return next(iter(await self._store.checkpoints.list(session_id, limit=1)), None)
+
+
+class BoundedCache(Generic[V]):
+    """The values that were put last. Each step is atomic, so threads share it without a lock."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._values: OrderedDict[str, V] = OrderedDict()
+
+    def get(self, key: str) -> V | None:
+        return self._values.get(key)
+
+    def pop(self, key: str) -> V | None:
+        return self._values.pop(key, None)
+
+    def put(self, key: str, value: V) -> None:
+        self.pop(key)
+        self._values[key] = value
+        if len(self._values) > self._size:
+            self._values.popitem(last=False)

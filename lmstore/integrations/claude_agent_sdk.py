@@ -1,0 +1,146 @@
+"""A session store for the Claude Agent SDK."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakValueDictionary
+
+import lmstore
+from lmstore import UNSET, CheckpointInfo, ConflictError, Store
+from lmstore.extension.extras import needs_extra
+from lmstore.extension.prefixed import BoundedCache, PrefixedAdapter
+from lmstore.extension.store_handle import Location
+
+with needs_extra("claude-agent-sdk"):
+    from claude_agent_sdk import (
+        SessionKey,
+        SessionListSubkeysKey,
+        SessionStore,
+        SessionStoreEntry,
+        SessionStoreListEntry,
+        SessionSummaryEntry,
+        fold_session_summary,
+    )
+
+__all__ = ["LMStoreSessionStore"]
+
+
+@dataclass
+class _Transcript:
+    """What an append needs to know of a transcript, as of one checkpoint."""
+
+    checkpoint_id: str | None = None
+    summary: Any = None
+    uuids: set[str] = field(default_factory=set)
+
+
+class LMStoreSessionStore(PrefixedAdapter, SessionStore):
+    """Keeps each transcript as a session of `store.checkpoints`, with its entries as the messages.
+
+    `store` is an open `Store` or a location. Ids start with `prefix` and a colon.
+
+        options = ClaudeAgentOptions(session_store=LMStoreSessionStore("agent.lmstore"))
+    """
+
+    def __init__(self, store: Store | Location, *, prefix: str = "claude") -> None:
+        super().__init__(store, prefix, lmstore.open)
+        self._transcripts: BoundedCache[_Transcript] = BoundedCache(256)
+        self._locks: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+
+    def _transcript_id(self, key: SessionKey) -> str:
+        subpath = [key["subpath"]] if key.get("subpath") else []
+        return self._id(key["project_key"], key["session_id"], *subpath)
+
+    async def _read(self, id: str) -> tuple[_Transcript, list[SessionStoreEntry] | None]:
+        if not (newest := await self._store.checkpoints.get(id)):
+            return _Transcript(), None
+        uuids = {uuid for entry in newest.messages if (uuid := _uuid(entry))}
+        return _Transcript(newest.id, newest.summary, uuids), newest.messages
+
+    async def append(self, key: SessionKey, entries: list[SessionStoreEntry]) -> None:
+        """Append the entries, all or none, except those whose `uuid` the transcript already has."""
+        id = self._transcript_id(key)
+        # The lock only keeps appends in call order. `expect` is what makes them safe.
+        async with self._locks.setdefault((asyncio.get_running_loop(), id), asyncio.Lock()):
+            known = self._transcripts.pop(id)
+            if not (known and _unseen(entries, known.uuids)):
+                known, _ = await self._read(id)  # With no write, nothing would check the cache.
+            while new := _unseen(entries, known.uuids):
+                summary = _summarize(known.summary, key, new)
+                changed = UNSET if summary == known.summary else summary
+                try:
+                    known.checkpoint_id = await self._store.checkpoints.append(
+                        id, new, summary=changed, expect=known.checkpoint_id
+                    )
+                except ConflictError:
+                    known, _ = await self._read(id)
+                else:
+                    known.summary = summary
+                    known.uuids.update(filter(None, map(_uuid, new)))
+                    break
+            self._transcripts.put(id, known)
+
+    async def load(self, key: SessionKey) -> list[SessionStoreEntry] | None:
+        """Return a transcript's entries, or None if it has none."""
+        id = self._transcript_id(key)
+        known, entries = await self._read(id)
+        self._transcripts.put(id, known)
+        return entries
+
+    async def list_sessions(self, project_key: str) -> list[SessionStoreListEntry]:
+        """Return a project's sessions, the last written first."""
+        summaries = await self.list_session_summaries(project_key)
+        return [{"session_id": each["session_id"], "mtime": each["mtime"]} for each in summaries]
+
+    async def list_session_summaries(self, project_key: str) -> list[SessionSummaryEntry]:
+        """Return the summaries of a project's sessions, reading no transcript."""
+        return [
+            {
+                "session_id": it.summary["session_id"],
+                "mtime": _mtime(it),
+                "data": it.summary["data"],
+            }
+            for it in await self._newest_under(self._id(project_key, ""))
+            if "subpath" not in it.summary
+        ]
+
+    async def list_subkeys(self, key: SessionListSubkeysKey) -> list[str]:
+        """Return the subpaths of a session's subagents, sorted."""
+        found = await self._newest_under(self._id(key["project_key"], key["session_id"], ""))
+        return sorted(info.summary["subpath"] for info in found)
+
+    async def delete(self, key: SessionKey) -> None:
+        """Delete a subagent's transcript, or a main one with all its subagents', atomically."""
+        id = self._transcript_id(key)
+        subagents = await self._newest_under(id + "/")
+        async with self._store.batch() as batch:
+            for each in [id, *(info.session_id for info in subagents)]:
+                batch.checkpoints.delete_session(each)
+
+
+def _uuid(entry: SessionStoreEntry) -> str | None:
+    uuid = entry.get("uuid")
+    return uuid if isinstance(uuid, str) else None
+
+
+def _unseen(entries: list[SessionStoreEntry], stored: set[str]) -> list[SessionStoreEntry]:
+    unseen: dict[object, SessionStoreEntry] = {}
+    for position, entry in enumerate(entries):
+        if (uuid := _uuid(entry)) not in stored:
+            unseen.setdefault(uuid or position, entry)
+    return list(unseen.values())
+
+
+def _summarize(old: Any, key: SessionKey, entries: list[SessionStoreEntry]) -> dict[str, Any]:
+    """Return a checkpoint's summary. It has the transcript's name, which an id may have hashed."""
+    if key.get("subpath"):
+        return {"subpath": key["subpath"]}
+    name = key["session_id"]
+    previous = SessionSummaryEntry(session_id=name, mtime=0, data=old["data"]) if old else None
+    return {"session_id": name, "data": fold_session_summary(previous, key, entries)["data"]}
+
+
+def _mtime(info: CheckpointInfo) -> int:
+    return int(info.created_at.timestamp() * 1000)
