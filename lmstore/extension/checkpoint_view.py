@@ -6,13 +6,16 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from functools import partial
 from itertools import islice, takewhile
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from lmstore.checkpoints import ids, lookup
-from lmstore.codec.keys import encode_id
+from lmstore.codec.keys import END, decode_id, encode_id, split_object_id
+from lmstore.db import sharing
 from lmstore.db.transaction import Snapshot
-from lmstore.extension.view import ConversationView, Detail, ListRow
+from lmstore.engines.base import Table
+from lmstore.extension.view import IDS_PER_PAGE, ConversationView, Detail, ListRow, MessageSlice
 from lmstore.util.wording import counted, format_time
 
 _NUMBER = re.compile(r"[1-9][0-9]{0,17}")
@@ -31,6 +34,17 @@ class HistoryRow(NamedTuple):
     metadata: Any
 
 
+class Mark(NamedTuple):
+    """Something notable about a checkpoint.
+
+    A fork's value is the id that it came from, if that is known. A node's is the name of a graph's
+    node that ran next, and a subgraph's is the namespace that this node ran in.
+    """
+
+    name: Literal["pinned", "fork", "interrupt", "error", "node", "subgraph"]
+    value: Any = None
+
+
 class CheckpointView(ConversationView):
     checkpoint_noun: str
     id_prefix = ""  # What the stored ids of the checkpoints in view start with.
@@ -44,7 +58,20 @@ class CheckpointView(ConversationView):
         """Like `history`, from the checkpoint that `read` gives by default. Few rows are taken."""
 
     @abstractmethod
+    def row(self, id: str, checkpoint_id: str | None = None) -> HistoryRow | None:
+        """Return the row of the checkpoint that `read` gives."""
+
+    @abstractmethod
     def read(self, id: str, checkpoint_id: str | None = None) -> Detail | None: ...
+
+    @abstractmethod
+    def messages(
+        self, id: str, bounds: slice, checkpoint_id: str | None = None
+    ) -> MessageSlice | None: ...
+
+    def id_of(self, session_id: str) -> str | None:
+        """Undo `session_of`."""
+        return session_id
 
     def session_of(self, id: str) -> str:
         """Return the session id under which the `checkpoints` collection holds `id`."""
@@ -89,6 +116,38 @@ class CheckpointView(ConversationView):
 
         return self.db.read(find, id)
 
+    def marks(self, id: str, row: HistoryRow) -> list[Mark]:
+        key = self._key(id)
+
+        def find(snapshot: Snapshot) -> tuple[bool, bytes | None]:
+            if not (session := lookup.find_session(snapshot, key)):
+                return False, None
+            record = lookup.checkpoint_at(snapshot, session[0], row.number - 1)
+            source = _source_of(snapshot, session[0]) if row.number == 1 else None
+            return bool(record and record.is_pinned), source
+
+        is_pinned, source = self.db.read(find, id)
+        marks = [Mark("pinned")] if is_pinned else []
+        return [*marks, Mark("fork", self.id_of(decode_id(source)))] if source else marks
+
+    def whole_size(self) -> int:
+        """Return the bytes that every checkpoint of every id would take, each stored whole."""
+
+        def add_up(names: list[bytes], snapshot: Snapshot) -> int:
+            snapshot.prefetch(Table.CHECKPOINT_SESSIONS, names)
+            size = 0
+            for object_id in filter(
+                None, map(partial(snapshot.get, Table.CHECKPOINT_SESSIONS), names)
+            ):
+                end = None
+                while page := lookup.checkpoints_before(snapshot, object_id, end, IDS_PER_PAGE):
+                    size, end = size + sum(each.record.size for each in page), page[-1].position
+            return size
+
+        space = self.collections.checkpoints.space
+        pages = self.db.key_pages(Table.CHECKPOINT_SESSIONS, space, space + END, IDS_PER_PAGE)
+        return sum(self.db.read(partial(add_up, names)) for names in pages)
+
     def detail(
         self, id: str, checkpoint_id: str, parent_id: str | None, at: datetime, **contents: Any
     ) -> Detail | None:
@@ -119,3 +178,19 @@ class CheckpointView(ConversationView):
         """Delete the checkpoints that are both past `keep_last` and older than `days`."""
         keys, cutoff = map(self._key, ids), None if days is None else self.db.cutoff(days)
         return self.collections.checkpoints.prune_each(keys, keep_last, cutoff, dry_run)
+
+
+def _source_of(snapshot: Snapshot, object_id: bytes) -> bytes | None:
+    """Return the name of the session that this one was forked or copied from.
+
+    The store does not record that. It shows only while the source exists, and one of this
+    session's chains starts with a link to it.
+    """
+    start = object_id
+    while keys := snapshot.keys(Table.PAYLOADS, start, object_id + END, 1):
+        target = sharing.target_of(Table.PAYLOADS, keys[0])
+        if target[:1] == object_id[:1]:
+            source = lookup.session_at(snapshot, split_object_id(target)[0])
+            return source and source.name
+        start = keys[0][: len(object_id) + 1 + keys[0][len(object_id)]] + END + END
+    return None

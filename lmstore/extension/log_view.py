@@ -4,16 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
-from typing import Generic, TypeVar
+from heapq import nlargest
+from typing import Any, Generic, TypeVar
 from urllib.parse import unquote
 
 from lmstore.codec.keys import END, encode_id
+from lmstore.codec.native import Buffer
 from lmstore.codec.times import time_of
+from lmstore.db.transaction import Snapshot
 from lmstore.engines.base import Table
 from lmstore.errors import InvalidArgumentError
 from lmstore.extension.logs import LogRecord, Logs
 from lmstore.extension.names import PART_END, is_hashed
-from lmstore.extension.view import IDS_PER_PAGE, ConversationView, Detail, ListRow, escape_slashes
+from lmstore.extension.view import (
+    IDS_PER_PAGE,
+    ConversationView,
+    Detail,
+    ListRow,
+    MessageSlice,
+    escape_slashes,
+)
+from lmstore.sessions.schema import read_state_records
 from lmstore.util.wording import counted
 
 L = TypeVar("L", bound=Logs)
@@ -52,18 +63,35 @@ class LogView(ConversationView, Generic[L]):
     def _record(self, key: bytes) -> LogRecord | None:
         return self.db.read(partial(self.logs.read_record, key=key))
 
-    def ids(self, prefix: str, after: str | None = None) -> Iterator[str]:
-        start, skipped = self._key_prefix(prefix)[0], len(self.key_of([]))
+    def _id_of(self, key: bytes) -> str:
+        joined = key[len(self.key_of([])) :].decode(errors="replace")
+        record = self._record(key) if is_hashed(joined) else None
+        *outer, last = record.names if record else joined.removesuffix(PART_END).split(PART_END)
+        return "/".join([*map(escape_slashes, outer), last])
+
+    def _key_pages(self, prefix: str, after: str | None = None) -> Iterator[list[bytes]]:
+        start = self._key_prefix(prefix)[0]
         first = start if after is None else max(start, self.key_of(self.names_in(after)) + b"\0")
-        for keys in self.db.key_pages(Table.SESSIONS, first, start + END, IDS_PER_PAGE):
-            for key in keys:
-                joined = key[skipped:].decode(errors="replace")
-                record = self._record(key) if is_hashed(joined) else None
-                *outer, last = (
-                    record.names if record else joined.removesuffix(PART_END).split(PART_END)
-                )
-                if (id := "/".join([*map(escape_slashes, outer), last])).startswith(prefix):
-                    yield id
+        return self.db.key_pages(Table.SESSIONS, first, start + END, IDS_PER_PAGE)
+
+    def ids(self, prefix: str, after: str | None = None) -> Iterator[str]:
+        found = (self._id_of(key) for keys in self._key_pages(prefix, after) for key in keys)
+        return (id for id in found if id.startswith(prefix))
+
+    def recent(self, prefix: str, limit: int, where: dict[str, Any]) -> list[str] | None:
+        """Logs are in no list by time, so this reads the time of each one under the prefix."""
+        if where:
+            return None
+        is_exact = self._key_prefix(prefix)[1]
+        times = (
+            (record.written, key)
+            for keys in self._key_pages(prefix)
+            for key, record in self.db.read(
+                partial(read_state_records, start=keys[0], stop=keys[-1] + b"\0")
+            ).items()
+            if is_exact or self._id_of(key).startswith(prefix)
+        )
+        return [self._id_of(key) for _, key in nlargest(limit, times)]
 
     def has(self, id: str) -> bool:
         return self.logs.has(self.key_of(self.names_in(id)))
@@ -76,6 +104,25 @@ class LogView(ConversationView, Generic[L]):
 
     def detail(self, record: LogRecord, **contents: object) -> Detail:
         return Detail.updated(time_of(record.written), contents, revision=record.revision)
+
+    def message_in(self, item: Any) -> Any:
+        return item
+
+    def messages(self, id: str, bounds: slice) -> MessageSlice | None:
+        key = self.key_of(self.names_in(id))
+
+        def fetch(snapshot: Snapshot) -> tuple[LogRecord, range, dict[int, Buffer]] | None:
+            if not (record := self.logs.read_record(snapshot, key)):
+                return None
+            wanted = range(record.first, record.end)[bounds]
+            narrowed = record._replace(first=wanted.start, end=wanted.stop)
+            return record, wanted, self.logs.read(snapshot, narrowed, None)
+
+        if not (found := self.db.read(fetch, id)):
+            return None
+        record, wanted, packed = found
+        messages = list(map(self.message_in, self.logs.unpack(record, packed)))
+        return MessageSlice(wanted.start - record.first, messages, record.length)
 
     def changes(self, id: str, seen: str | None) -> Iterator[tuple[str, list[object]]]:
         record = self._record(self.key_of(self.names_in(id)))

@@ -53,6 +53,18 @@ class Detail(NamedTuple):
         return messages
 
 
+class MessageSlice(NamedTuple):
+    """Consecutive messages of a conversation of `total`. The first has the index `start`."""
+
+    start: int
+    messages: list[Any]
+    total: int
+
+    @classmethod
+    def of(cls, messages: list[Any], bounds: slice) -> MessageSlice:
+        return cls(range(len(messages))[bounds].start, messages[bounds], len(messages))
+
+
 class View(ABC):
     """An integration subclasses this, and names the class in its entry of the registry of kinds.
 
@@ -104,6 +116,9 @@ class View(ABC):
         """Return the most recently written ids whose metadata matches, or None if it cannot."""
         return None
 
+    def namespaces(self, id: str) -> list[str]:
+        return []
+
     def use_namespace(self, id: str, namespace: str) -> bool:
         """Restrict the view to one of an id's namespaces. Return False if it has no such one."""
         return False
@@ -135,10 +150,14 @@ class ConversationView(View):
     def changes(self, id: str, seen: str | None) -> Iterator[tuple[str, list[Any]]]:
         """Yield each version after the one `seen`, or else the newest, with its messages."""
 
+    @abstractmethod
+    def messages(self, id: str, bounds: slice) -> MessageSlice | None:
+        """Return `read(id).messages[bounds]`, at the cost of the slice where the layout allows."""
+
     def last_messages(self, id: str, count: int) -> tuple[int, list[Any]]:
         """Return the index of the first of the newest version's last messages, and those."""
-        messages = next((found for _, found in self.changes(id, None)), [])
-        return (first := max(0, len(messages) - count)), messages[first:]
+        found = self.messages(id, slice(-count, None)) if count else None
+        return (found.start, found.messages) if found else (0, [])
 
 
 def paged(page: Callable[..., list[str]], prefix: str, after: str | None) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from typing import Any
 
 from lmstore.extension.log_view import LogView
 from lmstore.extension.view import Detail
@@ -20,6 +21,9 @@ class AdkSessionView(LogView[AdkSessions]):
             return None
         events = list(map(json.loads, found.events))
         return self.detail(found.record, messages=events, state=found.state)
+
+    def message_in(self, item: Any) -> Any:
+        return json.loads(item[-1])
 
     def delete(self, id: str) -> None:
         self.db.write(self.logs.delete(Names(*self.names_in(id))))

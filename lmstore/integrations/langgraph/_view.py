@@ -8,10 +8,10 @@ from itertools import chain, dropwhile, islice
 from typing import Any
 
 from lmstore.extension.checkpoint_session import DATA, SessionSnapshot, StoredCheckpoint
-from lmstore.extension.checkpoint_view import CheckpointView, HistoryRow
+from lmstore.extension.checkpoint_view import CheckpointView, HistoryRow, Mark
 from lmstore.extension.checkpoints import ExternalSessions
 from lmstore.extension.toolkit import time_of, unpack_foreign
-from lmstore.extension.view import Detail
+from lmstore.extension.view import Detail, MessageSlice
 from lmstore.integrations.langgraph import _layout as layout
 from lmstore.integrations.langgraph import _reading as reading
 from lmstore.integrations.langgraph._finding import find_threads, threads_in
@@ -24,6 +24,7 @@ from lmstore.integrations.langgraph._values import decode, pieces_of
 
 # The extensions of LangGraph's serializer that hold a module, a name, and then the content.
 _OBJECTS = range(6)
+_PULL = "~__pregel_pull, "  # What a task's path has before the name of its node.
 
 
 def _simplified(code: int, content: Any) -> Any:
@@ -93,14 +94,21 @@ class ThreadView(CheckpointView):
     def _threads(self) -> ExternalSessions:
         return threads_in(self.collections)
 
-    def _namespaces(self, id: str) -> list[str]:
+    def namespaces(self, id: str) -> list[str]:
         latest = map(layout.split_id, reading.greatest_ids(self._threads, id))
         found = (reading.fetch(self._threads, id, *each, reading.describe) for each in latest)
         return sorted(described.key.namespace for described in found if described)
 
     def use_namespace(self, id: str, namespace: str) -> bool:
         self._namespace, self.id_prefix = namespace, layout.id_prefix(namespace)
-        return namespace in self._namespaces(id)
+        return self._has_namespace(id, namespace)
+
+    def _has_namespace(self, id: str, namespace: str) -> bool:
+        prefix = layout.id_prefix(namespace)
+        return bool(self._threads.read(id, lambda thread: thread.greatest_ids(prefix, None, 1)))
+
+    def id_of(self, session_id: str) -> str | None:
+        return next(self._threads.external_ids([session_id]), None)
 
     def session_of(self, id: str) -> str:
         return self._threads.session_id(id)
@@ -115,23 +123,25 @@ class ThreadView(CheckpointView):
     def history(self, id: str, before: str | None = None) -> Iterator[HistoryRow]:
         """The order is LangGraph's: greatest id first."""
         listed = reading.listing(self._threads, [id], self._namespace, None, before)
-        for checkpoint_id, _, prefix in listed:
-            if found := reading.fetch(self._threads, id, prefix, checkpoint_id, reading.describe):
-                # `parents` is mostly empty, and would crowd out the step's number.
-                metadata = {
-                    key: value for key, value in _metadata(found.metadata).items() if value != {}
-                }
-                identity = checkpoint_id, found.parent_id, time_of(found.stored.created)
-                number, size = found.stored.position + 1, found.stored.size
-                yield HistoryRow(number, *identity, None, size, None, metadata)
+        return filter(None, (self.row(id, checkpoint_id) for checkpoint_id, _, _ in listed))
+
+    def row(self, id: str, checkpoint_id: str | None = None) -> HistoryRow | None:
+        found = reading.fetch(self._threads, id, self.id_prefix, checkpoint_id, reading.describe)
+        if not found:
+            return None
+        # `parents` is mostly empty, and would crowd out the step's number.
+        metadata = {key: value for key, value in _metadata(found.metadata).items() if value != {}}
+        identity = found.key.checkpoint_id, found.parent_id, time_of(found.stored.created)
+        number, size = found.stored.position + 1, found.stored.size
+        return HistoryRow(number, *identity, None, size, None, metadata)
 
     def from_latest(self, id: str) -> Iterator[HistoryRow]:
         rows = self.history(id)
         first = next(rows, None)
-        latest = reading.fetch(self._threads, id, self.id_prefix, None, reading.describe)
+        latest = self.row(id)
         if not (first and latest):
             return iter(())
-        rows, latest_id = chain([first], rows), latest.key.checkpoint_id
+        rows, latest_id = chain([first], rows), latest.checkpoint_id
         if first.checkpoint_id != latest_id:  # The ids have gone backwards, so order by commit.
             rows = iter(sorted(rows, reverse=True))
         return dropwhile(lambda row: row.checkpoint_id != latest_id, rows)
@@ -154,18 +164,45 @@ class ThreadView(CheckpointView):
                 for task_id, channel, value in loaded.writes
             ],
             metadata=_metadata(loaded.described.metadata),
-            namespaces=[name for name in self._namespaces(id) if name],
+            namespaces=[name for name in self.namespaces(id) if name],
         )
 
-    def last_messages(self, id: str, count: int) -> tuple[int, list[Any]]:
-        def load(thread: SessionSnapshot, checkpoint: StoredCheckpoint) -> tuple[int, Value] | None:
+    def messages(
+        self, id: str, bounds: slice, checkpoint_id: str | None = None
+    ) -> MessageSlice | None:
+        def load(
+            thread: SessionSnapshot, checkpoint: StoredCheckpoint
+        ) -> tuple[range, Value] | None:
             if (items := layout.find_list(thread.value(checkpoint, DATA), "messages")) is None:
                 return None
-            last = items[(first := max(0, len(items) - count)) :]
-            return first, Value(len(last), len(last), thread.messages(checkpoint, last))
+            count = len(wanted := items[bounds])
+            return items, Value(count, count, thread.messages(checkpoint, wanted))
 
-        found = reading.fetch(self._threads, id, self.id_prefix, None, load)
-        return (found[0], _plain_value(found[1])) if found else super().last_messages(id, count)
+        if found := reading.fetch(self._threads, id, self.id_prefix, checkpoint_id, load):
+            total = len(found[0])
+            return MessageSlice(range(total)[bounds].start, _plain_value(found[1]), total)
+        detail = self.read(id, checkpoint_id)
+        return detail and MessageSlice.of(detail.messages, bounds)
+
+    def marks(self, id: str, row: HistoryRow) -> list[Mark]:
+        marks = super().marks(id, row)
+        if row.metadata.get("source") == "fork":
+            marks.append(Mark("fork"))
+        prefix, checkpoint_id = self.id_prefix, row.checkpoint_id
+        for task in reading.fetch(self._threads, id, prefix, checkpoint_id, reading.tasks_of) or ():
+            paths = (write.task_path for write in task.writes if write.task_path.startswith(_PULL))
+            if node := next(paths, "").removeprefix(_PULL):
+                marks.append(Mark("node", node))
+                name = f"{self._namespace}|{node}" if self._namespace else node
+                for namespace in f"{name}:{task.id}", name:  # For each call, or for all of them.
+                    if self._has_namespace(id, namespace):
+                        marks.append(Mark("subgraph", namespace))
+            for write in task.writes:
+                if write.channel == "__interrupt__":
+                    marks.append(Mark("interrupt", _plain_value(write.value)))
+                elif write.channel == "__error__":
+                    marks.append(Mark("error", _plain_value(write.value)))
+        return marks
 
     def delete(self, id: str) -> None:
         self.db.write(self._threads.delete(id))

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from lmstore.checkpoints import ids, lookup
+from lmstore.checkpoints.reading import Described, describe
 from lmstore.codec.times import time_of
 from lmstore.db.revisions import size_of
+from lmstore.db.transaction import Snapshot
 from lmstore.entries import schema as entry_records
 from lmstore.entries.api import Entries
 from lmstore.entries.live import LiveEntries
 from lmstore.extension.checkpoint_view import CheckpointView, HistoryRow
-from lmstore.extension.view import Detail, ListRow, Preview, View, paged
+from lmstore.extension.view import Detail, ListRow, MessageSlice, Preview, View, paged
 from lmstore.sessions import schema as state_records
 from lmstore.sessions.api import Sessions
 from lmstore.store.store import Store
@@ -33,12 +36,26 @@ class SessionView(CheckpointView):
         found = self.store.checkpoints.recent(limit, prefix=prefix, where=where)
         return [info.session_id for info in found]
 
+    def _row(self, id: str, described: Described) -> HistoryRow:
+        it, number = self.collections.checkpoints.info(id, described), described.position + 1
+        identity = it.id, it.parent_id, it.created_at
+        return HistoryRow(number, *identity, it.message_count, it.size, it.summary, it.metadata)
+
     def history(self, id: str, before: str | None = None, page: int = 64) -> Iterator[HistoryRow]:
-        checkpoints = self.collections.checkpoints
-        for described in checkpoints.walk(id, before, page):
-            it, number = checkpoints.info(id, described), described.position + 1
-            identity = it.id, it.parent_id, it.created_at
-            yield HistoryRow(number, *identity, it.message_count, it.size, it.summary, it.metadata)
+        return (self._row(id, each) for each in self.collections.checkpoints.walk(id, before, page))
+
+    def row(self, id: str, checkpoint_id: str | None = None) -> HistoryRow | None:
+        if checkpoint_id is None:
+            return next(self.from_latest(id), None)
+        key = self._key(id)
+        stored = ids.parse(key[:1], checkpoint_id, "checkpoint")
+
+        def find(snapshot: Snapshot) -> list[Described]:
+            session = lookup.find_session(snapshot, key)
+            located = session and lookup.locate(snapshot, session[0], stored)
+            return describe(snapshot, *session, [located]) if session and located else []
+
+        return next((self._row(id, each) for each in self.db.read(find, id)), None)
 
     def from_latest(self, id: str) -> Iterator[HistoryRow]:
         return self.history(id, page=1)
@@ -50,13 +67,18 @@ class SessionView(CheckpointView):
         contents = {name: getattr(found, name) for name in names}
         return self.detail(id, found.id, found.parent_id, found.created_at, **contents)
 
-    def last_messages(self, id: str, count: int) -> tuple[int, list[Any]]:
-        checkpoints = self.store.checkpoints
-        for newest in checkpoints.list(id, limit=1):
-            first = max(0, newest.message_count - count)
-            if (messages := checkpoints.messages(id, newest.id, start=first)) is not None:
-                return first, messages
-        return super().last_messages(id, count)
+    def messages(
+        self, id: str, bounds: slice, checkpoint_id: str | None = None
+    ) -> MessageSlice | None:
+        # The newest checkpoint may be pruned between the two reads, and then another is the newest.
+        while row := self.row(id, checkpoint_id):
+            wanted = range(total := row.message_count or 0)[bounds]
+            messages = self.store.checkpoints.messages(
+                id, row.checkpoint_id, start=wanted.start, stop=wanted.stop
+            )
+            if messages is not None:
+                return MessageSlice(wanted.start, messages, total)
+        return None
 
     def delete(self, id: str) -> None:
         self.store.checkpoints.delete_session(id)

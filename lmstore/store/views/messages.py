@@ -1,7 +1,9 @@
 """Parses a message of any of the usual formats into its speaker and parts, and compares lists.
 
-Known: OpenAI's chat messages and Responses items, Anthropic's blocks, LangChain's messages, and
-Gemini's contents with ADK's events. Anything else is kept as a plain value.
+Known: OpenAI's chat messages and Responses items, Anthropic's blocks with the Claude Agent SDK's
+entries, LangChain's messages, Gemini's contents with ADK's events, Bedrock's blocks as Strands
+keeps them, and the messages of Pydantic AI and Microsoft Agent Framework. Anything else is kept as
+a plain value.
 """
 
 from __future__ import annotations
@@ -21,13 +23,19 @@ _ROLES_BY_TYPE = {
     "function": "tool",
     "reasoning": "assistant",
 }
+_ROLES_BY_PYDANTIC_KIND = {"request": "user", "response": "assistant"}
 _SAME_ROLES = {"model": "assistant", "ai": "assistant", "human": "user"}
 _MEDIA_TYPES = {
     *("image", "image_url", "input_image", "audio", "input_audio", "video"),
-    *("file", "input_file", "document"),
+    *("file", "input_file", "document", "hosted_file"),
+    *("binary", "image-url", "audio-url", "video-url", "document-url"),
 }
-# Gemini's parts have no type.
+# Gemini's parts and Bedrock's blocks have no type.
 _MEDIA_KEYS = ("inline_data", "inlineData", "file_data", "fileData")
+_BEDROCK_MEDIA_KEYS = ("image", "document", "video")
+_BYTES_KEYS = ("data", "base64", "bytes")
+_NO_DETAIL_KEYS = {"type", "kind", "part_kind", "detail", *_BYTES_KEYS}
+_CONTENT_KEYS = ("content", "contents", "parts")
 _TEXT_KEYS = {"text", "thought", "thought_signature", "thoughtSignature"}
 
 
@@ -36,6 +44,7 @@ class Part(NamedTuple):
     body: Any
     name: str = ""
     call_id: str = ""
+    data: bytes | str | None = None  # A medium's bytes if they are stored, perhaps as base64.
 
 
 class Message(NamedTuple):
@@ -91,7 +100,9 @@ def read_message(value: Any) -> Message:
     fields = _unwrapped(found)
     kind = fields.text("type")
     role = fields.text("role").lower() or _role_of(kind)
-    name = fields.text("author", "name") if not kind.endswith("_call") else ""
+    if not role and isinstance(fields.rest.get("parts"), list | tuple):
+        role = _ROLES_BY_PYDANTIC_KIND.get(fields.text("kind"), "")
+    name = fields.text("author", "author_name", "name") if not kind.endswith("_call") else ""
     if "parts" in (_as_dict(fields.rest.get("content")) or ()):
         content = fields.inner("content")
         assert content
@@ -100,7 +111,7 @@ def read_message(value: Any) -> Message:
     if not (role or name):
         return Message("", "", [Part("value", value)], {})
     parts = list(_parts_of(kind, role, name, fields))
-    if not parts and not {"content", "parts"} & found.keys() and fields.rest:
+    if not parts and found.keys().isdisjoint(_CONTENT_KEYS) and fields.rest:
         parts, fields.rest = [Part("value", fields.rest, kind)], {}
     if parts and all(part.kind in ("result", "error") for part in parts):
         role, name = "tool", ""
@@ -112,7 +123,7 @@ def _unwrapped(found: dict[Any, Any]) -> _Fields:
     """LangChain's serialized forms, and a coding agent's log, keep the message one level down."""
     for key in ("kwargs", "data", "message"):
         inner = _as_dict(found.get(key))
-        if inner and "content" in inner and "content" not in found:
+        if inner and not inner.keys().isdisjoint(_CONTENT_KEYS) and "content" not in found:
             return _Fields({name: found[name] for name in found if name != key} | inner)
     return _Fields(found)
 
@@ -128,12 +139,12 @@ def _parts_of(kind: str, role: str, name: str, fields: _Fields) -> Iterator[Part
         yield _call(fields, kind)
     elif kind == "reasoning":
         yield _thinking(fields)
-    elif role in ("tool", "function") and "parts" not in fields.rest:
+    elif role in ("tool", "function") and fields.rest.keys().isdisjoint(("parts", "contents")):
         yield _result(fields, name)
     else:
         if thought := fields.text("reasoning_content", "reasoning"):
             yield Part("thinking", thought)
-        blocks = parts_in(fields.take("content", "parts", "text", "refusal"))
+        blocks = parts_in(fields.take(*_CONTENT_KEYS, "text", "refusal"))
         yield from blocks
         # LangChain lists a call both in the content and beside it.
         seen = {part.call_id for part in blocks if part.call_id}
@@ -149,47 +160,63 @@ def _parts_of(kind: str, role: str, name: str, fields: _Fields) -> Iterator[Part
 
 
 def parts_in(content: Any) -> list[Part]:
-    return [_block(block) for block in _as_list(content) if not isinstance(block, str) or block]
+    parts = []
+    for block in _as_list(content):
+        if (fields := _as_dict(block) or {}) and _Fields(fields).text("part_kind") == "user-prompt":
+            parts += parts_in(fields.get("content"))
+        elif not isinstance(block, str) or block:
+            parts.append(_block(block))
+    return parts
 
 
 def _block(block: Any) -> Part:
     if (found := _as_dict(block)) is None:
         return Part("text" if isinstance(block, str) else "value", block)
     fields = _Fields(found)
-    kind = fields.text("type")
-    if kind.endswith(("tool_use", "_call")):
+    kind = fields.text("type", "part_kind", "kind")
+    if kind.endswith(("tool_use", "_call", "tool-call")):
         return _call(fields, kind)
-    if kind.endswith("tool_result"):
-        return _result(fields, "")
-    if call := fields.inner("function_call", "functionCall"):
+    if kind.endswith(("tool_result", "function_result", "tool-return")):
+        return _result(fields, fields.text("tool_name"))
+    if kind == "retry-prompt":
+        return _result(fields, fields.text("tool_name"))._replace(kind="error")
+    if kind == "system-prompt":
+        return Part("value", fields.take("content"), "system prompt")
+    if call := fields.inner("function_call", "functionCall", "toolUse"):
         return _call(call, "")
-    if response := fields.inner("function_response", "functionResponse"):
+    if response := fields.inner("function_response", "functionResponse", "toolResult"):
         return _result(response, response.text("name"))
+    if reasoning := fields.inner("reasoningContent"):
+        return _thinking(reasoning.inner("reasoningText") or reasoning)
     if kind.endswith(("thinking", "reasoning")) or found.get("thought") is True:
         return _thinking(fields)
     used = {key for key in found if found[key] is not None}
-    if kind in _MEDIA_TYPES or not used.isdisjoint(_MEDIA_KEYS):
-        return Part("media", _media_details(found), kind or "file")
-    is_text = kind.endswith(("text", "refusal")) or used <= _TEXT_KEYS
-    if is_text and isinstance(text := fields.take("text", "refusal"), str):
+    kind = kind or next((k for k in _BEDROCK_MEDIA_KEYS if used == {k} and _as_dict(found[k])), "")
+    has_uri = kind in ("data", "uri") and "uri" in used
+    if kind in _MEDIA_TYPES or has_uri or not used.isdisjoint(_MEDIA_KEYS):
+        return _media(found, kind or "file")
+    is_text = kind.endswith(("text", "refusal", "text-content")) or used <= _TEXT_KEYS
+    if is_text and isinstance(text := fields.take("text", "refusal", "content"), str):
         return Part("text", text)
     return Part("value", block)
 
 
 def _call(fields: _Fields, kind: str) -> Part:
-    call_id = fields.text("call_id", "id")
+    call_id = fields.text("call_id", "tool_call_id", "toolUseId", "id")
     function = fields.inner("function", "custom") or fields
-    name = function.text("name") or kind
+    name = function.text("name", "tool_name") or kind
     return Part("call", function.take("arguments", "args", "input", "action"), name, call_id)
 
 
 def _result(fields: _Fields, name: str) -> Part:
-    call_id = fields.text("tool_call_id", "tool_use_id", "call_id", "id")
+    call_id = fields.text("tool_call_id", "tool_use_id", "toolUseId", "call_id", "id")
     if not call_id and len(several := _as_list(fields.rest.get("tool_call_ids"))) == 1:
         call_id = several[0] if isinstance(several[0], str) else ""
-    has_failed = fields.take("is_error") is True or fields.text("status") == "error"
-    body = fields.take("content", "output", "response")
-    return Part("error" if has_failed else "result", body, name, call_id)
+    is_error, exception = fields.take("is_error") is True, fields.text("exception")
+    has_failed = is_error or exception or fields.text("status", "outcome") in ("error", "failed")
+    # Agent Framework's `result` is only the text of its `items`.
+    body = fields.take("content", "output", "response", "items", "result")
+    return Part("error" if has_failed else "result", body or exception or body, name, call_id)
 
 
 def _thinking(fields: _Fields) -> Part:
@@ -197,17 +224,25 @@ def _thinking(fields: _Fields) -> Part:
     return Part("thinking", "\n".join(part.body for part in parts if part.kind == "text"))
 
 
-def _media_details(fields: dict[Any, Any]) -> list[str]:
-    """Return a picture's or a file's type, name and address, but not its bytes."""
-    details = []
+def _media(fields: dict[Any, Any], kind: str) -> Part:
+    """The part's body lists a picture's or a file's type, name and address."""
+    details: list[str] = []
+    data: str | bytes | None = None
+    for key, value in _leaves(fields):
+        if isinstance(value, str) and value.startswith("data:") and key not in _BYTES_KEYS:
+            head, _, data = value.partition(",")
+            details.append(head[:200])
+        elif isinstance(value, str | bytes) and key in _BYTES_KEYS:
+            data = value
+        elif isinstance(value, str) and key not in _NO_DETAIL_KEYS:
+            details.append(value[:200])
+    return Part("media", details, kind, data=data)
+
+
+def _leaves(fields: dict[Any, Any]) -> Iterator[tuple[Any, Any]]:
     for key, value in fields.items():
-        if (inner := _as_dict(value)) is not None:
-            details += _media_details(inner)
-        elif isinstance(value, str) and key not in ("type", "data", "base64", "detail"):
-            details.append(
-                value.partition(",")[0][:200] if value.startswith("data:") else value[:200]
-            )
-    return details
+        inner = _as_dict(value)
+        yield from [(key, value)] if inner is None else _leaves(inner)
 
 
 class Change(NamedTuple):

@@ -46,6 +46,7 @@ LANGCHAIN_CALL = {
     "tool_calls": [{"name": "weather", "args": ARGUMENTS, "id": "1", "type": "tool_call"}],
 }
 LANGCHAIN_RESULT = {"type": "tool", "content": "Rain", "tool_call_id": "1", "status": "success"}
+PYDANTIC_CALL = {"tool_name": "weather", "tool_call_id": "1"}
 
 SHAPES = {
     "openai chat": (
@@ -76,6 +77,87 @@ SHAPES = {
         [
             {"lc": 1, "type": "constructor", "id": ["AIMessage"], "kwargs": LANGCHAIN_CALL},
             {"type": "tool", "data": LANGCHAIN_RESULT},
+        ],
+        WEATHER,
+    ),
+    "pydantic ai": (
+        [
+            {
+                "kind": "response",
+                "parts": [
+                    {"part_kind": "thinking", "content": "Look it up.", "id": None},
+                    {"part_kind": "text", "content": "One moment.", "id": None},
+                    {"part_kind": "tool-call", **PYDANTIC_CALL, "args": ARGUMENTS, "id": "x"},
+                ],
+            },
+            {
+                "kind": "request",
+                "parts": [{"part_kind": "tool-return", **PYDANTIC_CALL, "content": "Rain"}],
+            },
+        ],
+        WEATHER,
+    ),
+    "pydantic ai's requests": (
+        [
+            {
+                "kind": "request",
+                "parts": [
+                    {"part_kind": "system-prompt", "content": "Be brief."},
+                    {
+                        "part_kind": "user-prompt",
+                        "content": ["Hi", {"kind": "binary", "data": "AA", "media_type": "a/b"}],
+                    },
+                ],
+            },
+            {
+                "kind": "request",
+                "parts": [{"part_kind": "retry-prompt", **PYDANTIC_CALL, "content": "No city"}],
+            },
+        ],
+        """
+        [1] user
+            (system prompt)
+              Be brief.
+            Hi
+            (binary, a/b)
+        [2] tool
+            ← weather (error)
+              No city
+        """,
+    ),
+    "strands": (
+        [
+            {
+                "role": "assistant",
+                "content": [
+                    {"reasoningContent": {"reasoningText": {"text": "Look it up."}}},
+                    {"text": "One moment."},
+                    {"toolUse": {"toolUseId": "1", "name": "weather", "input": ARGUMENTS}},
+                ],
+            },
+            {
+                "role": "user",
+                "content": [{"toolResult": {"toolUseId": "1", "content": [{"text": "Rain"}]}}],
+            },
+        ],
+        WEATHER,
+    ),
+    "agent framework": (
+        [
+            {
+                "type": "message",
+                "role": "assistant",
+                "contents": [
+                    {"type": "text_reasoning", "text": "Look it up."},
+                    {"type": "text", "text": "One moment."},
+                    {"type": "function_call", "call_id": "1", **FUNCTION},
+                ],
+            },
+            {
+                "type": "message",
+                "role": "tool",
+                "contents": [{"type": "function_result", "call_id": "1", "result": "Rain"}],
+            },
         ],
         WEATHER,
     ),
