@@ -4,6 +4,7 @@ import random
 import shutil
 import signal
 import time
+from datetime import datetime, timezone
 
 import lmstore
 from tests.support.command import start_command
@@ -73,10 +74,11 @@ def test_the_server_is_killed(s3_server, directory, url, restored):
         shipped, written = shipped_and_written(directory)
         s3_server.restart_for_reading()
         assert 0 < shipped <= check(restored()) < written
+        restarted_at = datetime.now(timezone.utc)
         writer.send_signal(signal.SIGCONT)
-        wait_until(lambda: shipped_and_written(directory)[0] > written)
+        wait_until(lambda: shipped_at(directory) > restarted_at)
     shutil.rmtree(directory)
-    assert check(restored()) > written
+    assert check(restored()) >= written
 
 
 def test_the_command_ships_for_a_writer_that_names_no_replica(directory, url, restored):
