@@ -244,7 +244,7 @@ class CommitQueue(ForkAware):
             return 0
         if self._has_trash:
             return PAUSE_SECONDS
-        with self._commit_lock:
+        with self._lock:
             if not self._follow_ups:
                 return None
             # The program's exit waits for this thread, so it must not sleep for long.
@@ -269,8 +269,10 @@ class CommitQueue(ForkAware):
             log_failure("exiting with writes not stored (%d): %s", len(self.queue), self._stall)
 
     def _commit_and_sweep(self) -> None:
+        self._deadline = None
+        if not (self.queue or self._has_trash):
+            return  # A thread that waits for the lock gets it without the GIL, and holds up callers.
         with self._commit_lock:
-            self._deadline = None
             if self.queue:
                 self._commit_queued()
             if self._has_trash and not self.is_closed:
@@ -278,7 +280,7 @@ class CommitQueue(ForkAware):
 
     def _follow_up(self, is_closing: bool) -> None:
         """Store some follow-ups. One that fails is asked for again by a later write."""
-        with self._commit_lock:
+        with self._lock:
             due = self._follow_ups.take_due(is_closing)
         writes = []
         for follow_up in due:
@@ -321,11 +323,13 @@ class CommitQueue(ForkAware):
         if changes is None or changes.adds_trash:
             self._has_trash = True
         if changes is not None and (changes.follow_ups or self._follow_ups) and not is_follow_up:
-            is_earlier = self._follow_ups.note_commit(writes, changes.follow_ups)
+            with self._lock:
+                is_earlier = self._follow_ups.note_commit(writes, changes.follow_ups)
             if is_earlier:
                 self._job.wake()
         if self._upkeep:
-            self._upkeep.after_commit(flush)
+            # A follow-up only tidies up, so it can wait for the next write's flush.
+            self._upkeep.after_commit(needs_flush=not (flush or is_follow_up))
 
     def _write_unflushed(self, writing: Any, writes: Sequence[Write[Any]]) -> Any:
         assert self._journaling

@@ -22,7 +22,7 @@ FollowUp = Callable[[bool, Callable[[Callable[[Any], Any]], Any]], list[Any]]
 
 
 class FollowUps:
-    """Each has the lock key of its object. Call the methods under the commit lock."""
+    """Each has the lock key of its object. Call the methods under the commit queue's lock."""
 
     def __init__(self) -> None:
         self._soon: dict[bytes, FollowUp] = {}

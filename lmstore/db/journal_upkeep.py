@@ -24,8 +24,8 @@ class JournalUpkeep(ForkAware):
     def after_fork_in_child(self) -> None:
         self._flush_at: float | None = None
 
-    def after_commit(self, is_flushed: bool) -> None:
-        if not is_flushed and (self._flush_at is None or self.job.thread is None):
+    def after_commit(self, *, needs_flush: bool) -> None:
+        if needs_flush and (self._flush_at is None or self.job.thread is None):
             self._flush_at = monotonic() + settings.commit_delay
             if not self.job.wake():
                 self._engine.flush()
