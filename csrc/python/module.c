@@ -8,8 +8,9 @@ static const char *const names[NAME_COUNT] = {
     [ENUM_VALUE] = "_value_",     [SIZEOF] = "__sizeof__"};
 
 static int set_up(PyObject *module) {
-    PyMethodDef *tables[] = {lms_change_functions, lms_id_functions, lms_layout_functions,
-                             lms_row_functions, lms_size_functions, lms_unpack_functions};
+    PyMethodDef *tables[] = {lms_id_functions,    lms_layout_functions, lms_repack_functions,
+                             lms_row_functions,   lms_size_functions,   lms_trace_functions,
+                             lms_unpack_functions};
     lms_init();
     for (size_t at = 0; at < sizeof tables / sizeof *tables; at++)
         if (PyModule_AddFunctions(module, tables[at]))

@@ -52,8 +52,8 @@ Journal *lms_appendable_journal(const State *state, PyObject *object);
 /* Returns a `Layout`. If `cls` is None, it suits any class and reads each attribute by name. */
 PyObject *lms_new_layout(const State *state, PyObject *cls, PyObject *names);
 
-extern PyMethodDef lms_change_functions[], lms_id_functions[], lms_layout_functions[],
-    lms_row_functions[], lms_size_functions[], lms_unpack_functions[];
+extern PyMethodDef lms_id_functions[], lms_layout_functions[], lms_repack_functions[],
+    lms_row_functions[], lms_size_functions[], lms_trace_functions[], lms_unpack_functions[];
 extern PyType_Spec lms_journal_spec, lms_layout_spec, lms_trace_spec;
 
 #endif

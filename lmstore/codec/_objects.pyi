@@ -139,7 +139,7 @@ class Layout:
 def make_layout(cls: type, names: tuple[str, ...], /) -> Layout:
     """The names after `__dict__` are fields, which are read only if that dict lacks one."""
 
-# changes.c. `options` is a `TraceOptions` of lmstore/codec/changes.py.
+# trace.c and repack.c. `options` is a `TraceOptions` of lmstore/codec/changes.py.
 
 def take_trace(value: Any, options: tuple[Any, ...], /) -> tuple[object, Any]:
     """Return a trace of the value, and what to pack: the value, or a copy built from the trace."""

@@ -1,4 +1,4 @@
-"""The change detector: has a value changed since it was packed? See csrc/python/changes.c.
+"""The change detector: has a value changed since it was packed? See csrc/python/trace.h.
 
 The answer is exact about types, order and edits made in place. A value always counts as changed if
 it holds anything but built-in scalars, dicts, lists, tuples and the classes of its `TraceOptions`.
