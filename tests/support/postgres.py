@@ -172,6 +172,11 @@ class Server(_Service):
     def url(self, schema=None, **options):
         return url_at(self.port, schema or self.new_schema(), **options)
 
+    def url_in_new(self, schema):
+        """Make a schema, and return a URL that leads a client other than lmstore to it."""
+        self.run("CREATE SCHEMA {name}", name=schema)
+        return f"{self.url().partition('?')[0]}?options=-csearch_path%3D{schema}"
+
     def run(self, statement, *values, **names):
         """Run SQL as the superuser, with `names` as identifiers, and return any rows."""
         identifiers = {key: sql.Identifier(name) for key, name in names.items()}

@@ -1,0 +1,89 @@
+"""What `migrate` needs to know and LangGraph's interface does not tell, read from a saver's tables.
+
+The interface lists threads only along with all their checkpoints, which `PostgresSaver` fetches in
+one piece. And it gives a pending write without its task's path and its index, which set the order
+in which a delta channel replays its writes.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.memory import InMemorySaver
+
+from lmstore.integrations.langgraph import _reading as reading
+from lmstore.integrations.langgraph._layout import CheckpointKey, id_prefix
+from lmstore.integrations.langgraph._saver import LMStoreSaver
+
+# The savers of these packages are told by their modules, since neither need be installed.
+_POSTGRES, _SQLITE = "langgraph.checkpoint.postgres", "langgraph.checkpoint.sqlite"
+_AT_KEY = "WHERE thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"
+
+
+class WritePosition(NamedTuple):
+    task_id: str
+    channel: str
+    idx: int
+    task_path: str
+
+
+def thread_ids(saver: BaseCheckpointSaver[Any]) -> Iterable[str]:
+    if isinstance(saver, LMStoreSaver):
+        return saver._threads.ids()
+    if _is_from(saver, _POSTGRES) or _is_from(saver, _SQLITE):
+        rows = _select(saver, "SELECT DISTINCT thread_id FROM checkpoints")
+        return [row["thread_id"] for row in rows]
+    return dict.fromkeys(found.config["configurable"]["thread_id"] for found in saver.list(None))
+
+
+def write_positions(saver: BaseCheckpointSaver[Any], key: CheckpointKey) -> list[WritePosition]:
+    """Return those of a checkpoint's pending writes, or none if the saver is of another class."""
+    if isinstance(saver, LMStoreSaver):
+        place = key.thread_id, id_prefix(key.namespace), key.checkpoint_id
+        return [
+            WritePosition(task.id, write.channel, write.idx, write.task_path)
+            for task in reading.fetch(saver._threads, *place, reading.tasks_of) or ()
+            for write in task.writes
+        ]
+    if isinstance(saver, InMemorySaver):
+        stored = saver.writes.get(key, {}).items()
+        return [
+            WritePosition(id, channel, idx, path) for (id, idx), (_, channel, _, path) in stored
+        ]
+    if _is_from(saver, _POSTGRES) or _is_from(saver, _SQLITE):
+        table = "writes" if _is_from(saver, _SQLITE) else "checkpoint_writes"
+        return [  # An older release's table has no `task_path`.
+            WritePosition(row["task_id"], row["channel"], row["idx"], row.get("task_path", ""))
+            for row in _select(saver, f"SELECT * FROM {table} {_AT_KEY}", tuple(key))
+        ]
+    return []
+
+
+def _is_from(saver: object, package: str) -> bool:
+    return any(cls.__module__.startswith(package) for cls in type(saver).__mro__)
+
+
+def _select(saver: Any, query: str, parameters: Sequence[str] = ()) -> list[dict[str, Any]]:
+    """Run a query through the saver's own connection, or its pool."""
+    is_postgres = _is_from(saver, _POSTGRES)
+    query = query.replace("?", "%s") if is_postgres else query
+
+    def named(cursor: Any, rows: list[Any]) -> list[dict[str, Any]]:
+        names = [column[0] for column in cursor.description]
+        return rows if is_postgres else [dict(zip(names, row, strict=True)) for row in rows]
+
+    async def select() -> list[dict[str, Any]]:
+        if not is_postgres:
+            await saver.setup()  # As its own reads do. This also opens its connection.
+        async with saver._cursor() if is_postgres else saver.conn.cursor() as cursor:
+            await cursor.execute(query, parameters)
+            return named(cursor, await cursor.fetchall())
+
+    if hasattr(saver, "loop"):
+        return asyncio.run_coroutine_threadsafe(select(), saver.loop).result()
+    with saver._cursor() if is_postgres else saver.cursor(transaction=False) as cursor:
+        cursor.execute(query, parameters)
+        return named(cursor, cursor.fetchall())
