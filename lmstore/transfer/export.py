@@ -206,7 +206,7 @@ def export(store: Store, file: IO[bytes], prefix: str, advance: Callable[[int], 
     return count
 
 
-def _is_header(line: bytes) -> bool:
+def is_header(line: bytes) -> bool:
     try:
         return bool(json.loads(line)["format"] == lines.FORMAT)
     except (ValueError, TypeError, KeyError, RecursionError):
@@ -214,8 +214,11 @@ def _is_header(line: bytes) -> bool:
 
 
 @contextmanager
-def replacing(name: str) -> Iterator[IO[bytes]]:
-    """Yield a file that takes the place of `name` once it is whole and on stable storage."""
+def replacing(name: str, is_first_line: Callable[[bytes], bool]) -> Iterator[IO[bytes]]:
+    """Yield a file that takes the place of `name` once it is whole and on stable storage.
+
+    `is_first_line` tells an earlier export of the same sort, which alone may be replaced.
+    """
     if os.path.exists(name) and not os.path.isfile(name):
         with open(name, "wb") as device:
             yield device
@@ -224,8 +227,10 @@ def replacing(name: str) -> Iterator[IO[bytes]]:
     if not os.path.isdir(folder := os.path.dirname(name) or os.curdir):
         raise NotFoundError(f"there is no folder {folder!r} to write in")
     with suppress(FileNotFoundError), path.open("rb") as old:
-        if (first := old.readline(4096)) and not _is_header(first):
-            raise AlreadyExistsError(f"{name!r} exists and is not an export, so it is left alone")
+        if (first := old.readline(4096)) and not is_first_line(first):
+            raise AlreadyExistsError(
+                f"{name!r} exists and is not an export of this sort, so it is left alone"
+            )
     descriptor, draft = tempfile.mkstemp(".partial", ".lmstore-export-", path.parent)
     try:
         with open(descriptor, "wb") as file:

@@ -10,7 +10,7 @@ from lmstore.db.revisions import read_revision, size_of
 from lmstore.extension.import_run import Policy, SourceError
 from lmstore.integrations.openai_agents._layout import AgentSessions
 from lmstore.maintenance import restore
-from lmstore.transfer.export import export, replacing
+from lmstore.transfer.export import export, is_header, replacing
 from tests.support import internals
 from tests.support.contents import contents, fill, message, put_chosen
 from tests.support.internals import Space
@@ -376,7 +376,7 @@ def test_an_adapters_session_is_kept_or_replaced_whole(
 def test_a_failed_export_leaves_the_earlier_one(small, exported):
     path = exported(small)
     earlier = path.read_bytes()
-    with pytest.raises(OSError, match="full"), replacing(str(path)) as file:
+    with pytest.raises(OSError, match="full"), replacing(str(path), is_header) as file:
         file.write(b"half")
         raise OSError("the disk is full")
     assert path.read_bytes() == earlier
