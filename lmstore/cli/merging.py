@@ -20,13 +20,15 @@ keep_option = click.option(
 _OUTCOMES = {"written": "written", "unchanged": "already there", "kept": "passed over as different"}
 
 
-def check_arguments(source: str, location: str, overwrite: bool, keep_existing: bool) -> Policy:
-    """Refuse arguments that contradict each other, and return the policy that they ask for."""
+def policy_of(overwrite: bool, keep_existing: bool) -> Policy:
     if overwrite and keep_existing:
         raise click.UsageError("give --overwrite or --keep-existing, not both")
+    return Policy.OVERWRITE if overwrite else Policy.KEEP if keep_existing else Policy.STOP
+
+
+def check_different(source: str, location: str) -> None:
     if os.path.realpath(source) == os.path.realpath(location):
         raise click.UsageError("the source and the store to write to are the same")
-    return Policy.OVERWRITE if overwrite else Policy.KEEP if keep_existing else Policy.STOP
 
 
 def _open_for_dry_run(location: str, key_variable: str) -> lmstore.Store:

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import json
 import os
 import shutil
 import sqlite3
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from lmstore.extension.import_run import SourceError
-
-# The names of each table's columns.
-Columns: TypeAlias = dict[str, set[str]]
+from lmstore.extension.source_database import SourceDatabase
 
 MAGIC = b"SQLite format 3\0"
 _WAL_MODE_AT = 18
@@ -30,7 +26,7 @@ def _text_or_bytes(cell: bytes) -> str | bytes:
         return cell
 
 
-class SqliteFile:
+class SqliteFile(SourceDatabase):
     """One snapshot of a database. `unlocked` is its path if SQLite reads it without a lock.
 
     Such a file could change during the import, so `rows` checks its size and time at each row.
@@ -43,7 +39,7 @@ class SqliteFile:
         self._stamp = self._current_stamp()
         connection.text_factory = _text_or_bytes
         connection.execute("BEGIN")
-        self.columns: Columns = {}
+        self.columns = {}
         for table, column in connection.execute(
             "SELECT t.name, c.name FROM sqlite_master AS t, pragma_table_info(t.name) AS c "
             "WHERE t.type = 'table' AND t.sql NOT LIKE 'CREATE VIRTUAL%'"
@@ -54,56 +50,11 @@ class SqliteFile:
         status = self._unlocked.stat() if self._unlocked else None
         return status and (status.st_mtime_ns, status.st_size)
 
-    def has(self, table: str, *columns: str) -> bool:
-        return self.columns.get(table, set()) >= set(columns)
-
-    def count(self, table: str, column: str | None = None) -> int:
-        """Return the number of a table's rows, or of those in which a column is not NULL."""
-        query = f"SELECT count({quoted(column) if column else '*'}) FROM {quoted(table)}"
-        return int(next(self.rows(query))[0])
-
-    def table_referred_to(self, table: str, column: str) -> str | None:
-        """Return the table that a column's foreign key names. SQLite ignores its case."""
-        query = 'SELECT "table" FROM pragma_foreign_key_list(?) WHERE "from" = ?'
-        names = {name.lower() for (name,) in self.rows(query, table, column)}
-        return next((name for name in self.columns if name.lower() in names), None)
-
     def rows(self, query: str, *parameters: Any) -> Iterator[Any]:
         for row in self._connection.execute(query, parameters):
             if self._current_stamp() != self._stamp:
                 raise SourceError(f"{self.name} was written to while it was read: import it again")
             yield row
-
-
-def quoted(table: str) -> str:
-    return '"' + table.replace('"', '""') + '"'
-
-
-def json_in(cell: Any) -> Any:
-    if not isinstance(cell, str | bytes):
-        raise ValueError(f"expected JSON text, found {cell!r}")
-    try:
-        return json.loads(cell)
-    except json.JSONDecodeError as error:
-        raise ValueError(f"not JSON: {error}") from None
-    except UnicodeDecodeError:
-        raise ValueError("the text is not UTF-8") from None
-
-
-def seconds_in(cell: Any) -> float:
-    """Return the Unix time in a cell that holds one, or a date and time in UTC."""
-    if isinstance(cell, int | float):
-        return float(cell)
-    moment = datetime.fromisoformat(str(cell).replace("Z", "+00:00"))
-    return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
-
-
-def microseconds_in(cell: Any) -> int | None:
-    """Return None for a cell that holds no time."""
-    try:
-        return max(0, round(seconds_in(cell) * 10**6))
-    except (ValueError, OverflowError):
-        return None
 
 
 @contextmanager

@@ -72,7 +72,13 @@ _REGISTRY = (
         detach="_detaching.detach",
         indexer="_finding.index_thread",
     ),
-    Kind("langgraph-store", b"\2", "lmstore.integrations.langgraph", "_store_view.ItemView"),
+    Kind(
+        "langgraph-store",
+        b"\2",
+        "lmstore.integrations.langgraph",
+        "_store_view.ItemView",
+        importer="_store_importer.StoreImporter",
+    ),
     Kind(
         "openai-agents",
         b"\3",

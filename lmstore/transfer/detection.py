@@ -1,4 +1,4 @@
-"""Telling what a file or folder holds, and handing it to the code for that source."""
+"""Telling what a file, folder or URL holds, and handing it to the code for that source."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from lmstore.engines import is_url, shown
 from lmstore.engines.lmdb.directory import DATA_FILE
 from lmstore.errors import CorruptError, NotFoundError
 from lmstore.extension.import_run import ImportRun, SourceError, UnreadableError
-from lmstore.extension.sqlite_file import MAGIC, Columns, SqliteFile, open_sqlite
+from lmstore.extension.sqlite_file import MAGIC, open_sqlite
+from lmstore.transfer.from_database import database_source, open_postgres
 from lmstore.transfer.from_dataset import import_dataset, looks_like_dataset
 from lmstore.transfer.from_export import looks_like_export, read_export
 from lmstore.transfer.from_session import import_conversation, import_state
 from lmstore.transfer.json_text import STANDARD_STREAM, JsonText, open_rereadable
 from lmstore.transfer.store_items import (
     IMPORTERS,
-    SERVER_ADVICE,
     ImportSource,
     import_bundle,
     import_records,
@@ -193,51 +193,15 @@ def _folder_source(folder: Path, options: ImportOptions) -> ImportSource:
     return source._replace(read=read)
 
 
-def _name_unread_tables(run: ImportRun, database: SqliteFile, known: Columns) -> None:
-    for table, columns in database.columns.items():
-        where = f"{database.name}, table {table!r}"
-        if table in known:
-            for column in sorted(columns - known[table]):
-                if database.count(table, column):
-                    run.leave_out(f"{where}, column {column!r}", "lmstore has no place for it")
-        elif not table.startswith("sqlite_") and (rows := database.count(table)):
-            described = (each.describe_unread(database, table) for each in IMPORTERS.values())
-            what = next(filter(None, described), "that table")
-            run.leave_out(f"{where} (rows: {rows:,})", f"this import does not read {what}")
-
-
-def _database_source(database: SqliteFile, options: ImportOptions) -> ImportSource:
-    """One file can serve several frameworks, and then all of it is imported."""
-    options.refuse_session("a database")
-    wanted = [name for name in IMPORTERS if options.format in (None, name)]
-    if not wanted:
-        raise SourceError(f"{database.name} is a SQLite database, not --format {options.format}")
-    found = [IMPORTERS[name] for name in wanted if IMPORTERS[name].recognizes(database)]
-    if not found:
-        raise SourceError(
-            f"{database.name} has none of the tables of {' or '.join(wanted)}. "
-            f"Its tables are: {', '.join(database.columns) or 'none'}"
-        )
-
-    def read(run: ImportRun) -> None:
-        known: Columns = {}
-        for framework in found:
-            framework.read(run, database)
-            known |= framework.known_columns(database)
-        _name_unread_tables(run, database, known)
-
-    return ImportSource(read, sum(framework.count(database) for framework in found))
-
-
 @contextmanager
 def open_source(name: str, options: ImportOptions) -> Iterator[ImportSource]:
     if is_url(name):
-        raise SourceError(
-            f"`import` reads a file or a folder, and {shown(name)} is a URL. "
-            f"{SERVER_ADVICE}. If it holds one of lmstore's own stores, use `lmstore copy`"
-        )
+        options.refuse_session("a database")
+        with open_postgres(name) as database:
+            yield database_source(database, options.format)
+        return
     if name != STANDARD_STREAM and not os.path.exists(name):
-        raise NotFoundError(f"there is no file or folder {name!r}")
+        raise NotFoundError(f"there is no file or folder {shown(name)!r}")
     if name != STANDARD_STREAM and os.path.isdir(name):
         yield _folder_source(Path(name), options)
         return
@@ -249,8 +213,9 @@ def open_source(name: str, options: ImportOptions) -> Iterator[ImportSource]:
         if file.read(len(MAGIC)) == MAGIC:
             if not is_file:
                 raise SourceError(f"{label} is a SQLite database: give its path instead")
-            with open_sqlite(name) as database:
-                yield _database_source(database, options)
+            options.refuse_session("a database")
+            with open_sqlite(name) as sqlite:
+                yield database_source(sqlite, options.format)
         elif options.format in IMPORTERS:
             raise SourceError(f"{label} is not a SQLite database")
         else:

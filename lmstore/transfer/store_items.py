@@ -36,7 +36,6 @@ _KEYED_BY_ID = sorted({kind.space for kind in KINDS.values() if kind.is_keyed_by
 IMPORTERS: dict[str, Importer] = {
     kind.name: kind.load(kind.importer)() for kind in KINDS.values() if kind.importer
 }
-SERVER_ADVICE = ". ".join(each.server_advice for each in IMPORTERS.values() if each.server_advice)
 _LAYOUTS = {KINDS[name].space: each.layout for name, each in IMPORTERS.items() if each.layout}
 _LOG, _CHECKPOINTS, _STATE, _ENTRY = b"l", b"c", b"s", b"e"
 _NOUNS = {_LOG: "session", _CHECKPOINTS: "session", _STATE: "state", _ENTRY: "entry"}

@@ -19,6 +19,7 @@ from lmstore.codec.framing import pack_fields
 from lmstore.extension.import_run import Policy, SourceError
 from lmstore.integrations.langgraph import LMStoreSaver
 from tests.support import internals
+from tests.support.graphs import put
 from tests.support.samples import noise
 
 THREAD = {"configurable": {"thread_id": "order/7", "user_id": "ada"}}
@@ -263,14 +264,23 @@ def test_whatever_sqlite_saver_reads_back_is_imported(path, store, bring_in, fie
     assert bring_in(store, path) == {"LangGraph thread": {"unchanged": 1}}
 
 
+def test_a_list_too_long_to_be_stored_by_its_items_arrives_whole(path, memory, bring_in):
+    rows = [{"n": number} for number in range(5001)]
+    with SqliteSaver.from_conn_string(str(path)) as source:
+        source.put_writes(config := put(source, "1", {"rows": rows}), [("rows", rows)], "task")
+    bring_in(memory, path)
+    found = LMStoreSaver(memory).get_tuple(config)
+    assert found.checkpoint["channel_values"]["rows"] == found.pending_writes[0][2] == rows
+
+
 def test_writes_and_tables_that_do_not_arrive_are_named(source, path, memory, bring_in, notes):
     bring_in(memory, path)
     assert notes == []
     change(source, "UPDATE writes SET checkpoint_id = 'gone' WHERE rowid = 1")
     change(source, "UPDATE writes SET type = NULL WHERE rowid = 2")
-    change(source, "CREATE TABLE store AS SELECT 'a' AS prefix, 'b' AS key, '{}' AS value")
+    change(source, "CREATE TABLE orders AS SELECT 1 AS id")
     assert bring_in(memory, path, skip_invalid=True)["LangGraph write"] == {"skipped": 1}
-    named = "it has no type", "'gone', pending writes", "SqliteStore"
+    named = "it has no type", "'gone', pending writes", "table 'orders'"
     assert all(what in note for what, note in zip(named, notes, strict=True))
 
 

@@ -8,7 +8,7 @@ from lmstore.cli import merging, options
 from lmstore.engines import is_url
 from lmstore.errors import IncompatibleFormatError, NotFoundError
 from lmstore.store.store import Store
-from lmstore.transfer.store_items import SERVER_ADVICE, store_source
+from lmstore.transfer.store_items import store_source
 
 
 def _open_source(source: str) -> Store:
@@ -16,7 +16,7 @@ def _open_source(source: str) -> Store:
         return options.open_store(source)
     except (NotFoundError, IncompatibleFormatError) as error:
         if is_url(source):
-            advice = SERVER_ADVICE
+            advice = "For the tables of LangGraph's PostgresSaver, use `lmstore import`"
         elif isinstance(error, NotFoundError) and os.path.exists(source):
             advice = "For any other file or folder, use `lmstore import`"
         else:
@@ -40,7 +40,8 @@ def command(source: str, destination: str, as_json: bool, **on_conflict: bool) -
     Example:
       lmstore copy agent.lmstore postgresql://localhost/agents
     """
-    policy = merging.check_arguments(source, destination, **on_conflict)
+    policy = merging.policy_of(**on_conflict)
+    merging.check_different(source, destination)
     with _open_source(source) as store:
         variable = options.NEW_KEY if options.key_in(options.NEW_KEY) else options.KEY
         merging.merge(store_source(store), destination, policy, as_json, key_variable=variable)

@@ -3,6 +3,7 @@
 import click
 
 from lmstore.cli import merging, options
+from lmstore.engines import is_url
 from lmstore.transfer.detection import FORMATS, ImportOptions, open_source
 
 
@@ -34,15 +35,18 @@ def command(
 ) -> None:
     """Bring in an export, conversations, datasets, states, a framework's database or bundles.
 
-    SOURCE is a file, a folder, or standard input (-), and is never changed. All of it is checked
-    before anything is written. STORE is made if need be. Running an import again adds only what
-    is missing.
+    SOURCE is a file, a folder, standard input (-) or the URL of a PostgresSaver's database, and is
+    never changed. All of it is checked before anything is written. STORE is made if need be.
+    Running an import again adds only what is missing.
 
     \b
     Example:
       lmstore import agent.lmstore checkpoints.sqlite
+      lmstore import agent.lmstore postgresql://localhost/langgraph
       lmstore import agent.lmstore chat.jsonl --session run-7
     """
-    policy = merging.check_arguments(source, location, **on_conflict)
+    policy = merging.policy_of(**on_conflict)
+    if not is_url(source):  # One database can hold a framework's tables and a store.
+        merging.check_different(source, location)
     with open_source(source, ImportOptions(format, session, redact=not no_redact)) as opened:
         merging.merge(opened, location, policy, as_json, skip_invalid)

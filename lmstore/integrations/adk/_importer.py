@@ -8,7 +8,7 @@ from typing import Any
 
 from lmstore.extension.import_run import ImportRun, Policy, SourceError, errors_at
 from lmstore.extension.importer import Importer
-from lmstore.extension.sqlite_file import Columns, SqliteFile, json_in, seconds_in
+from lmstore.extension.source_database import Columns, SourceDatabase, json_in, seconds_in
 from lmstore.integrations.adk._layout import AdkSessions, Names, NewEvent
 
 _EVENTS = """
@@ -28,15 +28,15 @@ _VERSION_TABLE = "adk_internal_metadata"
 class AdkImporter(Importer):
     layout = AdkSessions
 
-    def recognizes(self, database: SqliteFile) -> bool:
+    def recognizes(self, database: SourceDatabase) -> bool:
         return database.has("sessions", "app_name", "user_id", "state") and database.has(
             "events", "invocation_id"
         )
 
-    def count(self, database: SqliteFile) -> int:
+    def count(self, database: SourceDatabase) -> int:
         return database.count("sessions")
 
-    def known_columns(self, database: SqliteFile) -> Columns:
+    def known_columns(self, database: SourceDatabase) -> Columns:
         state = {"app_name", "user_id", "state", "update_time"}
         event = {"id", "invocation_id", "timestamp", "event_data"}
         return {
@@ -46,7 +46,7 @@ class AdkImporter(Importer):
             **dict.fromkeys(_SHARED_STATES, state),
         }
 
-    def read(self, run: ImportRun, database: SqliteFile) -> None:
+    def read(self, run: ImportRun, database: SourceDatabase) -> None:
         if not database.has("events", "event_data"):
             raise SourceError(
                 f"{database.name} has ADK's first schema, whose events are pickled: "
@@ -75,7 +75,7 @@ def _object_in(cell: Any) -> dict[str, Any]:
     return value
 
 
-def _events_of(run: ImportRun, database: SqliteFile, names: Names) -> list[NewEvent]:
+def _events_of(run: ImportRun, database: SourceDatabase, names: Names) -> list[NewEvent]:
     """Return the events as the service that wrote them reads them.
 
     A DatabaseSessionService orders events of one time by id, and takes their ids from columns.
@@ -94,7 +94,9 @@ def _events_of(run: ImportRun, database: SqliteFile, names: Names) -> list[NewEv
     return events
 
 
-def _import_session(run: ImportRun, database: SqliteFile, sessions: AdkSessions, row: Any) -> None:
+def _import_session(
+    run: ImportRun, database: SourceDatabase, sessions: AdkSessions, row: Any
+) -> None:
     names, (state_text, created, updated) = Names(*row[:3]), row[3:]
     with errors_at(f"{database.name}, session {names.session_id!r}"):
         state, stored = _object_in(state_text), sessions.load(names)

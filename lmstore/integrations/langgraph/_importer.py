@@ -1,4 +1,4 @@
-"""The database of LangGraph's `SqliteSaver`.
+"""The tables of LangGraph's `SqliteSaver` and `PostgresSaver`.
 
 LangGraph's serializer imports any class that the data names, so the import never runs it. Each
 checkpoint is split into its channels' values, which are stored as the same serialized bytes.
@@ -17,12 +17,13 @@ from lmstore.extension.checkpoint_session import SessionSnapshot, StoredCheckpoi
 from lmstore.extension.checkpoints import ExternalSessions
 from lmstore.extension.import_run import ImportRun, errors_at
 from lmstore.extension.importer import Importer
-from lmstore.extension.sqlite_file import Columns, SqliteFile, json_in, microseconds_in
+from lmstore.extension.source_database import Columns, SourceDatabase, json_in, microseconds_in
 from lmstore.extension.toolkit import (
     EMPTY_MAP,
     NIL,
     PackedItems,
     Write,
+    array_header,
     join_map,
     pack_fields,
     split_maps,
@@ -41,6 +42,7 @@ _EXTENSION_MARKERS = b"\xc7\xc8\xc9\xd4\xd5\xd6\xd7\xd8"
 _MESSAGE_MARKERS = _EXTENSION_MARKERS + bytes(range(0x80, 0x90)) + b"\xde\xdf"
 _ARRAY_HEADER_SIZES = {**dict.fromkeys(range(0x90, 0xA0), 1), 0xDC: 3, 0xDD: 5}
 _DELTA_SNAPSHOT_EXTENSION = 7
+_SENDS_AS_A_CHANNEL = 4  # The version of the checkpoint from which its parent need not be read.
 
 _THREADS = "SELECT thread_id FROM {checkpoints} GROUP BY thread_id ORDER BY max(checkpoint_id)"
 _PLACE = "thread_id, checkpoint_ns, checkpoint_id"
@@ -54,6 +56,21 @@ _WRITES = f"""
 """
 _WITHOUT_CHECKPOINT = f"SELECT {_PLACE} FROM {{writes}} EXCEPT SELECT {_PLACE} FROM {{checkpoints}}"
 
+# `PostgresSaver` keeps each value other than a scalar in a row of its own, under its version.
+_BLOBS = """
+    SELECT channel, type, blob FROM jsonb_each_text(?::jsonb) JOIN checkpoint_blobs
+    ON channel = key AND version = value WHERE thread_id = ? AND checkpoint_ns = ? ORDER BY 1
+"""
+_SENDS_CHANNEL = "__pregel_tasks"
+_SENDS = f"""
+    SELECT type, value FROM {{writes}} {_AT_PLACE} AND channel = '{_SENDS_CHANNEL}'
+    ORDER BY task_path, task_id, idx
+"""
+_POSTGRES_TABLES = {
+    "checkpoint_blobs": {"thread_id", "checkpoint_ns", "channel", "version", "type", "blob"},
+    "checkpoint_migrations": {"v"},
+}
+
 # The columns of each table, with the SQL that stands in for one that an older release lacks.
 _COLUMNS = {
     "checkpoints": {"parent_checkpoint_id": "NULL", "checkpoint": "NULL", "metadata": "NULL"},
@@ -65,8 +82,8 @@ _COMMON_COLUMNS = {
     "checkpoint_id": "''",
     "type": "'json'",
 }
-# What LangGraph 0.1 and earlier called two of them.
-_OLD_NAMES = {"checkpoint_id": "thread_ts", "parent_checkpoint_id": "parent_ts"}
+# What LangGraph 0.1 and earlier called two of them, and what `PostgresSaver` calls a third.
+_OTHER_NAMES = {"checkpoint_id": "thread_ts", "parent_checkpoint_id": "parent_ts", "value": "blob"}
 
 
 class _Serialized(NamedTuple):
@@ -84,6 +101,9 @@ class _PassThrough:
     def dumps_typed(self, obj: Any) -> Typed:
         if isinstance(obj, _Serialized):
             return obj.type, obj.content
+        if isinstance(obj, list) and obj and isinstance(obj[0], _Serialized):
+            # The encoder keeps a very long list in one piece, so undo `_cut`.
+            return "msgpack", array_header(len(obj)) + b"".join(item.content for item in obj)
         try:
             return "msgpack", pack_fields(obj)
         except (OverflowError, UnicodeEncodeError):  # JSON's ints and strings have no limits.
@@ -93,17 +113,20 @@ class _PassThrough:
 class _Tables:
     """The saver's tables under today's column names, whichever release made them."""
 
-    def __init__(self, database: SqliteFile) -> None:
+    def __init__(self, database: SourceDatabase) -> None:
         self.database = database
+        self.has_blobs = database.has("checkpoint_blobs", *_POSTGRES_TABLES["checkpoint_blobs"])
+        writes = "checkpoint_writes" if self.has_blobs else "writes"
+        self.names = {"checkpoints": "checkpoints", "writes": writes}
         self._selects = {table: self._select(table) for table in _COLUMNS}
 
     def _select(self, table: str) -> str:
-        present, columns = self.database.columns.get(table, set()), []
+        present, columns = self.database.columns.get(self.names[table], set()), []
         for name, stand_in in (_COMMON_COLUMNS | _COLUMNS[table]).items():
-            found = (each for each in (name, _OLD_NAMES.get(name)) if each in present)
+            found = (each for each in (name, _OTHER_NAMES.get(name)) if each in present)
             columns.append(f"{next(found, stand_in)} AS {name}")
-        source = f"FROM {table}" if self.database.has(table, "thread_id") else "WHERE 0"
-        return f"(SELECT {', '.join(columns)} {source})"
+        source = f"FROM {self.names[table]}" if "thread_id" in present else "WHERE 0 = 1"
+        return f"(SELECT {', '.join(columns)} {source}) AS {table}"
 
     def rows(self, query: str, *parameters: Any) -> Iterator[Any]:
         return self.database.rows(query.format_map(self._selects), *parameters)
@@ -114,26 +137,23 @@ class _Tables:
 
 
 class LangGraphImporter(Importer):
-    server_advice = (
-        "If the database has the tables of LangGraph's PostgresSaver, move its threads with the "
-        'short program under "PostgresSaver" in docs/moving.md'
-    )
+    reads_postgres = True
 
-    def recognizes(self, database: SqliteFile) -> bool:
+    def recognizes(self, database: SourceDatabase) -> bool:
         layouts = ("checkpoint_ns", "checkpoint_id", "type"), ("thread_ts",)
         return any(database.has("checkpoints", "thread_id", "checkpoint", *own) for own in layouts)
 
-    def count(self, database: SqliteFile) -> int:
+    def count(self, database: SourceDatabase) -> int:
         return database.count("checkpoints")
 
-    def known_columns(self, database: SqliteFile) -> Columns:
-        return {
-            table: {*_COMMON_COLUMNS, *columns, *_OLD_NAMES.values()}
-            for table, columns in _COLUMNS.items()
-            if database.has(table, "thread_id")
+    def known_columns(self, database: SourceDatabase) -> Columns:
+        return _POSTGRES_TABLES | {
+            name: {*_COMMON_COLUMNS, *_COLUMNS[table], *_OTHER_NAMES.values()}
+            for table, name in _Tables(database).names.items()
+            if database.has(name, "thread_id")
         }
 
-    def read(self, run: ImportRun, database: SqliteFile) -> None:
+    def read(self, run: ImportRun, database: SourceDatabase) -> None:
         threads = threads_in(run.key_space("langgraph"))
         tables = _Tables(database)
         for (thread_id,) in tables.rows(_THREADS):
@@ -144,10 +164,6 @@ class LangGraphImporter(Importer):
                 f"{tables.where(CheckpointKey(*row))}, pending writes",
                 "their checkpoint has no row",
             )
-
-    def describe_unread(self, database: SqliteFile, table: str) -> str | None:
-        is_store = database.has(table, "prefix", "key", "value")
-        return "the items of LangGraph's SqliteStore" if is_store else None
 
 
 def _cut(packed: bytes) -> Any:
@@ -204,20 +220,52 @@ def _open_msgpack(content: bytes) -> tuple[dict[str, Any], Typed]:
     return fields, ("msgpack", join_map(packed))
 
 
+def _open_whole(kind: Any, content: Any) -> tuple[dict[str, Any], Typed]:
+    kind, content = _typed(kind, content)
+    if kind not in ("msgpack", "json"):
+        raise ValueError(
+            f"it is stored as {kind!r}, which only the application's own serializer can read: "
+            "use `migrate`, as docs/moving.md shows"
+        )
+    with _reading(f"it is not a checkpoint in {kind}"):
+        return _open_json(content) if kind == "json" else _open_msgpack(content)
+
+
+def _open_with_blobs(
+    tables: _Tables, place: CheckpointKey, parent_id: str | None, text: str
+) -> tuple[dict[str, Any], Typed]:
+    """Put a checkpoint together as `PostgresSaver` does."""
+    with _reading("it is not a checkpoint"):
+        fields = json.loads(text)
+        values = {**(fields.pop("channel_values", None) or {})}
+        versions = {**fields.get("channel_versions", {})}
+        has_sends_in_parent = parent_id and fields["v"] < _SENDS_AS_A_CHANNEL
+    for channel, kind, blob in tables.rows(_BLOBS, json.dumps(versions), *place[:2]):
+        if kind != "empty":
+            values[channel] = _value(kind, blob, f"its channel {channel!r} is damaged")
+    if has_sends_in_parent and (sends := [*tables.rows(_SENDS, *place[:2], parent_id)]):
+        values[_SENDS_CHANNEL] = [_Serialized(*_typed(*send)) for send in sends]
+        latest = max(versions.values(), default=f"{1:032}.0")
+        fields["channel_versions"] = versions | {_SENDS_CHANNEL: latest}
+    return fields | {"channel_values": values}, _PassThrough().dumps_typed(fields)
+
+
+def _value(kind: Any, content: Any, complaint: str) -> Any:
+    kind, content = _typed(kind, content)
+    with _reading(complaint):
+        return _cut(content) if kind == "msgpack" else _Serialized(kind, content)
+
+
 def _read_checkpoint(
     run: ImportRun, tables: _Tables, place: CheckpointKey
 ) -> tuple[str | None, int, writing.CapturedCheckpoint, dict[str, list[TaskWrite]]]:
     """Return a checkpoint's parent's id, its time, its contents, and its writes by task."""
     [(parent_id, kind, content, metadata_text)] = tables.rows(_CHECKPOINT, *place)
     encoder = Encoder(_PassThrough(), snapshot_class=_DeltaSnapshot)
-    kind, content = _typed(kind, content)
-    if kind not in ("msgpack", "json"):
-        raise ValueError(
-            f"it is stored as {kind!r}, which only the application's own serializer can read: "
-            "docs/moving.md has a short program for that"
-        )
-    with _reading(f"it is not a checkpoint in {kind}"):
-        checkpoint, core = _open_json(content) if kind == "json" else _open_msgpack(content)
+    if tables.has_blobs:
+        checkpoint, core = _open_with_blobs(tables, place, parent_id, content)
+    else:
+        checkpoint, core = _open_whole(kind, content)
     metadata = {} if metadata_text is None else json_in(metadata_text) or {}
     if not isinstance(metadata, dict):
         raise ValueError("its metadata is not a JSON object")
@@ -225,11 +273,9 @@ def _read_checkpoint(
     tasks: dict[str, list[TaskWrite]] = {}
     for task_id, path, idx, channel, kind, value in tables.rows(_WRITES, *place):
         with run.reading("LangGraph write", f"{tables.where(place)}, write {idx!r} of {task_id!r}"):
-            kind, value = _typed(kind, value)
+            cut = _value(kind, value, "it is damaged")
             if not isinstance(idx, int):
                 raise ValueError("its index is not a whole number")
-            with _reading("it is damaged"):
-                cut = _cut(value) if kind == "msgpack" else _Serialized(kind, value)
             writes = writing.capture_writes(encoder, [(idx, channel, cut)], path or "")
             tasks.setdefault(task_id, []).extend(writes)
     # The checkpoint keeps its own `ts`. `created` is the time that retention uses.

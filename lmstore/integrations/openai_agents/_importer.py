@@ -7,7 +7,13 @@ from typing import Any
 
 from lmstore.extension.import_run import ImportRun, UnreadableError, errors_at
 from lmstore.extension.importer import Importer
-from lmstore.extension.sqlite_file import Columns, SqliteFile, json_in, microseconds_in, quoted
+from lmstore.extension.source_database import (
+    Columns,
+    SourceDatabase,
+    json_in,
+    microseconds_in,
+    quoted,
+)
 from lmstore.integrations.openai_agents._layout import AgentSessions
 
 _ITEM_COLUMNS = "id", "session_id", "message_data", "created_at"
@@ -20,16 +26,16 @@ _STRUCTURE_COLUMNS = "session_id", "message_id", "branch_id", "sequence_number"
 class AgentsImporter(Importer):
     layout = AgentSessions
 
-    def recognizes(self, database: SqliteFile) -> bool:
+    def recognizes(self, database: SourceDatabase) -> bool:
         return bool(_item_tables(database))
 
-    def count(self, database: SqliteFile) -> int:
+    def count(self, database: SourceDatabase) -> int:
         queries = (
             f"SELECT count(DISTINCT session_id) FROM {quoted(t)}" for t in _item_tables(database)
         )
         return sum(next(database.rows(query))[0] for query in queries)
 
-    def known_columns(self, database: SqliteFile) -> Columns:
+    def known_columns(self, database: SourceDatabase) -> Columns:
         known = {}
         for table in _item_tables(database):
             known[table] = set(_ITEM_COLUMNS)
@@ -39,7 +45,7 @@ class AgentsImporter(Importer):
                 known[_STRUCTURE] = database.columns[_STRUCTURE]
         return known
 
-    def read(self, run: ImportRun, database: SqliteFile) -> None:
+    def read(self, run: ImportRun, database: SourceDatabase) -> None:
         sessions = AgentSessions(run.key_space("openai-agents"))
         tables_of: dict[str, str] = {}
         tables = _item_tables(database)
@@ -61,23 +67,30 @@ class AgentsImporter(Importer):
                     run.leave_out(f"{database.name}, session {empty!r}", "it has no items")
 
 
-def _item_tables(database: SqliteFile) -> list[str]:
+def _item_tables(database: SourceDatabase) -> list[str]:
     """An application chooses the tables' names."""
     return [table for table in database.columns if database.has(table, *_ITEM_COLUMNS)]
 
 
-def _session_table(database: SqliteFile, item_table: str) -> str | None:
-    table = database.table_referred_to(item_table, "session_id")
+def _table_referred_to(database: SourceDatabase, table: str, column: str) -> str | None:
+    """Return the table that a column's foreign key names. SQLite ignores its case."""
+    query = 'SELECT "table" FROM pragma_foreign_key_list(?) WHERE "from" = ?'
+    names = {name.lower() for (name,) in database.rows(query, table, column)}
+    return next((name for name in database.columns if name.lower() in names), None)
+
+
+def _session_table(database: SourceDatabase, item_table: str) -> str | None:
+    table = _table_referred_to(database, item_table, "session_id")
     return table if table and database.has(table, *_SESSION_COLUMNS) else None
 
 
-def _has_structure(database: SqliteFile, item_table: str) -> bool:
+def _has_structure(database: SourceDatabase, item_table: str) -> bool:
     if not database.has(_STRUCTURE, *_STRUCTURE_COLUMNS):
         return False
-    return database.table_referred_to(_STRUCTURE, "message_id") in (item_table, None)
+    return _table_referred_to(database, _STRUCTURE, "message_id") in (item_table, None)
 
 
-def _rows_of(run: ImportRun, database: SqliteFile, table: str, session_id: str) -> list[Any]:
+def _rows_of(run: ImportRun, database: SourceDatabase, table: str, session_id: str) -> list[Any]:
     """Return the rows that the SDK's `get_items` would read, in its order."""
     query = (
         f"SELECT id, message_data, created_at FROM {quoted(table)} WHERE session_id = ? ORDER BY id"
@@ -111,7 +124,7 @@ def _rows_of(run: ImportRun, database: SqliteFile, table: str, session_id: str) 
     return [by_id[row_id] for row_id in main if row_id in by_id]
 
 
-def _session_times(database: SqliteFile, table: str, session_id: str) -> list[int]:
+def _session_times(database: SourceDatabase, table: str, session_id: str) -> list[int]:
     if not (session_table := _session_table(database, table)):
         return []
     query = f"SELECT created_at, updated_at FROM {quoted(session_table)} WHERE session_id = ?"
@@ -119,7 +132,7 @@ def _session_times(database: SqliteFile, table: str, session_id: str) -> list[in
 
 
 def _import_session(
-    run: ImportRun, database: SqliteFile, sessions: AgentSessions, table: str, session_id: str
+    run: ImportRun, database: SourceDatabase, sessions: AgentSessions, table: str, session_id: str
 ) -> None:
     with errors_at(session := f"{database.name}, session {session_id!r}"):
         stored = sessions.load(session_id)
