@@ -1,5 +1,7 @@
 """Loose rows are sealed after the write that made them due, and not by its caller."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 import lmstore
@@ -7,7 +9,7 @@ from lmstore.codec.native import MAX_LOOSE_BYTES, SEAL_BYTES
 from lmstore.db import chain
 from lmstore.engines.base import Table
 from tests.support import internals
-from tests.support.processes import wait_until
+from tests.support.processes import PATIENCE_SECONDS, wait_until
 
 MESSAGE = "a message that compresses well " * 64
 
@@ -102,3 +104,9 @@ def test_a_write_between_the_compression_and_its_commit_is_kept(
 
     assert chain.LooseRows.compressed is compressed
     assert other.checkpoints.get("run").messages == messages
+
+
+def test_the_commit_thread_leaves_the_commit_lock_alone_until_they_are_due(never_due, store):
+    append(store, SEAL_BYTES + 4000)
+    with ThreadPoolExecutor(1) as pool, internals.commit_lock(store):
+        assert pool.submit(internals.run_commit_thread_once, store).result(PATIENCE_SECONDS) > 0

@@ -81,6 +81,11 @@ def commit_lock(store):
     return commit_queue(store)._commit_lock
 
 
+def run_commit_thread_once(store):
+    """Return how long the thread would then pause."""
+    return commit_queue(store)._run_due()
+
+
 def postpone_sweeps(monkeypatch, store):
     monkeypatch.setattr(commit_queue(store), "_sweep_once", lambda: None)
 
