@@ -18,6 +18,7 @@ from benchmarks.results import Result, figure, quantity
 _PACKAGES = (
     *("lmstore", "lmdb", "msgpack", "cffi", "zstandard", "psycopg", "openai-agents", "google-adk"),
     *("langgraph", *(f"langgraph-checkpoint-{saver}" for saver in ("sqlite", "lmdb", "postgres"))),
+    *("pydantic-ai-slim", "pydantic-ai-harness", "strands-agents", "agent-framework-core"),
     *("aiosqlite", "diskcache", "rocksdict", "google-crc32c", "detect-secrets"),
 )
 

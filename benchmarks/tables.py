@@ -125,6 +125,7 @@ def make_tables(results: Results) -> dict[str, str]:
         ),
         "stalls": stalls(of("swarm", "busy")),
         "frameworks": ratios(of("graph", "session_backends")),
+        "more frameworks": ratios(of("frameworks")),
         "entries": ratios(of("entries", "command", "sessions")),
         "growth": ratios(of("growth", "entries", "sessions", growth=True)),
         "footprint": ratios(of("footprint", "transfer")),

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 from urllib.parse import quote
 
 from lmstore.codec.keys import encode_id
+from lmstore.errors import InvalidIdError
 from lmstore.extension.store_handle import Location, Open, StoreHandle
 
 if TYPE_CHECKING:
@@ -26,6 +27,8 @@ _RESERVED = re.compile("[%:/\x00-\x1f\x7f\ud800-\udfff]")
 
 def escape(name: str) -> str:
     """Percent-encode the separators of an id, and what a terminal or UTF-8 cannot carry."""
+    if not isinstance(name, str):
+        raise InvalidIdError(f"an id or a name must be a str, not {type(name).__name__}")
     return _RESERVED.sub(lambda found: quote(found[0], safe="", errors="surrogatepass"), name)
 
 

@@ -7,7 +7,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timezone
-from typing import Any
+from typing import Any, cast
 from uuid import uuid4
 
 import lmstore
@@ -132,7 +132,11 @@ class LMStoreCheckpointStorage(PrefixedAdapter, CheckpointStorage):
             raise WorkflowCheckpointException(f"Cannot encode checkpoint {id}: {error}") from error
         decode_checkpoint_value(encoded, allowed_types=self._allowed_types)
         data = json.loads(json.dumps(encoded), object_hook=_pickle_as_bytes)
-        metadata = {"checkpoint_id": id, "timestamp": checkpoint.timestamp}
+        time = datetime.fromisoformat(checkpoint.timestamp)
+        metadata = {
+            "checkpoint_id": id,
+            "timestamp": time.replace(tzinfo=time.tzinfo or timezone.utc),
+        }
         while True:
             # A branch starts a run of its own, since retention spares only a session's newest.
             previous = await self._run_ending_in(checkpoint.previous_checkpoint_id, runs)
@@ -208,5 +212,4 @@ def _pickle_as_bytes(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _timestamp(info: CheckpointInfo) -> datetime:
-    time = datetime.fromisoformat(info.metadata["timestamp"])
-    return time if time.tzinfo else time.replace(tzinfo=timezone.utc)
+    return cast(datetime, info.metadata["timestamp"])

@@ -107,13 +107,11 @@ class LMStoreConversationStore(PrefixedAdapter, ConversationStore):
         """Store a history that does not extend the last one: a branch, or a fork of another."""
         own = _by_id(await self._store.checkpoints.get(id) if old else None)
         own |= {entry["entry_id"]: entry for entry in new}
-        history, missing = _line_to(fields["head_id"], own)
+        history, missing = _take_line(fields["head_id"], own)
         source = await self._holder_of(missing) if missing else None
         if missing and not source:
             raise ConversationConflict(fields["conversation_id"])
-        history[:0] = _line_to(missing, _by_id(source))[0]
-        for entry in history:
-            own.pop(entry["entry_id"], None)
+        history[:0] = _take_line(missing, _by_id(source))[0]
         is_fork = source is not None and old is None
         async with self._store.batch() as batch:
             if source and is_fork:
@@ -172,7 +170,7 @@ class LMStoreConversationStore(PrefixedAdapter, ConversationStore):
         if not (id and history and history[-1]["entry_id"] == head_id):
             if not (holder := await self._holder_of(head_id)):
                 raise KeyError(head_id)
-            id, history = holder.session_id, _line_to(head_id, _by_id(holder))[0][start:]
+            id, history = holder.session_id, _take_line(head_id, _by_id(holder))[0][start:]
         # A save may next read further back, and a fork may start from any of these.
         self._note(id, *(entry["parent_entry_id"] for entry in history))
         return _load_entries(history)
@@ -201,11 +199,11 @@ def _by_id(checkpoint: Checkpoint | None) -> dict[str, _Entry]:
     return {entry["entry_id"]: entry for entry in entries}
 
 
-def _line_to(entry_id: str | None, entries: dict[str, _Entry]) -> tuple[list[_Entry], str | None]:
-    """Return an entry with its ancestors, oldest first, and the id of a missing one, if any."""
+def _take_line(entry_id: str | None, entries: dict[str, _Entry]) -> tuple[list[_Entry], str | None]:
+    """Remove an entry and its ancestors. Return them, oldest first, and a missing one's id."""
     line = []
     while entry_id in entries:
-        line.append(entries[entry_id])
+        line.append(entries.pop(entry_id))
         entry_id = line[-1]["parent_entry_id"]
     return line[::-1], entry_id
 

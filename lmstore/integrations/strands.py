@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 import lmstore
 from lmstore import LMStoreError, Store
@@ -33,11 +34,12 @@ _SNAPSHOT_START = re.compile(rb'\{(?:"\w+": "[^"\\]*", )*"data": \{"messages": \
 _IMMUTABLE_SNAPSHOT = re.compile(r"immutable_history/[^/]*\Z")
 
 
-class _Stored(NamedTuple):
-    """A snapshot that was read or written here. `messages` is the JSON inside the brackets."""
+class _Snapshot(NamedTuple):
+    """`listed` is the messages' JSON, without brackets. `others` has an empty list for them."""
 
-    checkpoint_id: str
-    messages: bytes
+    messages: list[Any]
+    listed: bytes
+    others: dict[str, Any]
 
 
 class LMStoreStorage(PrefixedAdapter, Storage):
@@ -50,7 +52,7 @@ class LMStoreStorage(PrefixedAdapter, Storage):
 
     def __init__(self, store: Store | Location, *, prefix: str = "strands") -> None:
         super().__init__(store, prefix, lmstore.open)
-        self._snapshots: BoundedCache[_Stored] = BoundedCache(64)
+        self._snapshots: BoundedCache[_Snapshot] = BoundedCache(64)
 
     def _key_id(self, key: str) -> str:
         return self._root + shorten(_path(key), MAX_PATH_BYTES)
@@ -58,51 +60,27 @@ class LMStoreStorage(PrefixedAdapter, Storage):
     async def write(self, key: str, data: bytes) -> None:
         """Store the bytes under the key. Only what differs from its last value is written."""
         id, data = self._key_id(key), bytes(data)
+        latest_id = self._key_id(_IMMUTABLE_SNAPSHOT.sub("snapshot_latest.json", key))
+        summary = None if id == self._root + _path(key) else key  # A long key's id has a hash.
         with _as_storage_error("write", key):
-            # Each of these means that the base has changed, or that the bytes must stay whole.
-            refusals = lmstore.ConflictError, lmstore.NotFoundError, lmstore.AlreadyExistsError
-            base_id = self._key_id(_IMMUTABLE_SNAPSHOT.sub("snapshot_latest.json", key))
-            for base in self._snapshots.get(base_id), None:
-                with suppress(*refusals, lmstore.UnsupportedValueError):
-                    if await self._write_snapshot(id, key, data, base_id, base):
-                        return
-            await self._store.checkpoints.put(id, [], data=_text_or_bytes(data), summary=key)
+            if snapshot := _parse(data, self._snapshots.get(latest_id)):
+                self._snapshots.put(latest_id, snapshot)
+                with suppress(lmstore.TooLargeError):  # Nested too deeply, so it stays whole.
+                    return await self._write_snapshot(id, summary, snapshot, latest_id)
+            await self._store.checkpoints.put(id, [], data=_text_or_bytes(data), summary=summary)
 
     async def _write_snapshot(
-        self, id: str, key: str, data: bytes, base_id: str, base: _Stored | None
-    ) -> bool:
-        """Return False if `data` is not a snapshot that its parsed form gives back exactly."""
-        if not (found := _SNAPSHOT_START.match(data)):
-            return False
-        # The messages that `base` has are not parsed again: a null stands in for them.
-        start = found.end()
-        known = base.messages if base and data.startswith(base.messages, start) else b""
-        rest = data[:start] + b"null" + data[start + len(known) :] if known else data
-        try:
-            snapshot = json.loads(rest)
-            messages, snapshot["data"]["messages"] = snapshot["data"]["messages"], []
-            listed, others = _dump(messages)[1:-1], _dump(snapshot)
-        except (ValueError, RecursionError, LookupError, TypeError):
-            return False
-        if rest != others[:start] + listed + others[start:]:
-            return False
-
-        async with self._store.batch() as batch:
-            is_copy = base is not None and base_id != id
-            if base and is_copy:
-                batch.checkpoints.fork(base_id, base.checkpoint_id, id)
-            if base and known:
-                expect = lmstore.UNSET if is_copy else base.checkpoint_id
-                summary = key if is_copy else lmstore.UNSET
-                written = batch.checkpoints.append(
-                    id, messages[1:], data=snapshot, summary=summary, expect=expect
-                )
-            else:
-                written = batch.checkpoints.put(id, messages, data=snapshot, summary=key)
-        if base_id == id:
-            end = len(data) - len(others[start:])
-            self._snapshots.put(id, _Stored(written.result, data[start:end]))
-        return True
+        self, id: str, summary: str | None, snapshot: _Snapshot, latest_id: str
+    ) -> None:
+        messages, _, others = snapshot
+        # An immutable snapshot starts as a fork of the agent's latest, and so shares its bytes.
+        if latest_id != id and (latest := await self._newest(latest_id)):
+            with suppress(lmstore.NotFoundError, lmstore.AlreadyExistsError):
+                async with self._store.batch() as batch:
+                    batch.checkpoints.fork(latest_id, latest.id, id)
+                    batch.checkpoints.put(id, messages, data=others, summary=summary)
+                return
+        await self._store.checkpoints.put(id, messages, data=others, summary=summary)
 
     async def read(self, key: str) -> bytes | None:
         """Return exactly the bytes that were last written under the key, or None."""
@@ -114,7 +92,7 @@ class LMStoreStorage(PrefixedAdapter, Storage):
         if not isinstance(newest.data, dict):
             return newest.data.encode() if isinstance(newest.data, str) else bytes(newest.data)
         listed, others = _dump(newest.messages)[1:-1], _dump(newest.data)
-        self._snapshots.put(id, _Stored(newest.id, listed))
+        self._snapshots.put(id, _Snapshot(newest.messages, listed, newest.data))
         return others.replace(b'{"messages": [', b'{"messages": [' + listed, 1)
 
     async def delete(self, key: str) -> None:
@@ -126,7 +104,33 @@ class LMStoreStorage(PrefixedAdapter, Storage):
         """Return the keys that start with `query`, sorted."""
         with _as_storage_error("list", query):
             found = await self._newest_under(self._root + kept_start(_path(query), MAX_PATH_BYTES))
-        return sorted(info.summary for info in found if info.summary.startswith(query))
+        keys = (
+            info.summary or unquote(info.session_id[len(self._root) :], errors="surrogatepass")
+            for info in found
+        )
+        return sorted(key for key in keys if key.startswith(query))
+
+
+def _parse(data: bytes, earlier: _Snapshot | None) -> _Snapshot | None:
+    """Return None unless `data` is a snapshot whose parsed form gives the same bytes back.
+
+    If its messages start with those of `earlier`, a null stands in for them, to spare parsing them.
+    """
+    if not (found := _SNAPSHOT_START.match(data)):
+        return None
+    start, known, rest = found.end(), [], data
+    if earlier and earlier.messages and data.startswith(earlier.listed, start):
+        known, rest = earlier.messages, data[:start] + b"null" + data[start + len(earlier.listed) :]
+    try:
+        others = json.loads(rest)
+        messages, others["data"]["messages"] = others["data"]["messages"], []
+        listed, around = _dump(messages)[1:-1], _dump(others)
+    except (ValueError, RecursionError, LookupError, TypeError):
+        return None
+    if rest != around[:start] + listed + around[start:]:
+        return None
+    end = len(data) - len(around[start:])
+    return _Snapshot(known + messages[1:] if known else messages, data[start:end], others)
 
 
 def _path(key: str) -> str:

@@ -1,0 +1,69 @@
+"""Each example runs a real agent. It is killed in one process, and resumed in this one."""
+
+import runpy
+import signal
+import sys
+from importlib import import_module
+
+import pytest
+
+import lmstore
+from tests.support.command import run_command
+from tests.support.processes import PROJECT_ROOT, python_process, wait_until
+
+OFFLINE = """
+    import os, runpy, sys
+
+    def refuse_the_network(event, arguments):
+        if event in ("socket.connect", "socket.getaddrinfo", "socket.sendto"):
+            print(event, arguments, flush=True)
+            os._exit(1)
+
+    sys.addaudithook(refuse_the_network)
+    del sys.argv[0]
+    runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+CONVERSATIONS = {
+    "agent_framework_workflow": "agent-framework:history/lmstore/trip",
+    "claude_transcript": "claude:-projects-weather/7d0c2a52-6f0e-4c57-9b6e-3f1d2a8c9e41",
+    "pydantic_conversation": "pydantic-ai:trip",
+    "strands_session": "strands:session/trip/scopes/agent/default/snapshots/snapshot_latest.json",
+}
+
+
+@pytest.mark.parametrize("example", CONVERSATIONS)
+def test_a_killed_run_resumes_from_a_trimmed_export(example, tmp_path, monkeypatch, capsys):
+    program = str(PROJECT_ROOT / "examples/frameworks" / f"{example}.py")
+    first, second, export = (str(tmp_path / name) for name in ["first", "second", "all.jsonl"])
+    with python_process(OFFLINE, program, first, "--die") as killed:
+        assert killed.stdout.read() == "It snows. I have read 3 messages.\n"
+        assert killed.wait() == -signal.SIGKILL
+
+    with lmstore.open(first, retention=lmstore.Retention(keep_last=1)) as store:
+        sessions = len(store.checkpoints.list_sessions())
+        wait_until(lambda: store.stats().counts.checkpoints == sessions)
+    run_command("export", first, export)
+    run_command("import", second, export)
+
+    monkeypatch.setattr(sys, "argv", [program, second])
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path))  # One example sets it.
+    runpy.run_path(program, run_name="__main__")
+    assert capsys.readouterr().out == "It snows. I have read 7 messages.\n"
+    with lmstore.open(second) as store:
+        messages = store.checkpoints.messages(CONVERSATIONS[example])
+    assert ["Snow in Oslo" in str(message) for message in messages] == [
+        False,
+        False,
+        True,
+        False,
+    ] * 2
+
+
+@pytest.mark.parametrize("name", ["agent_framework", "claude_agent_sdk", "pydantic_ai", "strands"])
+def test_a_missing_framework_names_its_extra(name, monkeypatch):
+    for module in [name, *(each for each in sys.modules if each.startswith(f"{name}."))]:
+        monkeypatch.setitem(sys.modules, module, None)
+    monkeypatch.delitem(sys.modules, f"lmstore.integrations.{name}", raising=False)
+
+    with pytest.raises(ImportError, match=rf"lmstore\[{name.replace('_', '-')}\]"):
+        import_module(f"lmstore.integrations.{name}")
