@@ -201,7 +201,9 @@ def open_source(name: str, options: ImportOptions) -> Iterator[ImportSource]:
             yield database_source(database, options.format)
         return
     if name != STANDARD_STREAM and not os.path.exists(name):
-        raise NotFoundError(f"there is no file or folder {shown(name)!r}")
+        if shown(name) != name:  # It has the form of libpq's keywords, and may hold a password.
+            raise SourceError("a server is named by a URL that starts with postgresql://")
+        raise NotFoundError(f"there is no file or folder {name!r}")
     if name != STANDARD_STREAM and os.path.isdir(name):
         yield _folder_source(Path(name), options)
         return

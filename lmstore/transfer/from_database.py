@@ -41,7 +41,9 @@ class _PostgresDatabase(SourceDatabase):
     def advice(self) -> str:
         """Say what a user may have meant, if no importer knows the tables in view."""
         advice = ""
-        if schemas := self._schemas_with("checkpoint_blobs"):
+        if "checkpoints" not in self.columns and (
+            schemas := self._schemas_with("checkpoint_blobs")
+        ):
             advice += f". A PostgresSaver's are in the schema {schemas}: add ?schema= to the URL"
         if schemas := self._schemas_with("lmstore_format"):
             advice += f". The schema {schemas} is a store: for that, use `lmstore copy`"

@@ -200,7 +200,8 @@ def test_a_call_that_fails_at_any_write_is_finished_by_the_next(savers):
         try:
             migrate(source, target)
             break
-        except ZeroDivisionError:
+        except ZeroDivisionError as error:
+            assert error.__notes__ == ["migrate stopped at thread 'order/7'"]
             del target.put, target.put_writes
         assert migrate(source, target) > 0
         assert listed(target) == expected

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -41,6 +42,10 @@ def migrate(source: BaseCheckpointSaver[Any], target: BaseCheckpointSaver[Any]) 
             count += _ThreadCopy(source, target, thread_id).run()
         except ConflictError as error:
             refused.append(str(error))
+        except Exception as error:
+            if sys.version_info >= (3, 11):
+                error.add_note(f"migrate stopped at thread {thread_id!r}")
+            raise
     if refused:
         others = len(refused) - _THREADS_NAMED
         refused[_THREADS_NAMED:] = [f"and {others:,} more"] if others > 0 else []

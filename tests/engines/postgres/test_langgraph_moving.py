@@ -147,7 +147,7 @@ def test_a_database_without_the_tables_is_explained(
         (address.replace(PASSWORD, PASSWORD + "x"), "password authentication failed"),
         (address.replace(str(server.port), str(free_port())), "Connection refused"),
         (address.replace("postgresql:", "postgresql+psycopg:"), "must start with postgresql://"),
-        (f"host=127.0.0.1 password={PASSWORD}", "not a valid URL"),
+        (f"host=127.0.0.1 password={PASSWORD}", "a server is named by a URL"),
     ]:
         with pytest.raises(lmstore.LMStoreError, match=complaint) as error:
             bring_in(store, url)
