@@ -106,6 +106,7 @@ def make_tables(results: Results) -> dict[str, str]:
             of("sharing", "values", "cliffs") + of("sharing", "values", "cliffs", growth=True)
         ),
         "serving": ratios(of("finding", "following") + of("finding", "following", growth=True)),
+        "search": ratios(of("search")),
         "deploying": ratios(of("encryption", "replication")),
         "slow disk": ratios(of("slow_disk")),
         "checkpoints": ratios([result for result in of(*_WRITES) if result.target]),

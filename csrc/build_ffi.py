@@ -13,7 +13,9 @@ ffibuilder.cdef(header.partition("/* cdef begin */")[2].partition("/* cdef end *
 ffibuilder.set_source(
     "lmstore.codec._core",
     '#include "lmstore.h"',
-    sources=[str(SOURCES / f"{name}.c") for name in ("crc32c", "diff", "patch", "survey")],
+    sources=[
+        str(SOURCES / f"{name}.c") for name in ("contains", "crc32c", "diff", "patch", "survey")
+    ],
     depends=sorted(str(path) for path in SOURCES.glob("*.h")),
     include_dirs=[str(SOURCES)],
     extra_compile_args=[] if sys.platform == "win32" else ["-O3", "-std=c11"],

@@ -66,6 +66,10 @@ size_t lms_first_value_size(const uint8_t *packed, size_t size);
  * least 64. Writes each one's start and end to `bounds`, which has room for 2 * (size / least)
  * numbers, and returns how many numbers it wrote. */
 size_t lms_find_large(const uint8_t *packed, size_t size, size_t least, size_t *bounds);
+
+/* Returns whether `part` occurs in `data`. The bits of `ignored` count in no byte of either. */
+int lms_contains(const uint8_t *data, size_t size, const uint8_t *part, size_t part_size,
+                 uint8_t ignored);
 /* cdef end */
 
 #endif

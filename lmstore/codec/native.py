@@ -96,6 +96,11 @@ def find_large(packed: Buffer, least: int) -> list[tuple[int, int]]:
     return list(zip(found[::2], found[1::2], strict=True))
 
 
+def contains(data: bytes, part: bytes, ignored: int = 0) -> bool:
+    """Return `part in data`, without regard to the bits `ignored` of each byte."""
+    return bool(lib.lms_contains(data, len(data), part, len(part), ignored))
+
+
 def crc32c(data: bytes) -> int:
     crc: int = lib.lms_crc32c(0, data, len(data))
     return crc

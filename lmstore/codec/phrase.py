@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from lmstore.codec.phrase_filter import PhraseFilter
 from lmstore.errors import InvalidArgumentError
 
 _CONTEXT = 60  # The characters that an excerpt has on each side of its match.
@@ -21,6 +22,7 @@ class Phrase:
             raise InvalidArgumentError(f"ignore_case must be True or False, not {ignore_case!r}")
         self._ignore_case = ignore_case
         self._text = text.casefold() if ignore_case else text
+        self.may_be_in = PhraseFilter(self._text, ignore_case).may_match
 
     def spans(self, text: str) -> Iterator[tuple[int, int]]:
         """Yield the start and the end of each match in `text`, in order and without overlaps."""

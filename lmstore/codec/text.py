@@ -17,17 +17,17 @@ _JSON_START = re.compile(r'\s*[\[{"]')
 def texts_in(value: Any) -> Iterator[str]:
     """Yield every string in a value that was decoded without `types`, but no key or field name.
 
-    A string that holds JSON with escapes, as a tool call's arguments do, is followed by the strings
-    in that JSON.
+    A string that holds JSON with escapes, as a tool call's arguments do, comes after the strings
+    in that JSON, which make the better excerpt.
     """
     stack = [value]
     while stack:
         value = stack.pop()
         if type(value) is str:
-            yield value
             if _JSON_START.match(value) and "\\" in value:
                 with suppress(ValueError, RecursionError):
-                    stack.append(json.loads(value))
+                    yield from texts_in(json.loads(value))
+            yield value
         elif isinstance(value, list | tuple | deque | set | frozenset):
             stack += reversed(list(value))
         elif isinstance(value, Mapping):

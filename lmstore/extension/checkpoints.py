@@ -103,14 +103,16 @@ class ExternalSessions:
 
     def read(self, id: str, reading: Callable[[SessionSnapshot], T]) -> T | None:
         """Run `reading`, which runs no user code, on a session. Return None if there is none."""
-        name = self.name_of(id)
 
         def read(snapshot: Snapshot) -> T | None:
-            found = lookup.find_session(snapshot, name)
-            cached = self.db.cache.stored(name)
-            return reading(SessionSnapshot(snapshot, id, *found, cached)) if found else None
+            session = self.find(snapshot, id)
+            return reading(session) if session else None
 
         return self.db.read(read, id)
+
+    def find(self, snapshot: Snapshot, id: str) -> SessionSnapshot | None:
+        found = lookup.find_session(snapshot, name := self.name_of(id))
+        return found and SessionSnapshot(snapshot, id, *found, self.db.cache.stored(name))
 
     def ids(self, prefix: str = "", after: str | None = None) -> Iterator[str]:
         """Yield ids in the order of their stored forms, to which `prefix` applies."""

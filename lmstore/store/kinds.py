@@ -23,6 +23,7 @@ class Kind(NamedTuple):
     space: bytes  # The first byte of its keys. It is stored, so it never changes either.
     package: str
     view: str  # Its `extension.view.View`.
+    scanner: str  # Its `extension.scanner.Scanner`.
     has_checkpoints: bool = False  # Whether it keeps a history, which `Retention` then trims.
     has_messages: bool = False
     # Whether each key starts with an id that users know, so that a prefix selects whole sessions.
@@ -53,18 +54,34 @@ _REGISTRY = (
         Space.USER,
         _VIEWS,
         "collections.SessionView",
+        "scanners.SessionScanner",
         has_checkpoints=True,
         has_messages=True,
         is_keyed_by_id=True,
     ),
-    Kind("sessions", Space.USER, _VIEWS, "collections.StateView", is_keyed_by_id=True),
-    Kind("entries", Space.USER, _VIEWS, "collections.EntryView", is_keyed_by_id=True),
-    Kind("bundles", Space.BUNDLES, _VIEWS, "bundles.BundleView"),
+    Kind(
+        "sessions",
+        Space.USER,
+        _VIEWS,
+        "collections.StateView",
+        "scanners.StateScanner",
+        is_keyed_by_id=True,
+    ),
+    Kind(
+        "entries",
+        Space.USER,
+        _VIEWS,
+        "collections.EntryView",
+        "scanners.EntryScanner",
+        is_keyed_by_id=True,
+    ),
+    Kind("bundles", Space.BUNDLES, _VIEWS, "bundles.BundleView", "scanners.BundleScanner"),
     Kind(
         "langgraph",
         b"\1",
         "lmstore.integrations.langgraph",
         "_view.ThreadView",
+        "_scanners.ThreadScanner",
         has_checkpoints=True,
         has_messages=True,
         is_keyed_by_id=True,
@@ -77,6 +94,7 @@ _REGISTRY = (
         b"\2",
         "lmstore.integrations.langgraph",
         "_store_view.ItemView",
+        "_scanners.ItemScanner",
         importer="_store_importer.StoreImporter",
     ),
     Kind(
@@ -84,6 +102,7 @@ _REGISTRY = (
         b"\3",
         "lmstore.integrations.openai_agents",
         "_view.AgentSessionView",
+        "_scanner.AgentSessionScanner",
         has_messages=True,
         is_keyed_by_id=True,
         importer="_importer.AgentsImporter",
@@ -93,6 +112,7 @@ _REGISTRY = (
         b"\4",
         "lmstore.integrations.adk",
         "_view.AdkSessionView",
+        "_scanner.AdkSessionScanner",
         has_messages=True,
         importer="_importer.AdkImporter",
     ),

@@ -1,21 +1,24 @@
-"""`store.search`: finds a phrase in the newest state of every id, through the views."""
+"""`store.search`: finds a phrase in the newest state of every id."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import compress, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from lmstore.codec.keys import check_limit, encode_id
 from lmstore.codec.phrase import Phrase
 from lmstore.codec.public_names import publish
-from lmstore.codec.text import texts_in
 from lmstore.errors import CorruptError, InvalidArgumentError, InvalidIdError
-from lmstore.extension.view import View
+from lmstore.extension.scanner import Scanner
 from lmstore.store.kinds import KINDS
 
 if TYPE_CHECKING:
     from lmstore.store.store import Store
+
+_IDS_PER_SCAN = 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,31 +66,51 @@ def search_steps(
     def steps() -> Iterator[Searched]:
         for each in map(KINDS.__getitem__, names):
             start = after[1] if after and after[0] == each.name else None
-            yield from _search_kind(each.load(each.view)(store, each.name), phrase, prefix, start)
+            yield from _search_kind(
+                each.load(each.scanner)(store, each.name), phrase, prefix, start
+            )
 
     return steps()
 
 
-def _search_kind(view: View, phrase: Phrase, prefix: str, after: str | None) -> Iterator[Searched]:
-    try:
-        for id in view.ids(prefix, after):
+def _search_kind(
+    scanner: Scanner, phrase: Phrase, prefix: str, after: str | None
+) -> Iterator[Searched]:
+    ids: list[str] = []
+    damage = None
+    listing = _listing(scanner, prefix, after)
+    while True:
+        try:
+            ids += islice(listing, _IDS_PER_SCAN - len(ids))
+        except CorruptError as error:  # This ends the listing. `ids` keeps those that came before.
+            damage = error
+        if not ids:
+            break
+        verdicts = scanner.scan(ids, phrase.may_be_in)
+        for id in compress(ids, verdicts):
             try:
-                yield Searched(view.kind, id, _matches(view, id, phrase))
+                step = Searched(scanner.kind, id, _matches(scanner, id, phrase))
             except CorruptError as error:
-                yield Searched(view.kind, id, [], error)
-    except InvalidIdError:
-        pass  # No id of this kind can start with the prefix.
+                step = Searched(scanner.kind, id, [], error)
+            yield step
+        after, ids = ids[len(verdicts) - 1], ids[len(verdicts) :]
+        yield Searched(scanner.kind, after, [])
+    if damage:
+        yield Searched(scanner.kind, after or "", [], damage)
 
 
-def _matches(view: View, id: str, phrase: Phrase) -> list[Match]:
-    if not (detail := view.read(id)):
+def _listing(scanner: Scanner, prefix: str, after: str | None) -> Iterator[str]:
+    with suppress(InvalidIdError):  # No id of this kind can start with the prefix.
+        yield from scanner.ids(prefix, after)
+
+
+def _matches(scanner: Scanner, id: str, phrase: Phrase) -> list[Match]:
+    if not (detail := scanner.read(id)):
         return []
-    others = [value for name, value in detail.contents.items() if name != "messages"]
-    rest = [section.body for section in detail.sections] if detail.sections else others
     return [
-        Match(kind=view.kind, id=id, index=index, excerpt=excerpt)
-        for index, value in [*enumerate(detail.messages), (None, rest)]
-        if (excerpt := next(filter(None, map(phrase.excerpt, texts_in(value))), None))
+        Match(kind=scanner.kind, id=id, index=index, excerpt=excerpt)
+        for index, value in [*enumerate(detail.messages), (None, scanner.beside_messages(detail))]
+        if (excerpt := next(filter(None, map(phrase.excerpt, scanner.texts(value))), None))
     ]
 
 

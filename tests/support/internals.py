@@ -159,6 +159,15 @@ def forbid_index_errors(monkeypatch):
     monkeypatch.setattr("lmstore.checkpoints.session.new_index", new_index_or_fail)
 
 
+def record_ids_read_by_search(monkeypatch):
+    """Return a list that gets each id which a search decodes."""
+    from lmstore.store import search
+
+    ids, matches = [], search._matches
+    monkeypatch.setattr(search, "_matches", lambda *args: ids.append(args[1]) or matches(*args))
+    return ids
+
+
 def count_payload_bytes_read(monkeypatch):
     """Return a list that gets the size of every block that a read expands."""
     sizes, contents = [], chain_reading._contents

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from functools import cached_property, partial
 from itertools import chain, dropwhile, islice
@@ -41,11 +42,13 @@ def _plain(typed: Typed) -> Any:
         return None
     if tag in ("bytes", "bytearray"):
         return data
-    if tag == "msgpack":
-        try:
+    try:
+        if tag == "msgpack":
             return unpack_foreign(data, _simplified)
-        except (ValueError, TypeError, LookupError, RecursionError):
-            pass  # A custom serializer may mean something else by the tag.
+        if tag == "json":  # Early LangGraph releases wrote it, and an import keeps it.
+            return json.loads(data.decode())
+    except (ValueError, TypeError, LookupError, RecursionError):
+        pass  # A custom serializer may mean something else by the tag.
     return f"<{tag}, {len(data)} bytes>"
 
 
@@ -62,8 +65,8 @@ def _replayed(channel: str, history: History) -> list[Any]:
     values = [history.seed] if history.seed else []
     values += [value for _, _, value in history.writes]
     parts = list(map(_plain_value, values))
-    is_decoded = all(piece[0] in ("msgpack", "null") for v in values for piece in pieces_of(v))
-    if channel == "messages" and is_decoded:
+    tags = {piece[0] for value in values for piece in pieces_of(value)}
+    if channel == "messages" and tags <= {"msgpack", "json", "null"}:
         return fold_messages(parts.pop(0) if history.seed else None, parts)
     return [item for part in parts for item in (part if isinstance(part, list) else [part])]
 
