@@ -40,11 +40,15 @@ class ThreadScanner(CheckpointScanner, ThreadView):
             yield seed.packed if seed else b""
             yield from (value.packed for _, _, value in writes)
 
+    def namespaces(self, id: str) -> list[str]:
+        """Subgraphs are not searched, and listing them reads a checkpoint of each."""
+        return []
+
     def texts(self, value: Any) -> Iterator[str]:
         return filterfalse(_UNDECODED.fullmatch, super().texts(value))
 
     def beside_messages(self, detail: Detail) -> Any:
-        """The names of channels, tasks and namespaces are left out."""
+        """The names of channels and tasks are left out."""
         written = [write["value"] for write in detail.contents["pending_writes"]]
         return detail.contents["values"], written, detail.contents["metadata"]
 
