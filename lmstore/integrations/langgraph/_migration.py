@@ -80,6 +80,7 @@ class _Summary(NamedTuple):
     # A regular write is its task's id. A special one can be replaced, so its value counts too.
     writes: Counter[object]
     answers: int  # How many of its interrupts have been answered.
+    versions: dict[str, Any]  # Of its channels.
     transcripts: dict[str, Any]  # The pointer of each transcript channel.
 
 
@@ -99,6 +100,7 @@ def _summaries(saver: Saver, thread_id: str) -> dict[CheckpointKey, _Summary]:
                 # The null task holds the caller's last answer itself, and no list of answers.
                 if channel == types.RESUME and task_id.strip("0-") and isinstance(value, list)
             ),
+            found.checkpoint.get("channel_versions", {}),
             {name: value for name, value in values.items() if isinstance(value, _TRANSCRIPT_REF)},
         )
     return summaries
@@ -171,10 +173,13 @@ class _ThreadCopy:
             self._put_pruned_history(parent, found)
         values = checkpoint["channel_values"] = dict(checkpoint.get("channel_values", {}))
         # `PostgresSaver` and `InMemorySaver` store only the values that `new_versions` names. It
-        # must name no absent channel, whose version may be that of an ancestor's snapshot.
-        versions = checkpoint.get("channel_versions", {})
-        new_versions = {name: versions[name] for name in versions if name in values}
-        inherited = self._in_source[parent].transcripts if parent in self._in_source else {}
+        # must not name an absent channel with its parent's version, which may be a snapshot's.
+        before = self._in_source[parent] if parent in self._in_source else summary
+        new_versions = {
+            name: version
+            for name, version in summary.versions.items()
+            if name in values or version != before.versions.get(name)
+        }
         for name, pointer in summary.transcripts.items():
             base = self._transcript_lengths.get((key.namespace, pointer.transcript_id))
             if base is None or base < pointer.head:
@@ -182,7 +187,7 @@ class _ThreadCopy:
                 values[name] = types._TranscriptWrite(
                     pointer.transcript_id, base or 0, pointer.head, entries[base:]
                 )
-            elif inherited.get(name) != pointer:
+            elif before is summary or before.transcripts.get(name) != pointer:
                 del new_versions[name]  # A new version would have to continue the parent's.
         self._target.put(_config_under(parent, key), checkpoint, found.metadata, new_versions)
         self._record_transcripts(key, summary)
