@@ -145,10 +145,9 @@ class _ThreadCopy:
                     "to copy the source's, call the target's `delete_thread` first"
                 )
             return 0
-        holds_transcripts = hasattr(self._target, "get_transcript") and (
-            type(self._target).get_transcript is not BaseCheckpointSaver.get_transcript
-        )
-        if not holds_transcripts and any(each.transcripts for each in in_source.values()):
+        if any(each.transcripts for each in in_source.values()) and (
+            type(self._target).get_transcript is BaseCheckpointSaver.get_transcript
+        ):
             raise ConflictError(
                 f"thread {self._thread_id!r} has a TranscriptChannel, which "
                 f"{type(self._target).__name__} cannot store"
@@ -174,7 +173,7 @@ class _ThreadCopy:
         values = checkpoint["channel_values"] = dict(checkpoint.get("channel_values", {}))
         # `PostgresSaver` and `InMemorySaver` store only the values that `new_versions` names. It
         # must not name an absent channel with its parent's version, which may be a snapshot's.
-        before = self._in_source[parent] if parent in self._in_source else summary
+        before = self._in_source.get(parent or key, summary)
         new_versions = {
             name: version
             for name, version in summary.versions.items()
