@@ -271,7 +271,8 @@ class CommitQueue(ForkAware):
     def _commit_and_sweep(self) -> None:
         self._deadline = None
         if not (self.queue or self._has_trash):
-            return  # A thread that waits for the lock gets it without the GIL, and holds up callers.
+            # A thread that has waited for the lock blocks callers until it has the GIL too.
+            return
         with self._commit_lock:
             if self.queue:
                 self._commit_queued()
