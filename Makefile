@@ -10,13 +10,22 @@ WORKERS = $(shell $(VENV)/bin/python -c "import os; print(os.cpu_count() + 1)")
 TRANSCRIPTS_OPTION := $(if $(TRANSCRIPTS),--transcripts "$(TRANSCRIPTS)")
 
 .SILENT:
-.PHONY: demo test test-postgres test-s3 test-release lint sanitize package package-wheel bench torture soak fuzz
+.PHONY: demo ui test test-ui test-postgres test-s3 test-release lint sanitize package package-wheel bench torture soak fuzz
 
 demo: $(VENV)/.core
 	$(RUN) python examples/demo.py $(if $(TRANSCRIPTS),"$(TRANSCRIPTS)")
 
+ui: $(VENV)/.ui
+	rm -rf build/demo.lmstore
+	mkdir -p build
+	$(RUN) python examples/demo_store.py build/demo.lmstore
+	$(RUN) LMSTORE_KEY= lmstore ui build/demo.lmstore $(ARGS)
+
 test: $(VENV)/.test
 	$(RUN) python -m pytest -q -n $(WORKERS) $(ARGS)
+
+test-ui: $(VENV)/.test
+	$(RUN) python -m pytest -q tests/viewer/browser $(ARGS)
 
 test-postgres: $(VENV)/.test
 	$(RUN) python -m pytest -q -n 3 --postgres $(ARGS)
@@ -64,9 +73,13 @@ $(VENV)/.core: $(BUILD_INPUTS) | $(VENV)/.pip
 	$(RUN) python -m pip install -q -e .
 	touch $@
 
+$(VENV)/.ui: $(BUILD_INPUTS) | $(VENV)/.pip
+	$(RUN) python -m pip install -q -e ".[ui]"
+	touch $@ $(VENV)/.core
+
 $(VENV)/.test: $(BUILD_INPUTS) | $(VENV)/.pip
 	$(RUN) python -m pip install -q -e ".[$(EXTRAS)]" --group test --group lint
-	touch $@ $(VENV)/.core
+	touch $@ $(VENV)/.core $(VENV)/.ui
 
 $(VENV)/seaweedfs/bin/weed: | $(VENV)/.pip
 	command -v micromamba >/dev/null || { echo "make test-s3 needs micromamba on the PATH"; exit 1; }

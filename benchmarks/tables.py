@@ -107,6 +107,7 @@ def make_tables(results: Results) -> dict[str, str]:
         ),
         "serving": ratios(of("finding", "following") + of("finding", "following", growth=True)),
         "search": ratios(of("search")),
+        "viewer": ratios(of("viewer")),
         "deploying": ratios(of("encryption", "replication")),
         "slow disk": ratios(of("slow_disk")),
         "checkpoints": ratios([result for result in of(*_WRITES) if result.target]),

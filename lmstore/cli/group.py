@@ -13,6 +13,7 @@ SECTIONS = {
         "grep": "Find the messages, states and entries that hold a text",
         "diff": "Compare two checkpoints",
         "tail": "Print the newest messages or entries, and follow them",
+        "ui": "Open a read-only viewer in the browser",
         "stats": "Count what a store holds",
     },
     "Maintain": {

@@ -10,9 +10,8 @@ from functools import partial
 from itertools import islice, takewhile
 from typing import Any, Literal, NamedTuple
 
-from lmstore.checkpoints import ids, lookup
-from lmstore.codec.keys import END, decode_id, encode_id, split_object_id
-from lmstore.db import sharing
+from lmstore.checkpoints import ids, lineage, lookup
+from lmstore.codec.keys import END, decode_id, encode_id
 from lmstore.db.transaction import Snapshot
 from lmstore.engines.base import Table
 from lmstore.extension.view import IDS_PER_PAGE, ConversationView, Detail, ListRow, MessageSlice
@@ -123,12 +122,16 @@ class CheckpointView(ConversationView):
             if not (session := lookup.find_session(snapshot, key)):
                 return False, None
             record = lookup.checkpoint_at(snapshot, session[0], row.number - 1)
-            source = _source_of(snapshot, session[0]) if row.number == 1 else None
+            source = lineage.source_of(snapshot, session[0]) if row.number == 1 else None
             return bool(record and record.is_pinned), source
 
         is_pinned, source = self.db.read(find, id)
         marks = [Mark("pinned")] if is_pinned else []
         return [*marks, Mark("fork", self.id_of(decode_id(source)))] if source else marks
+
+    def forks(self, id: str) -> Iterator[tuple[int, str]]:
+        """Yield a checkpoint's number and another id, for each fork of one that can be told."""
+        return iter(())
 
     def whole_size(self) -> int:
         """Return the bytes that every checkpoint of every id would take, each stored whole."""
@@ -178,19 +181,3 @@ class CheckpointView(ConversationView):
         """Delete the checkpoints that are both past `keep_last` and older than `days`."""
         keys, cutoff = map(self._key, ids), None if days is None else self.db.cutoff(days)
         return self.collections.checkpoints.prune_each(keys, keep_last, cutoff, dry_run)
-
-
-def _source_of(snapshot: Snapshot, object_id: bytes) -> bytes | None:
-    """Return the name of the session that this one was forked or copied from.
-
-    The store does not record that. It shows only while the source exists, and one of this
-    session's chains starts with a link to it.
-    """
-    start = object_id
-    while keys := snapshot.keys(Table.PAYLOADS, start, object_id + END, 1):
-        target = sharing.target_of(Table.PAYLOADS, keys[0])
-        if target[:1] == object_id[:1]:
-            source = lookup.session_at(snapshot, split_object_id(target)[0])
-            return source and source.name
-        start = keys[0][: len(object_id) + 1 + keys[0][len(object_id)]] + END + END
-    return None

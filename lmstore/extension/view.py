@@ -52,6 +52,27 @@ class Detail(NamedTuple):
         messages: list[Any] = self.contents.get("messages", [])
         return messages
 
+    @property
+    def state(self) -> dict[str, Any]:
+        """The contents but for the messages, and for what is no part of one checkpoint.
+
+        Pending writes belong to the step after their checkpoint, and namespaces to the thread.
+        """
+        others = "messages", "pending_writes", "namespaces"
+        return {name: value for name, value in self.contents.items() if name not in others}
+
+    def to_sections(self) -> list[Section]:
+        """Return what there is to show. The conversation's own messages have no title."""
+        if self.sections:
+            return self.sections
+        if len(self.contents) == 1 and "messages" not in self.contents:
+            return [Section("", *self.contents.values())]
+        return [
+            Section("", body, True) if name == "messages" else Section(name, body)
+            for name, body in self.contents.items()
+            if body is not None and not (isinstance(body, dict | list) and not body)
+        ]
+
 
 class MessageSlice(NamedTuple):
     """Consecutive messages of a conversation of `total`. The first has the index `start`."""

@@ -16,7 +16,7 @@ from lmstore.extension.view import Detail, MessageSlice
 from lmstore.integrations.langgraph import _layout as layout
 from lmstore.integrations.langgraph import _reading as reading
 from lmstore.integrations.langgraph._finding import find_threads, threads_in
-from lmstore.integrations.langgraph._folding import OVERWRITE, fold_messages
+from lmstore.integrations.langgraph._folding import OVERWRITE, as_items, fold_messages
 from lmstore.integrations.langgraph._history import history_of
 from lmstore.integrations.langgraph._layout import History, Typed, Value
 from lmstore.integrations.langgraph._reading import LoadedCheckpoint
@@ -202,7 +202,9 @@ class ThreadView(CheckpointView):
                         marks.append(Mark("subgraph", namespace))
             for write in task.writes:
                 if write.channel == "__interrupt__":
-                    marks.append(Mark("interrupt", _plain_value(write.value)))
+                    for each in as_items(_plain_value(write.value)):
+                        question = each.get("value", each) if isinstance(each, dict) else each
+                        marks.append(Mark("interrupt", question))
                 elif write.channel == "__error__":
                     marks.append(Mark("error", _plain_value(write.value)))
         return marks

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from lmstore.checkpoints import ids, lookup
+from lmstore.checkpoints import ids, lineage, lookup
 from lmstore.checkpoints.reading import Described, describe
+from lmstore.codec.keys import decode_id
 from lmstore.codec.times import time_of
 from lmstore.db.revisions import size_of
 from lmstore.db.transaction import Snapshot
@@ -79,6 +80,10 @@ class SessionView(CheckpointView):
             if messages is not None:
                 return MessageSlice(wanted.start, messages, total)
         return None
+
+    def forks(self, id: str) -> Iterator[tuple[int, str]]:
+        found = lineage.forks_of(self.db, self._key(id))
+        return ((position + 1, decode_id(name)) for position, name in found)
 
     def delete(self, id: str) -> None:
         self.store.checkpoints.delete_session(id)

@@ -1,0 +1,45 @@
+"""`lmstore ui`."""
+
+import threading
+import webbrowser
+
+import click
+
+from lmstore.cli import options
+from lmstore.cli.output import note
+
+
+@click.command("ui")
+@click.argument("location", metavar="STORE", type=options.LOCATION)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65_535),
+    default=0,
+    metavar="N",
+    help="Listen on this port of 127.0.0.1.  [default: any that is free]",
+)
+@click.option("--no-browser", is_flag=True, help="Only print the link.")
+def command(location: str, port: int, no_browser: bool) -> None:
+    """Open a read-only viewer of the store in the browser, until stopped by Ctrl-C.
+
+    It prints its link first. The link's token lets its holder read the whole store.
+
+    \b
+    Example:
+      lmstore ui agent.lmstore
+      lmstore ui agent.lmstore --port 8765 --no-browser
+    """
+    try:
+        from lmstore.viewer.server import Server
+    except ImportError as error:
+        advice = "The viewer needs lmstore's 'ui' extra: pip install 'lmstore[ui]'"
+        raise click.ClickException(f"{error}. {advice}") from error
+    with options.open_store(location) as store:
+        server = Server(
+            store, port, store.close
+        )  # Closing ends any long scan, so Ctrl-C is prompt.
+        print(server.link, flush=True)
+        note("The viewer is read-only, and runs until Ctrl-C.")
+        if not no_browser:  # Opening some browsers waits for them to exit.
+            threading.Thread(target=webbrowser.open, args=[server.link], daemon=True).start()
+        server.run()
