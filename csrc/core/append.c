@@ -59,10 +59,10 @@ static bool replace_value(Ref *ref, Span value, size_t inline_size) {
  * lmstore/codec/framing.py, it gives each number a fixed width. */
 static void write_revision(Writer *out, uint64_t distance, uint64_t base_size, Span added) {
     write_byte(out, FIXARRAY | 4);
-    write_byte(out, UINT64);
+    write_byte(out, UINT64_TAG);
     write_big_endian(out, distance, 8);
     write_uint(out, 0);
-    write_byte(out, UINT64);
+    write_byte(out, UINT64_TAG);
     write_big_endian(out, base_size, 8);
     write_byte(out, BIN32);
     write_big_endian(out, added.size, 4);

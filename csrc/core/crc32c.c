@@ -15,7 +15,12 @@ static bool has_instruction(void) {
     return registers[2] >> 20 & 1;
 }
 #else
+/* Newer versions of clang let the instruction be switched off apart from SSE 4.2. */
+#if defined(__clang__) && __clang_major__ >= 15
+#define WITH_INSTRUCTION __attribute__((target("sse4.2,crc32")))
+#else
 #define WITH_INSTRUCTION __attribute__((target("sse4.2")))
+#endif
 static bool has_instruction(void) { return __builtin_cpu_supports("sse4.2"); }
 #endif
 

@@ -2,19 +2,10 @@
 #include "journal.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 
-#ifdef _WIN32 /* No journal is made there, so these are never called. */
-typedef intptr_t ssize_t;
-#define pread(...) (errno = ENOSYS, -1)
-#define pwrite pread
-#define fdatasync pread
-#else
-#include <unistd.h>
-#endif
-
 #include "lmstore.h"
+#include "platform.h"
 
 /* A mark is a header with one of these in the place of a body's size. */
 #define END_MARK (UINT32_MAX - 1)
@@ -33,16 +24,10 @@ typedef struct {
 
 bool lms_read_file(int descriptor, uint8_t *out, size_t size, uint32_t offset) {
     errno = EIO; /* For a file that is too short. */
-    return pread(descriptor, out, size, offset) == (ssize_t)size;
+    return pread(descriptor, out, size, offset) == (intptr_t)size;
 }
 
-bool lms_flush_file(int descriptor) {
-#ifdef F_FULLFSYNC /* On macOS, fsync leaves the data in the disk's cache. */
-    return fcntl(descriptor, F_FULLFSYNC) != -1;
-#else
-    return !fdatasync(descriptor);
-#endif
-}
+bool lms_flush_file(int descriptor) { return flush_to_disk(descriptor) != -1; }
 
 static bool load(Journal *journal, uint32_t offset, uint32_t size) {
     return journal->is_copy ||
@@ -51,7 +36,7 @@ static bool load(Journal *journal, uint32_t offset, uint32_t size) {
 
 static bool store(const Journal *journal, uint32_t offset, uint32_t size) {
     errno = EIO; /* For a short write. */
-    return pwrite(journal->descriptor, journal->bytes + offset, size, offset) == (ssize_t)size;
+    return pwrite(journal->descriptor, journal->bytes + offset, size, offset) == (intptr_t)size;
 }
 
 /* A header's own checksum starts from its offset, so a copy of one elsewhere does not pass. */

@@ -26,7 +26,7 @@ typedef struct {
 } Writer;
 
 enum { NIL = 0xc0, FALSE_TAG = 0xc2, TRUE_TAG = 0xc3 };
-enum { BIN8 = 0xc4, BIN32 = 0xc6, UINT8 = 0xcc, UINT64 = 0xcf };
+enum { BIN8 = 0xc4, BIN32 = 0xc6, UINT8_TAG = 0xcc, UINT64_TAG = 0xcf };
 enum { FIXSTR = 0xa0, STR8 = 0xd9, STR32 = 0xdb };
 enum { FIXARRAY = 0x90, ARRAY16 = 0xdc, ARRAY32 = 0xdd };
 
@@ -74,7 +74,7 @@ static inline uint64_t read_sized(Reader *in, uint8_t tag, int first, int last, 
 
 static inline uint64_t read_uint(Reader *in) {
     uint8_t tag = read_byte(in);
-    return tag < 0x80 ? tag : read_sized(in, tag, UINT8, UINT64, 1);
+    return tag < 0x80 ? tag : read_sized(in, tag, UINT8_TAG, UINT64_TAG, 1);
 }
 
 static inline uint64_t read_array(Reader *in) {
@@ -130,7 +130,7 @@ static inline void write_uint(Writer *out, uint64_t value) {
     if (value < 0x80)
         write_byte(out, (unsigned)value);
     else
-        write_sized(out, value, UINT8, UINT64);
+        write_sized(out, value, UINT8_TAG, UINT64_TAG);
 }
 
 static inline void write_array32(Writer *out, uint64_t count) {

@@ -7,11 +7,7 @@
 
 #include <structmember.h>
 
-#ifdef _WIN32 /* No journal is made there, so this is never called. */
-#define flock(...) (errno = ENOSYS, -1)
-#else
-#include <sys/file.h>
-#endif
+#include "platform.h"
 
 typedef struct {
     PyObject_HEAD

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import sqlite3
 import threading
 from itertools import takewhile
@@ -13,10 +12,9 @@ from typing import Any
 import lmdb
 import msgpack
 
-from lmstore.bench.rounds import flush_file
 from lmstore.bench.savers import Saver, State
 from lmstore.bench.workloads import Step
-from lmstore.engines.lmdb.directory import sync_directory
+from lmstore.util.platform import flush_file, sync_directory
 
 MAP_SIZE = 2**36
 BUSY_SECONDS = 120  # SQLite's default of 5 can run out while other processes write.
@@ -216,12 +214,12 @@ class OneFlush(Saver):
         self.file = self.path.open("w+b" if is_new else "r+b", buffering=0)
         for _ in range(64 if is_new else 0):
             self.file.write(bytes(2**16))
-        flush_file(self.file.fileno())
+        flush_file(self.file.fileno(), is_data_only=True)
         self.file.seek(0)
 
     def put(self, step: Step) -> None:
         self.file.write(self.packer.pack((step.session_id, step.messages[-1])))
-        flush_file(self.file.fileno())
+        flush_file(self.file.fileno(), is_data_only=True)
 
     def get(self, session_id: str) -> State:
         with self.path.open("rb") as file:
@@ -254,7 +252,7 @@ def replace_json(path: Path, value: object) -> None:
     with draft.open("wb") as file:
         file.write(json.dumps(value, separators=(",", ":")).encode())
         file.flush()
-        os.fsync(file.fileno())
+        flush_file(file.fileno())
     draft.replace(path)
     sync_directory(str(path.parent))
 

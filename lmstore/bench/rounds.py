@@ -13,11 +13,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from lmstore.engines.lmdb.directory import sync_directory
+from lmstore.util.platform import flush_file, sync_directory
 
 T = TypeVar("T")
-
-flush_file = getattr(os, "fdatasync", os.fsync)
 
 
 @dataclass
@@ -87,6 +85,6 @@ def flush_seconds(folder: Path) -> float:
             file.seek(0)
             start = time.perf_counter()
             file.write(page)
-            flush_file(file.fileno())
+            flush_file(file.fileno(), is_data_only=True)
             times.append(time.perf_counter() - start)
     return statistics.median(times)

@@ -58,7 +58,7 @@ def test_nor_in_a_store_of_format_1(open_store, format_1_directory):
 
 
 def test_nor_where_the_system_does_not_announce_writes(open_store, directory, monkeypatch):
-    monkeypatch.setattr(feed, "_watch_writes", lambda directory: None)
+    monkeypatch.setattr(feed, "watch_writes", lambda directory: None)
     follow_another_process(open_store(directory), directory)
 
 
@@ -146,7 +146,7 @@ def test_parent_and_child_both_follow_after_a_fork(shared_location):
 
 def test_only_a_follower_makes_the_notice_poll_often(open_store, directory, monkeypatch):
     reads, read = [], feed.DirectoryFeed.read
-    monkeypatch.setattr(feed, "_watch_writes", lambda directory: None)
+    monkeypatch.setattr(feed, "watch_writes", lambda directory: None)
     monkeypatch.setattr(feed.DirectoryFeed, "read", lambda it: reads.append(1) or read(it))
     for name in "directory_poll_interval", "retention_interval", "mirror_interval":
         monkeypatch.setattr(internals.settings, name, 0.001)

@@ -6,7 +6,6 @@ import base64
 import errno
 import json
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -17,8 +16,9 @@ from lmstore.bundles.backends.protocol import BundleBackend
 from lmstore.bundles.bundle import Bundle, checked_copy
 from lmstore.bundles.ids import check_id, is_id
 from lmstore.bundles.layouts import parse_document
-from lmstore.engines.lmdb.directory import make_directory, sync_directory
+from lmstore.engines.lmdb.directory import make_directory
 from lmstore.errors import CorruptError, EngineError, LMStoreError, StoreFullError
+from lmstore.util.platform import flush_file, path_lock, sync_directory
 
 _ENCODED_AT_ONCE = 3 * 2**16  # A multiple of three, so that only the last piece is padded.
 
@@ -64,7 +64,7 @@ class JsonBackend(BundleBackend):
                 with open(temporary, "xb", opener=partial(os.open, mode=0o600)) as file:
                     file.writelines(_document_pieces(bundle))
                     file.flush()
-                    os.fsync(file.fileno())
+                    flush_file(file.fileno())
                 os.replace(temporary, self._file(bundle.bundle_id))
             except BaseException:
                 temporary.unlink(missing_ok=True)
@@ -96,20 +96,15 @@ class JsonBackend(BundleBackend):
     def locked(self) -> Iterator[None]:
         with super().locked(), self._translating_errors():
             make_directory(str(self._directory))
-            if self._is_locked or sys.platform == "win32":
+            if self._is_locked:
                 yield
                 return
-            import fcntl
-
-            descriptor = os.open(self._directory, os.O_RDONLY)
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-                self._is_locked = True
-                yield
-            finally:
-                self._is_locked = False
-                fcntl.flock(descriptor, fcntl.LOCK_UN)  # A forked child may share the descriptor.
-                os.close(descriptor)
+            with path_lock(os.path.realpath(self._directory)):
+                try:
+                    self._is_locked = True
+                    yield
+                finally:
+                    self._is_locked = False
 
     @contextmanager
     def _translating_errors(self) -> Iterator[None]:

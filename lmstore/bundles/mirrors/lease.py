@@ -19,6 +19,7 @@ from lmstore.bundles.change_log import MirrorRecord
 from lmstore.db.database import Database
 from lmstore.db.leases import LeaseHolder, LeaseRecord
 from lmstore.db.transaction import Snapshot, Transaction
+from lmstore.util.platform import has_exited
 from lmstore.util.settings import settings
 
 # The holders of this process's running attempts, whose leases are in force even if they expire.
@@ -33,15 +34,6 @@ def _machine() -> str:
         parts.append(os.readlink("/proc/self/ns/pid"))
         parts.append(Path("/proc/sys/kernel/random/boot_id").read_text())
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
-
-
-def _has_died(process: int) -> bool:
-    try:
-        if os.name == "posix":  # On Windows, `os.kill` would end the process.
-            os.kill(process, 0)
-    except OSError as error:
-        return isinstance(error, ProcessLookupError)
-    return False
 
 
 class MirrorLease(LeaseHolder):
@@ -73,7 +65,7 @@ class MirrorLease(LeaseHolder):
         if record["machine"] == _machine():
             if record["process"] == os.getpid():
                 return record.get("holder") in running
-            if _has_died(record["process"]):
+            if has_exited(record["process"]):
                 return False
         # A lease that expires too far ahead was taken before the clock was set back.
         return bool(0 < record["expires"] - now <= 2 * settings.mirror_lease * 10**6)

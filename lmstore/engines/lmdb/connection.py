@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from _thread import start_new_thread
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from itertools import count
 from typing import Any
 
@@ -18,9 +18,9 @@ from lmstore.engines.lmdb.header import checked_extent
 from lmstore.engines.lmdb.journal import Epoch, JournalFile
 from lmstore.engines.lmdb.rows import LmdbRows
 from lmstore.errors import CorruptError, EngineError
+from lmstore.util import platform
 
-# A map only reserves addresses; the file grows as pages are written.
-_INITIAL_MAP_SIZE = 2**28
+_INITIAL_MAP_SIZE = 2**20 if platform.MAP_SETS_FILE_LENGTH else 2**28
 _MIN_SPARE_BYTES = 2**16
 _ATTEMPTS = 12
 # Only a compacted store has this record: its `origin`, and 8 bytes that each compaction changes.
@@ -135,10 +135,8 @@ class Connection:
                 directory.check_is_lmstore(env, self.path)
             directory.sync_directory(self.path)  # The data file's name may not be flushed yet.
         lockfile.allocate(self._lock_file)
-        if is_new and lockfile.IS_LINUX:
-            with suppress(OSError):  # Root must not lock the store's owner out.
-                owner = os.stat(self._data_file)
-                os.lchown(self._lock_file, owner.st_uid, owner.st_gid)
+        if is_new:  # Root must not lock the store's owner out.
+            platform.copy_owner(self._data_file, self._lock_file)
         return True
 
     def _map(self, extent: int, spare: int, options: dict[str, bool]) -> None:
@@ -148,14 +146,14 @@ class Connection:
             try:
                 self.lmdb = lmdb.open(
                     self.path,
-                    map_size=extent + spare,
+                    map_size=self._mappable(extent + spare),
                     max_readers=lockfile.READER_SLOTS,
                     create=False,
                     **directory.LMDB_OPTIONS,
                     **options,
                 )
                 if spare != wanted:
-                    self.lmdb.set_mapsize(extent + spare // 2)
+                    self.lmdb.set_mapsize(self._mappable(extent + spare // 2))
                 return
             except lmdb.MemoryError:
                 self._close_lmdb()
@@ -163,11 +161,20 @@ class Connection:
                     raise
                 spare = spare // 2 if spare > _MIN_SPARE_BYTES else 0
 
+    def _mappable(self, map_size: int) -> int:
+        """Where a map sets the file's length, never shorten it: others may have mapped or filled
+        the rest. The swap lock keeps that length from changing. A reader cannot extend it.
+        """
+        if not platform.MAP_SETS_FILE_LENGTH:
+            return map_size
+        length = os.path.getsize(self._data_file)
+        return length if self.is_readonly else max(map_size, length)
+
     def _close_on_exec(self) -> None:
         """Keep programs that this one runs from inheriting LMDB's writable descriptor."""
         with suppress(OSError):
             status = os.stat(self._data_file)
-            for descriptor in map(int, os.listdir("/dev/fd")):
+            for descriptor in platform.open_descriptors():
                 with suppress(OSError):
                     if os.path.samestat(os.fstat(descriptor), status):
                         if os.get_inheritable(descriptor):
@@ -192,7 +199,8 @@ class Connection:
         if map_size is None:
             map_size = grown_map_size((env.info()["last_pgno"] + 1) * env.stat()["psize"])
         try:
-            env.set_mapsize(map_size)
+            with directory.swap_lock(self.path) if platform.MAP_SETS_FILE_LENGTH else nullcontext():
+                env.set_mapsize(self._mappable(map_size))
             self.asked_size, self.map_size = map_size, env.info()["map_size"]
         except BaseException as error:
             self.disconnect()  # A failed resize leaves the environment unusable.
@@ -208,7 +216,7 @@ class Connection:
         self.disconnect()
         for descriptor in descriptors:
             try:
-                start_new_thread(directory.close_old_file, (descriptor,))
+                start_new_thread(platform.close_old_file, (descriptor,))
             except RuntimeError:
                 os.close(descriptor)
 
@@ -220,8 +228,9 @@ class Connection:
             raise
 
     def _close_handles(self) -> None:
+        self._locks.unlock()
         self._close_lmdb()
-        self._locks.release()
+        self._locks.close()
         self._namespace.release()
         self.journal.close()
 

@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import os
-import stat
-import sys
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -23,15 +20,14 @@ from lmstore.errors import (
     NotFoundError,
     WrongKeyError,
 )
-
-if sys.platform != "win32":
-    import fcntl
+from lmstore.util.platform import copy_access as copy_access
+from lmstore.util.platform import flush_file, path_lock
+from lmstore.util.platform import sync_directory as sync_directory
 
 DATA_FILE, LOCK_FILE, JOURNAL_FILE = "data.mdb", "lock.mdb", "journal"
 KEY_FILE = "wrapped.key"
 _DRAFT_FILE = ".new"
 DRAFT_PREFIX = ".lmstore-draft-"  # A directory in which one process builds a store.
-_FREED_AT_ONCE, _FREEING_PAUSE = 8 * 2**20, 0.005
 NEXT_LOCK_PREFIX = ".lock-for-"
 
 # py-lmdb bundles LMDB 0.9 and 1.0, which cannot read each other's files, so the version is fixed.
@@ -48,15 +44,6 @@ def check_lmdb_build() -> None:
             f"py-lmdb {lmdb.__version__} with LMDB {'.'.join(map(str, lmdb.version()))}: run "
             '`pip install --force-reinstall --no-cache-dir "lmdb>=3"` with LMDB_FORCE_SYSTEM unset'
         ) from None
-
-
-def sync_directory(path: str) -> None:
-    if os.name == "posix":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def make_directory(path: str) -> None:
@@ -84,31 +71,20 @@ def _write_wrapped_key(path: str, wrapped: bytes) -> None:
         file.flush()
         if os.path.exists(name):
             copy_access(name, file.fileno())
-        os.fsync(file.fileno())
+        flush_file(file.fileno())
     os.replace(name + _DRAFT_FILE, name)
     sync_directory(path)
 
 
 def replace_wrapped_key(path: str, old: bytes, new: bytes) -> None:
-    with open(os.path.join(path, KEY_FILE), "rb") as file:
-        if sys.platform != "win32":
-            fcntl.flock(file, fcntl.LOCK_EX)
-        if read_wrapped_key(path) != old:  # By its name, since a rival has renamed a new one.
+    with path_lock(os.path.join(path, KEY_FILE)):
+        if read_wrapped_key(path) != old:
             raise rekeyed_error(path)
         _write_wrapped_key(path, new)
 
 
 def owner_only(name: str, flags: int) -> int:
     return os.open(name, flags, 0o600)
-
-
-def copy_access(name: str, descriptor: int) -> None:
-    """Give a new file the owner and the mode of another, since the store may be another user's."""
-    if sys.platform != "win32":
-        status = os.stat(name)
-        if (os.geteuid(), os.getegid()) != (status.st_uid, status.st_gid):
-            os.fchown(descriptor, status.st_uid, status.st_gid)
-        os.fchmod(descriptor, stat.S_IMODE(status.st_mode))
 
 
 def _write_empty_store(draft: str, key: Key) -> None:
@@ -133,13 +109,7 @@ def _create(path: str, key: Key) -> None:
     """Build the data file aside and rename it, so that a data file is never half made."""
     make_directory(path)
     data_file, draft = os.path.join(path, DATA_FILE), os.path.join(path, _DRAFT_FILE)
-    if sys.platform == "win32":
-        open(draft := f"{draft}-{os.getpid()}", "xb").close()
-        _write_empty_store(draft, key)
-        os.rename(draft, data_file)
-        return
-    with open(draft, "ab", 0, opener=owner_only) as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+    with path_lock(draft, create=lambda: open(draft, "ab", opener=owner_only).close()):
         if os.path.exists(data_file):  # Another process was first.
             with suppress(FileNotFoundError):
                 os.unlink(draft)
@@ -173,21 +143,9 @@ def identify(path: str) -> tuple[int, int, int]:
 @contextmanager
 def swap_lock(path: str, *, is_exclusive: bool = False) -> Iterator[None]:
     """Hold it to open LMDB, so that the data file and the lock file are a pair. See swap.py."""
-    if sys.platform == "win32":
+    with path_lock(os.path.join(path, DATA_FILE), is_shared=not is_exclusive):
         finish_swap(path)
         yield
-        return
-    data_file = os.path.join(path, DATA_FILE)
-    while True:
-        with open(data_file, "rb", buffering=0) as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX if is_exclusive else fcntl.LOCK_SH)
-                if os.path.samestat(os.fstat(file.fileno()), os.stat(data_file)):
-                    finish_swap(path)
-                    yield
-                    return
-            finally:
-                fcntl.flock(file, fcntl.LOCK_UN)  # A forked child may have the descriptor too.
 
 
 def next_lock_file(path: str, data_file: str) -> str:
@@ -201,23 +159,6 @@ def finish_swap(path: str) -> None:
         sync_directory(path)
         with suppress(FileNotFoundError):  # Another process was first.
             os.replace(waiting, os.path.join(path, LOCK_FILE))
-
-
-def close_old_file(descriptor: int) -> None:
-    """The last user of a deleted file frees it in steps: all at once stalls others' flushes."""
-    try:
-        if sys.platform == "linux" and not (status := os.fstat(descriptor)).st_nlink:
-            time.sleep(_FREEING_PAUSE * (1 + os.urandom(1)[0] / 32))  # Others are closing it too.
-            # Linux grants this lease only if nobody else has the file open or mapped.
-            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_WRLCK)
-            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-            for size in range(status.st_size - _FREED_AT_ONCE, 0, -_FREED_AT_ONCE):
-                os.ftruncate(descriptor, size)
-                time.sleep(_FREEING_PAUSE)
-    except OSError:
-        pass
-    finally:
-        os.close(descriptor)
 
 
 def prepare(path: str, *, create: bool, key: Key) -> None:

@@ -3,15 +3,10 @@
 from __future__ import annotations
 
 import os
-import sys
 import weakref
 
-from lmstore.engines.lmdb import lockfile
 from lmstore.errors import ConflictError, EngineError
-
-# Windows needs no lock, since it refuses to replace a file that is open.
-if sys.platform != "win32":
-    import fcntl
+from lmstore.util import platform
 
 
 def _close(descriptors: list[int]) -> None:
@@ -22,7 +17,8 @@ def _close(descriptors: list[int]) -> None:
 class DirectoryLock:
     """Shared by all who have the store open, or exclusive for work that must be done alone.
 
-    A forked child inherits it, so it lasts until both have released it.
+    A forked child inherits it, so it lasts until both have released it. On Windows it does nothing:
+    that has no journal to remove, and refuses to replace a file that is open.
 
     Descriptors enter and leave the list through `map`, which runs in C, so an interrupt cannot come
     between a system call and the list's update.
@@ -31,13 +27,13 @@ class DirectoryLock:
     def __init__(self, path: str, *, is_exclusive: bool = False) -> None:
         """An exclusive lock is not waited for: it raises `BlockingIOError`."""
         self._descriptors: list[int] = []
-        if sys.platform != "win32":
+        if not platform.IS_WINDOWS:
             # An interrupt may drop this object before the caller has stored it.
             weakref.finalize(self, _close, self._descriptors).atexit = False
             try:
                 self._descriptors.extend(map(os.open, [path], [os.O_RDONLY]))
-                mode = fcntl.LOCK_EX | fcntl.LOCK_NB if is_exclusive else fcntl.LOCK_SH
-                fcntl.flock(self._descriptors[0], mode)
+                is_shared = not is_exclusive
+                platform.lock_file(self._descriptors[0], is_shared=is_shared, may_wait=is_shared)
             except BaseException:
                 self.release()
                 raise
@@ -62,12 +58,13 @@ class NamespaceClaim:
 
     def take(self, path: str) -> None:
         """Two that race may both be refused, but never both admitted."""
-        try:
-            namespace = os.stat("/proc/self/ns/pid").st_ino
-        except OSError:
+        if (byte := platform.pid_namespace()) is None:
             return
         self._descriptors.extend(map(os.open, [path], [os.O_RDONLY]))
-        if not lockfile.claim_byte(self._descriptors[-1], namespace):
+        descriptor = self._descriptors[-1]
+        if platform.set_descriptor_lock(descriptor, byte, 1) and (
+            platform.is_locked(descriptor, 0, byte) or platform.is_locked(descriptor, byte + 1, 0)
+        ):
             raise other_namespace_error(path)
 
     def release(self) -> None:

@@ -19,6 +19,7 @@ from lmstore.errors import (
     StoreFullError,
     reentry_error,
 )
+from lmstore.util.platform import errno_of
 
 _NO_ROOM = {
     errno.ENOSPC: "the disk that holds {!r} is full",
@@ -54,7 +55,7 @@ def _cause_of_eio(path: str) -> int | None:
 def translate(error: Exception, path: str) -> LMStoreError:
     if isinstance(error, LMStoreError):
         return error
-    code = getattr(error, "errno" if isinstance(error, OSError) else "code", None)
+    code = error.errno if isinstance(error, OSError) else errno_of(getattr(error, "code", 0))
     if code == errno.EIO and isinstance(error, lmdb.Error):
         code = _cause_of_eio(path)
     if code in _NO_ROOM:
@@ -65,12 +66,14 @@ def translate(error: Exception, path: str) -> LMStoreError:
         return IncompatibleFormatError(f"another version of LMDB uses {path!r}: {error}")
     if isinstance(error, _DAMAGE):
         return CorruptError(f"LMDB's pages in {path!r} are damaged: {error}")
-    if isinstance(error, lmdb.MemoryError):
+    if code == errno.ENOMEM and isinstance(error, lmdb.Error):
         return out_of_addresses(path)
     if code == errno.EBUSY and isinstance(error, lmdb.Error):
         return reentry_error()  # This thread already has a write transaction.
     if isinstance(error, lmdb.LockError):
         return other_namespace_error(path)  # Another process has this one's id.
+    if code == errno.EACCES and type(error) is lmdb.Error:  # LMDB takes Win32's code for EIO.
+        error = OSError(code, os.strerror(code))
     return EngineError(f"cannot use the store at {path!r}: {error}")
 
 

@@ -6,7 +6,6 @@ Linux says when a file of the store is written. Anywhere else, the journal is po
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -14,25 +13,10 @@ from typing import Any
 from lmstore.codec.framing import Journal
 from lmstore.engines.feed import MAX_REPORTED_ROWS, Topics, topics_of
 from lmstore.engines.lmdb.overlay import OverlayReader, changed_rows
+from lmstore.util.platform import watch_writes
 from lmstore.util.settings import settings
 
-_IN_MODIFY = 2
 _FIRST_PAUSE, _BACKOFF = 0.001, 4
-
-
-def _watch_writes(directory: str) -> int | None:
-    """Return a descriptor that a write to a file in the directory makes readable, if one exists."""
-    if sys.platform == "linux":
-        with suppress(ImportError, OSError, AttributeError):
-            import ctypes
-
-            libc = ctypes.CDLL(None)
-            descriptor: int = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
-            if descriptor >= 0:  # A user may have only so many.
-                if libc.inotify_add_watch(descriptor, os.fsencode(directory), _IN_MODIFY) >= 0:
-                    return descriptor
-                os.close(descriptor)
-    return None
 
 
 def _position(rows: Any) -> tuple[object, int, Journal | None]:
@@ -48,7 +32,7 @@ class DirectoryFeed:
         self._read_snapshot = read
         self._lmdb_commit: object = None
         self._end = -1
-        self.descriptor = _watch_writes(directory)
+        self.descriptor = watch_writes(directory)
         self.pause = settings.directory_poll_interval
 
     def read(self) -> Topics:

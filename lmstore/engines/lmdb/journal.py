@@ -16,20 +16,15 @@ from typing import Any, TypeVar
 from lmstore.codec.framing import Journal, frame, unframe
 from lmstore.engines.base import local_now
 from lmstore.engines.format import FORMAT_KEY, check_format
-from lmstore.engines.lmdb.directory import (
-    DATA_FILE,
-    JOURNAL_FILE,
-    copy_access,
-    owner_only,
-    sync_directory,
-)
+from lmstore.engines.lmdb.directory import DATA_FILE, JOURNAL_FILE, owner_only
 from lmstore.engines.lmdb.failures import raise_from_journal
 from lmstore.engines.lmdb.overlay import copy_changes
 from lmstore.engines.lmdb.read_cache import ReadCache
 from lmstore.engines.lmdb.rows import EPOCH_KEY, EPOCH_SIZE, FIRST_EPOCH, STAMP_TABLE, LmdbRows
-from lmstore.errors import CorruptError, reentry_error
+from lmstore.errors import CorruptError, EngineError, reentry_error
 from lmstore.util.locks import is_held_here, needed_by_commits
 from lmstore.util.log import logger
+from lmstore.util.platform import HAS_JOURNAL, copy_access, flush_file, sync_directory
 from lmstore.util.settings import settings
 
 T = TypeVar("T")
@@ -131,6 +126,11 @@ class JournalFile:
 
     def _open_file(self, salt: int, size: int) -> int:
         if salt >> 32 != self._file_id:
+            if not HAS_JOURNAL:
+                raise EngineError(
+                    f"{self._path!r} has a journal, which cannot be applied on Windows: open and "
+                    "close the store on Linux or macOS before you copy it, or `lmstore salvage` it"
+                )
             flags = os.O_RDWR if os.access(self._name, os.W_OK) else os.O_RDONLY
             check_size(self._path, os.path.getsize(self._name) if self.exists() else None, size)
             self._descriptors.extend(map(os.open, [self._name] * 2, [flags] * 2))
@@ -158,7 +158,7 @@ class JournalFile:
             if status == BROKEN and env.info()["last_txnid"] == epoch.lmdb_commit:
                 self.check_break(epoch)
                 with suppress(OSError):  # Its writer may have been killed before the flush.
-                    os.fsync(epoch.descriptor)
+                    flush_file(epoch.descriptor)
 
     def check_break(self, epoch: Epoch) -> None:
         """Raise unless a torn write explains why the locked, current epoch is `BROKEN`."""

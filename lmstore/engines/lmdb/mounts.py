@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from lmstore.util.log import logger
+from lmstore.util.platform import IS_LINUX
 
 MOUNT_TABLE = "/proc/self/mountinfo"
 
@@ -36,7 +37,8 @@ def filesystem_of(path: str) -> str | None:
 
 def warn_if_on_network(path: str) -> None:
     """Warn once for each directory in a process."""
-    if path not in _warned and (filesystem := filesystem_of(path)) in _NETWORK_FILESYSTEMS:
+    filesystem = filesystem_of(path) if IS_LINUX and path not in _warned else None
+    if filesystem in _NETWORK_FILESYSTEMS:
         _warned.add(path)
         logger().warning(
             "%r is on a network filesystem (%s), where LMDB's locks and memory map are unreliable "

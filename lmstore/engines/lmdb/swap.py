@@ -4,6 +4,8 @@ Under the exclusive swap lock, one commit *retires* the file: it takes in the jo
 the generation record. Any process that sees the new record disconnects, and connects again under
 the shared swap lock. It then finds the copy, or the old file if the swap was killed. Both have the
 same rows, so nothing above the engine notices.
+
+Windows replaces no file that is open, so there the store must be closed in other processes.
 """
 
 from __future__ import annotations
@@ -12,23 +14,23 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from time import monotonic
 
 from lmstore.codec.framing import frame
 from lmstore.engines.lmdb import directory, lockfile
 from lmstore.engines.lmdb.connection import GENERATION_KEY, Connection
 from lmstore.engines.lmdb.directory import DATA_FILE, DRAFT_PREFIX, LOCK_FILE, NEXT_LOCK_PREFIX
+from lmstore.engines.lmdb.directory_lock import in_use_error
 from lmstore.engines.lmdb.environment import Environment
 from lmstore.engines.lmdb.file_copy import FileCopy
+from lmstore.engines.lmdb.header import checked_extent
 from lmstore.engines.lmdb.journal import no_epoch
 from lmstore.engines.lmdb.rows import LmdbRows
-
-if sys.platform != "win32":
-    import fcntl
+from lmstore.util import platform
 
 _DRAFT = DRAFT_PREFIX + "compaction"
-_SPARE_MAP_SIZE = min(2**36, sys.maxsize // 4)
+_SPARE_MAP_SIZE = 2**22 if platform.MAP_SETS_FILE_LENGTH else min(2**36, sys.maxsize // 4)
 # Writers are stopped once catching up takes so little, or has failed so often to get quicker.
 _QUICK_SECONDS, _MAX_SLOW_ROUNDS = 0.01, 8
 
@@ -37,9 +39,12 @@ _QUICK_SECONDS, _MAX_SLOW_ROUNDS = 0.01, 8
 def compaction_draft(path: str, *, may_wait: bool = True) -> Iterator[str]:
     """Yield an empty directory in the store's. Its lock makes compactions take turns."""
     draft = os.path.join(path, _DRAFT)
-    with ExitStack() as held:
-        while not _take(draft, held, may_wait):
-            held.close()
+
+    def create() -> None:
+        with suppress(FileExistsError):
+            os.mkdir(draft, 0o700)
+
+    with platform.path_lock(draft, may_wait=may_wait, create=create):
         _remove_leftovers(path, draft)
         try:
             yield draft
@@ -52,21 +57,6 @@ def remove_abandoned_draft(path: str) -> None:
     """Remove what a killed compaction left, unless another is under way."""
     with suppress(OSError), compaction_draft(path, may_wait=False):
         pass
-
-
-def _take(draft: str, held: ExitStack, may_wait: bool) -> bool:
-    """Return False if the compaction that this one waited for has removed the directory."""
-    with suppress(FileExistsError):
-        os.mkdir(draft, 0o700)
-    if sys.platform == "win32":
-        return True
-    try:
-        descriptor = os.open(draft, os.O_RDONLY)
-        held.callback(os.close, descriptor)
-        fcntl.flock(descriptor, fcntl.LOCK_EX if may_wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
-        return os.path.samestat(os.fstat(descriptor), os.stat(draft))
-    except FileNotFoundError:
-        return False
 
 
 def _remove_leftovers(path: str, draft: str) -> None:
@@ -94,6 +84,8 @@ def swap_in_copy(
         rows.has_changes = True
         rows.drop_backlog()  # It may hold what was deleted.
 
+    if not platform.CAN_REPLACE_OPEN_FILES:
+        environment.ensure_open(_check_is_alone)
     # A remap would end the copy's snapshots, so leave room for all that others may write.
     environment.resize(os.path.getsize(data_file) + _SPARE_MAP_SIZE)
     with (
@@ -114,17 +106,26 @@ def swap_in_copy(
                 connection.journal.epoch = no_epoch()  # So this process reads the record too.
             connection.journal.delete()
             copy.catch_up()
-            if sys.platform == "win32":  # It replaces no file that any process has open.
+            if not platform.CAN_REPLACE_OPEN_FILES:
                 for each in copy, file, environment.remap_lock:
                     each.close()
                 connection.disconnect()
+            if platform.MAP_SETS_FILE_LENGTH:
+                os.truncate(new_file, checked_extent(new_file))
             os.replace(new_file, data_file)
             directory.finish_swap(path)
 
 
+def _check_is_alone(connection: Connection) -> None:
+    connection.disconnect()
+    with directory.swap_lock(connection.path):
+        if lockfile.is_in_use(os.path.join(connection.path, LOCK_FILE)):
+            raise in_use_error(connection.path)
+
+
 @contextmanager
 def _freeing_old_file(environment: Environment, data_file: str) -> Iterator[None]:
-    if sys.platform == "win32":
+    if not platform.CAN_REPLACE_OPEN_FILES:
         yield
         return
     descriptor = os.open(data_file, os.O_RDWR)
@@ -132,7 +133,7 @@ def _freeing_old_file(environment: Environment, data_file: str) -> Iterator[None
         yield
         environment.ensure_open(Connection.disconnect)
     finally:
-        directory.close_old_file(descriptor)
+        platform.close_old_file(descriptor)
 
 
 def _prepare_files(path: str, new_file: str) -> None:
@@ -140,9 +141,9 @@ def _prepare_files(path: str, new_file: str) -> None:
     new_lock = directory.next_lock_file(path, new_file)
     lockfile.allocate(new_lock)
     for name, new in (DATA_FILE, new_file), (LOCK_FILE, new_lock):
-        with open(new, "ab") as file:
-            directory.copy_access(os.path.join(path, name), file.fileno())
-            os.fsync(file.fileno())
+        with open(new, "ab", opener=directory.owner_only) as file:
+            platform.copy_access(os.path.join(path, name), file.fileno())
+            platform.flush_file(file.fileno())
 
 
 def _get_close(copy: FileCopy, apply_journal: Callable[[], None]) -> None:

@@ -20,6 +20,7 @@ from lmstore.engines.postgres.failures import Failure
 from lmstore.engines.postgres.schema import Schema
 from lmstore.engines.postgres.wire import COMMIT, Connection, Statement, Wire, column, integer
 from lmstore.util.log import logger
+from lmstore.util.platform import can_poll
 from lmstore.util.settings import settings
 
 _SILENT_SECONDS = 0.025
@@ -53,7 +54,9 @@ class ServerFeed:
         self._process = os.getpid()
         self._listener: Connection | None = None
         self._snapshot: list[bytes] = []
-        self._next_dial = self._next_poll = self._is_new_until = 0.0
+        self._next_poll = self._is_new_until = 0.0
+        # The change notice waits for a listener's socket and for a pipe of its own.
+        self._next_dial = 0.0 if can_poll() else float("inf")
         self.descriptor: int | None = None
 
     @property

@@ -6,7 +6,6 @@ nothing outlives a transaction, which is what a pooler needs. Values travel in b
 
 from __future__ import annotations
 
-import select
 from collections.abc import Collection, Sequence
 from struct import Struct
 from typing import Any, TypeAlias
@@ -23,6 +22,7 @@ from lmstore.engines.postgres.failures import (
     READ_ONLY,
     Failure,
 )
+from lmstore.util.platform import wait_for_socket
 
 # The SQL, then the value of each parameter.
 Statement: TypeAlias = "tuple[bytes, Sequence[bytes | None]]"
@@ -125,12 +125,12 @@ class Wire:
             pgconn.send_query_params(sql, values, None, [_BINARY] * len(values), _BINARY)
         pgconn.pipeline_sync()
         while pgconn.flush():
-            self._wait(select.POLLIN | select.POLLOUT)
+            self._wait(or_writable=True)
         results: list[PGresult] = []
         refusal = None
         while True:
             while pgconn.is_busy():
-                self._wait(select.POLLIN)
+                self._wait(or_writable=False)
             if (result := pgconn.get_result()) is None:
                 continue  # That ends one statement's results.
             status = result.status
@@ -151,10 +151,9 @@ class Wire:
             raise refusal
         return results
 
-    def _wait(self, events: int) -> None:
-        pgconn, poll = self._connection.pgconn, select.poll()
-        poll.register(pgconn.socket, events)
-        if not poll.poll(self._timeout and self._timeout * 1000):
+    def _wait(self, *, or_writable: bool) -> None:
+        pgconn = self._connection.pgconn
+        if not wait_for_socket(pgconn.socket, self._timeout, or_writable=or_writable):
             raise Failure(f"the server was silent for {self._timeout:g} s")
         pgconn.consume_input()
 

@@ -22,6 +22,7 @@ from lmstore.engines.lmdb.pages.layout import PageFile
 from lmstore.engines.lmdb.pages.survey import JOURNAL, MAIN, Damage, Survey
 from lmstore.engines.lmdb.rows import COUNTER_KEY, EPOCH_KEY
 from lmstore.errors import CorruptError
+from lmstore.util.platform import lock_file
 
 _CACHED_PAGES = 512
 _LOCK_SECONDS = 2
@@ -33,13 +34,11 @@ def copy_journal(path: str) -> bytes | None:
     It keeps writers out meanwhile, since a record that is half copied would look like damage.
     """
     with suppress(FileNotFoundError), open(os.path.join(path, JOURNAL_FILE), "rb") as file:
-        import fcntl  # No journal is made on Windows.
-
         # A writer that holds the lock for so long is suspended, and changes nothing either.
         deadline = time.monotonic() + _LOCK_SECONDS
         while time.monotonic() < deadline:
             with suppress(BlockingIOError):
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                lock_file(file.fileno(), is_shared=True, may_wait=False)
                 break
             time.sleep(0)
         return file.read()
