@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 RUN := PATH="$(abspath $(VENV))/bin:$$PATH" PYTHONDONTWRITEBYTECODE=
+# Given twice, -q hides warnings too. Errors still show, with the output of a build that fails.
+INSTALL := $(RUN) python -m pip install -qq
 # LangGraph and ADK need Python 3.11.
 EXTRAS = $(shell $(VENV)/bin/python -c "import sys; print('adk,langgraph,' * (sys.version_info >= (3, 11)))")agent-framework,claude-agent-sdk,encryption,openai-agents,postgres,pydantic-ai,replication,strands,ui
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard csrc/*.py csrc/*/*.[ch])
@@ -10,7 +12,7 @@ WORKERS = $(shell $(VENV)/bin/python -c "import os; print(os.cpu_count() + 1)")
 TRANSCRIPTS_OPTION := $(if $(TRANSCRIPTS),--transcripts "$(TRANSCRIPTS)")
 
 .SILENT:
-.PHONY: demo ui test test-ui test-postgres test-s3 test-release lint sanitize package package-wheel bench torture soak fuzz
+.PHONY: demo ui test test-ui test-postgres test-s3 test-release test-arm test-windows build-macos lint sanitize package package-wheel bench torture soak fuzz
 
 demo: $(VENV)/.core
 	$(RUN) python examples/demo.py $(if $(TRANSCRIPTS),"$(TRANSCRIPTS)")
@@ -35,6 +37,12 @@ test-s3: $(VENV)/.test $(VENV)/seaweedfs/bin/weed
 
 test-release: $(VENV)/.test
 	$(RUN) python -m pytest -q tests/release/test_side_by_side.py $(ARGS)
+
+test-arm test-windows: test-%: $(VENV)/.test
+	$(RUN) python -m tests.support.other_platforms $* $(ARGS)
+
+build-macos: $(VENV)/.test
+	$(RUN) python -m tests.support.other_platforms macos
 
 lint: $(VENV)/.test
 	$(RUN) ruff check .
@@ -66,19 +74,19 @@ fuzz: $(VENV)/.fuzz
 $(VENV)/.pip:
 	echo "Setting up $(VENV)"
 	$(PYTHON) -m venv $(VENV)
-	$(RUN) python -m pip install -q "pip>=25.1"
+	$(INSTALL) "pip>=25.1"
 	touch $@
 
 $(VENV)/.core: $(BUILD_INPUTS) | $(VENV)/.pip
-	$(RUN) python -m pip install -q -e .
+	$(INSTALL) -e .
 	touch $@
 
 $(VENV)/.ui: $(BUILD_INPUTS) | $(VENV)/.pip
-	$(RUN) python -m pip install -q -e ".[ui]"
+	$(INSTALL) -e ".[ui]"
 	touch $@ $(VENV)/.core
 
 $(VENV)/.test: $(BUILD_INPUTS) | $(VENV)/.pip
-	$(RUN) python -m pip install -q -e ".[$(EXTRAS)]" --group test --group lint
+	$(INSTALL) -e ".[$(EXTRAS)]" --group test --group lint
 	touch $@ $(VENV)/.core $(VENV)/.ui
 
 $(VENV)/seaweedfs/bin/weed: | $(VENV)/.pip
@@ -86,9 +94,9 @@ $(VENV)/seaweedfs/bin/weed: | $(VENV)/.pip
 	micromamba create -q -y -p "$(abspath $(VENV))/seaweedfs" -c conda-forge seaweedfs
 
 $(VENV)/.bench: $(VENV)/.test
-	$(RUN) python -m pip install -q --group peers
+	$(INSTALL) --group peers
 	touch $@
 
 $(VENV)/.fuzz: $(VENV)/.test
-	$(RUN) python -m pip install -q --group fuzz
+	$(INSTALL) --group fuzz
 	touch $@

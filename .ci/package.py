@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -36,11 +37,26 @@ def require(holds: object, problem: str) -> None:
         sys.exit(problem)
 
 
+def as_manylinux(wheel: Path) -> Path:
+    """Tag the wheel with the oldest glibc that it runs on. PyPI refuses a plain `linux` tag."""
+    repair = [sys.executable, "-m", "auditwheel", "repair", "--patcher", "none"]
+    run(*repair, "--wheel-dir", "repaired", wheel, cwd=wheel.parent)
+    (repaired,) = wheel.parent.glob("repaired/*.whl")
+    platforms = repaired.stem.rpartition("-cp310-abi3-")[2].split(".")
+    require(
+        f"manylinux_2_17_{platform.machine()}" in platforms,
+        f"{repaired.name} is not tagged cp310-abi3-manylinux_2_17",
+    )
+    return repaired
+
+
 def build() -> tuple[Path, Path]:
     """The wheel is built from the sdist, so a file that the sdist lacks is noticed."""
     with tempfile.TemporaryDirectory() as folder:
         run(sys.executable, "-m", "build", "--outdir", folder, ROOT, cwd=Path(folder))
         (sdist,), (wheel,) = Path(folder).glob("*.tar.gz"), Path(folder).glob("*-abi3-*.whl")
+        if sys.platform == "linux":
+            wheel = as_manylinux(wheel)
         DIST.mkdir(exist_ok=True)
         return Path(shutil.copy(sdist, DIST)), Path(shutil.copy(wheel, DIST))
 

@@ -5,6 +5,19 @@ Only the names in `__all__` and in the API reference (docs/api.md) are public.
 
 from typing import TYPE_CHECKING
 
+try:
+    import lmstore.codec._core as _core  # noqa: F401
+    import lmstore.codec._objects as _objects  # noqa: F401
+except ModuleNotFoundError as _error:
+    if not str(_error.name).startswith("lmstore.codec._"):
+        raise
+    raise ModuleNotFoundError(
+        f"lmstore was imported from {__path__[0]}, where its C extensions are not built. If that "
+        "is a checkout, run `pip install -e .` in it, or run Python from another folder to use an "
+        "installed lmstore",
+        name=_error.name,
+    ) from None
+
 from lmstore.codec.public_names import publish as _publish
 from lmstore.codec.tags import Placeholder
 from lmstore.db.write import UNSET, Unset

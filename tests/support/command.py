@@ -1,14 +1,14 @@
 """Running the `lmstore` command as a subprocess."""
 
 import contextlib
-import fcntl
 import json
 import os
 import struct
 import subprocess
 import sys
-import termios
 from typing import NamedTuple
+
+import pytest
 
 from tests.support.processes import PATIENCE_SECONDS, PROJECT_ROOT
 
@@ -62,6 +62,7 @@ def run_command(*arguments, code=0, input=b"", **options):
 
 def run_in_terminal(*arguments, columns=100, code=0, env=()):
     """Return all that the command sends to a terminal of this width."""
+    fcntl, termios = map(pytest.importorskip, ["fcntl", "termios"])  # Windows has neither.
     ours, theirs = os.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 50, columns, 0, 0))
     streams = dict.fromkeys(["stdin", "stdout", "stderr"], theirs)

@@ -12,14 +12,18 @@ from tests.support.processes import python_process
 
 _FORMAT = b"lmstore:format"
 _HOLD_WRITE_LOCK = """
-import fcntl, os, select, sys, lmdb
-transaction = lmdb.open(sys.argv[1]).begin(write=True)
+import os, sys, threading, lmdb
+size = os.path.getsize(os.path.join(sys.argv[1], "data.mdb"))  # On Windows, a map cannot shrink it.
+transaction = lmdb.open(sys.argv[1], map_size=size).begin(write=True)
 if os.path.exists(journal := os.path.join(sys.argv[1], "journal")):
+    import fcntl
     fcntl.flock(os.open(journal, os.O_RDONLY), fcntl.LOCK_EX)
 print("held", flush=True)
-asked_to_release = select.select([sys.stdin], [], [], 20)[0]
+(asking := threading.Thread(target=os.read, args=(0, 1))).start()
+asking.join(20)
+gave_up = asking.is_alive()
 transaction.abort()
-sys.exit(0 if asked_to_release else 1)
+os._exit(gave_up)
 """
 
 

@@ -62,8 +62,8 @@ def compile_extensions(checkout, suffix, compiler, *options):
     binding = checkout / "_core.c"
     ffibuilder = runpy.run_path("csrc/build_ffi.py")["ffibuilder"]
     ffibuilder.emit_c_code(str(binding))
-    core, objects = (sorted(ROOT.glob(f"csrc/{folder}/*.c")) for folder in ("core", "python"))
-    common = [*compiler, *FLAGS, "-Icsrc/core", "-DPy_LIMITED_API=0x030A0000", *core]
+    core, objects = (sorted(checkout.glob(f"csrc/{name}/*.c")) for name in ("core", "python"))
+    common = [*compiler, *FLAGS, f"-I{checkout}/csrc/core", "-DPy_LIMITED_API=0x030A0000", *core]
     modules = [checkout / "lmstore" / "codec" / f"{name}{suffix}" for name in ("_core", "_objects")]
     run(*common, binding, "-Wno-unused-parameter", *options, "-o", modules[0])
     run(*common, *objects, *options, "-o", modules[1])

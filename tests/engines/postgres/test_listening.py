@@ -1,3 +1,6 @@
+import random
+import select
+
 import pytest
 
 import lmstore
@@ -19,6 +22,17 @@ def hand_over(writer, follower, *steps):
     for step in steps:
         writer.checkpoints.append("run", [step])
     assert [follower.take().messages for _ in steps] == [[step] for step in steps]
+
+
+def test_without_poll_as_on_windows_calls_work_and_a_follower_polls(
+    open_store, server, url, monkeypatch
+):
+    monkeypatch.delattr(select, "poll")
+    store = open_store(url)
+    follower = Background(store.checkpoints.follow("run"))
+    hand_over(store, follower, 1, large := random.Random(1).randbytes(2**22))
+    assert store.checkpoints.get("run").messages == [1, large]
+    assert not server.run(LISTENERS)
 
 
 def test_writers_notify_only_while_a_follower_listens(open_store, server, url):
