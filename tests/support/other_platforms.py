@@ -20,6 +20,11 @@ PYTHON = "3.12"
 FLAGS = ["-O3", "-std=c11", "-Wall", "-Wextra", "-Wvla", "-Wpointer-arith", "-Werror", "-shared"]
 # The first fails unless the processor's own checksum instruction is used, and is right.
 TESTS = ["tests/native/test_kernels.py", "tests/engines/test_platform.py", "tests/contract"]
+# Wine 8 lacks this function of Windows 10, without which no library written in Rust loads.
+PROCESS_PRNG = b"""
+unsigned char SystemFunction036(void *, unsigned long);
+int ProcessPrng(void *out, unsigned long long size) { return SystemFunction036(out, size); }
+"""
 
 
 def run(*command, **options):
@@ -72,7 +77,9 @@ def compile_extensions(checkout, suffix, compiler, *options):
 
 def run_tests(python, checkout, arguments, **environment):
     environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPATH": "", **environment}
-    pytest = ["-m", "pytest", "-q", "-rfEs", "--timeout", "900", *(arguments or TESTS)]
+    environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # Emulated, they take minutes to import.
+    pytest = ["-m", "pytest", "-q", "-rfEs", "-p", "pytest_timeout", "--timeout", "900"]
+    pytest += arguments or TESTS
     # Under wine, Python cannot start with a file as its output, so it gets pipes.
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen([*python, *pytest], cwd=checkout, env=environment, **pipes) as tests:
@@ -99,10 +106,12 @@ def arm(arguments):
 def windows(arguments):
     prefix = conda_environment("win-64", "win-64", f"python={PYTHON}")
     install_requirements("x86_64-pc-windows-msvc", prefix / "Lib" / "site-packages")
-    checkout = copy_checkout("windows")
+    checkout, compiler = copy_checkout("windows"), "x86_64-w64-mingw32-gcc"
     # Under MSVC, pyconfig.h includes basetsd.h, whose names can clash with ours.
     options = ["-include", "basetsd.h", f"-I{prefix}/include", prefix / "python3.dll"]
-    compile_extensions(checkout, ".pyd", ["x86_64-w64-mingw32-gcc"], *options)
+    compile_extensions(checkout, ".pyd", [compiler], *options)
+    library = prefix / "bcryptprimitives.dll"
+    run(compiler, "-shared", "-xc", "-", "-o", library, input=PROCESS_PRNG)
     run_tests(
         ["wine", prefix / "python.exe"],
         checkout,
