@@ -8,7 +8,6 @@ and the last two.
 from __future__ import annotations
 
 import os
-import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -39,6 +38,7 @@ from lmstore.engines.lmdb.rows import EPOCH_KEY, FIRST_EPOCH, LmdbRows
 from lmstore.errors import ClosedError, LMStoreError, ReadOnlyError, StoreFullError, reentry_error
 from lmstore.util.locks import is_held_here
 from lmstore.util.log import logger
+from lmstore.util.platform import HAS_JOURNAL, free_bytes
 from lmstore.util.settings import settings
 
 if TYPE_CHECKING:
@@ -278,10 +278,9 @@ class LmdbEngine:
     def _has_room_for_journal(self) -> bool:
         """Near a limit, commit to LMDB itself: a journal that cannot be applied blocks deletes."""
         size = settings.journal_size
-        if sys.platform == "win32" or (self._quota and not self._quota.has_room_to_apply(size)):
+        if not HAS_JOURNAL or (self._quota and not self._quota.has_room_to_apply(size)):
             return False
-        disk = os.statvfs(self.directory)
-        return disk.f_bavail * disk.f_frsize >= _SPARE_JOURNALS * size
+        return free_bytes(self.directory) >= _SPARE_JOURNALS * size
 
     def flush(self) -> None:
         environment = self._environment
