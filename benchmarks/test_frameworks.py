@@ -87,12 +87,13 @@ def claude() -> Framework:
 def pydantic() -> Framework:
     from pydantic_ai import ModelResponse, TextPart
     from pydantic_ai.conversation import Conversation
-    from pydantic_ai_harness.conversation_store import SqliteConversationStore
 
     from lmstore.integrations.pydantic_ai import LMStoreConversationStore
 
+    harness = pytest.importorskip("pydantic_ai_harness.conversation_store")
+
     def sqlite(folder: Path) -> Any:
-        return SqliteConversationStore(database=folder / "conversations.db")
+        return harness.SqliteConversationStore(database=folder / "conversations.db")
 
     async def write(conversations: Any, texts: list[str], lap: Lap) -> None:
         conversation = Conversation(conversation_id="chat")

@@ -30,6 +30,7 @@ __all__ = ["LMStoreConversationStore"]
 # An entry as it is stored: its message's JSON, with the keys "entry_id" and "parent_entry_id".
 _Entry: TypeAlias = dict[str, Any]
 _RECORD = TypeAdapter(ConversationRecord)
+_TIME = TypeAdapter(datetime)
 
 
 class LMStoreConversationStore(PrefixedAdapter, ConversationStore):
@@ -191,7 +192,7 @@ class LMStoreConversationStore(PrefixedAdapter, ConversationStore):
 
 
 def _updated_at(info: CheckpointInfo) -> float:
-    return datetime.fromisoformat(info.metadata["updated_at"].replace("Z", "+00:00")).timestamp()
+    return _TIME.validate_python(info.metadata["updated_at"]).timestamp()
 
 
 def _by_id(checkpoint: Checkpoint | None) -> dict[str, _Entry]:
