@@ -10,9 +10,11 @@ import asyncio
 import json
 import os
 from collections.abc import Awaitable, Callable
+from datetime import datetime, timezone
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+from uuid import uuid4
 
 import pytest
 
@@ -73,9 +75,17 @@ def claude() -> Framework:
             return list(map(json.loads, lines.splitlines()))
 
     async def write(sessions: Any, texts: list[str], lap: Lap) -> None:
+        uuids = [uuid4() for _ in range(len(texts) + 1)]
         for number, text in enumerate(texts):
-            message = {"role": "user", "content": text}
-            entry = {"type": "user", "uuid": f"{number:036}", "message": message}
+            entry = {
+                "type": "user",
+                "uuid": str(uuids[number + 1]),
+                "parentUuid": str(uuids[number]),
+                "sessionId": str(uuids[0]),
+                "timestamp": datetime.now(timezone.utc).isoformat(),
+                "cwd": "/projects/chat",
+                "message": {"role": "user", "content": text},
+            }
             await timed(lap, sessions.append(key, [entry]))
 
     async def resume(sessions: Any) -> int:
@@ -177,11 +187,11 @@ def agent_framework_workflow() -> Framework:
             return str(checkpoint.checkpoint_id)
 
     async def write(storage: Any, texts: list[str], lap: Lap) -> None:
-        """The framework pickles the whole state each time, so this saves every fifth message."""
+        """The framework pickles the whole state each time, so this saves every tenth message."""
         messages = [Message("user", [text]) for text in texts]
-        for left in reversed(range(0, len(texts), 5)):
+        for left in reversed(range(0, len(texts), 10)):
             state = {"conversation": messages[: len(texts) - left]}
-            checkpoint = WorkflowCheckpoint("flow", "graph", str(left), str(left + 5), state=state)
+            checkpoint = WorkflowCheckpoint("flow", "graph", str(left), str(left + 10), state=state)
             await timed(lap, storage.save(checkpoint))
 
     async def resume(storage: Any) -> int:

@@ -108,6 +108,27 @@ class LMStoreCheckpointStorage(PrefixedAdapter, CheckpointStorage):
     ) -> None:
         super().__init__(store, prefix, lmstore.open)
         self._allowed_types = frozenset(allowed_checkpoint_types or ())
+        self._last_pickles: dict[str, bytes] = {}  # By their base64. Each is known to load.
+
+    def _encode(self, checkpoint: WorkflowCheckpoint) -> Any:
+        """Return the framework's JSON with its pickles as bytes, since base64 defeats a delta."""
+        known, pickles = self._last_pickles, {}
+
+        def check_pickle(fields: dict[str, Any]) -> dict[str, Any]:
+            if text := fields.get("__pickled__"):
+                if text not in known:
+                    decode_checkpoint_value(fields, allowed_types=self._allowed_types)
+                fields["__pickled__"] = pickles[text] = known.get(text) or b64decode(text)
+            return fields
+
+        try:
+            encoded = json.dumps(encode_checkpoint_value(checkpoint.to_dict()))
+        except Exception as error:
+            message = f"Cannot encode checkpoint {checkpoint.checkpoint_id}: {error}"
+            raise WorkflowCheckpointException(message) from error
+        data = json.loads(encoded, object_hook=check_pickle)
+        self._last_pickles = pickles
+        return data
 
     async def _find(self, checkpoint_id: str) -> tuple[str | None, CheckpointInfo | None]:
         """Return the run that a checkpoint's entry names, and the checkpoint if it is there."""
@@ -126,12 +147,7 @@ class LMStoreCheckpointStorage(PrefixedAdapter, CheckpointStorage):
     async def save(self, checkpoint: WorkflowCheckpoint) -> str:
         """Store a checkpoint, in place of any with its id. One that could not load is refused."""
         id, runs = checkpoint.checkpoint_id, self._id("workflows", checkpoint.workflow_name, "")
-        try:
-            encoded = encode_checkpoint_value(checkpoint.to_dict())
-        except Exception as error:
-            raise WorkflowCheckpointException(f"Cannot encode checkpoint {id}: {error}") from error
-        decode_checkpoint_value(encoded, allowed_types=self._allowed_types)
-        data = json.loads(json.dumps(encoded), object_hook=_pickle_as_bytes)
+        data = self._encode(checkpoint)
         time = datetime.fromisoformat(checkpoint.timestamp)
         metadata = {
             "checkpoint_id": id,
@@ -202,13 +218,6 @@ class LMStoreCheckpointStorage(PrefixedAdapter, CheckpointStorage):
                     found, key=lambda it: (it.checkpoint_id not in followed, it.checkpoint_id)
                 )
         return None
-
-
-def _pickle_as_bytes(fields: dict[str, Any]) -> dict[str, Any]:
-    """In base64, an added byte changes all that follow, which would defeat the delta."""
-    if "__pickled__" in fields:
-        fields["__pickled__"] = b64decode(fields["__pickled__"])
-    return fields
 
 
 def _timestamp(info: CheckpointInfo) -> datetime:

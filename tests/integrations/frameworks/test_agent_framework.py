@@ -130,7 +130,8 @@ async def test_the_frameworks_allow_list_guards_saving_and_loading(store):
         LMStoreCheckpointStorage(store),
         checkpoint("a", order=Order([]), mood=Mood.CALM),
     )
-    for refused, cause in (saved, "blocked"), (checkpoint("a", f=lambda: 0), "Cannot encode"):
+    unpicklable = checkpoint("a", f=lambda: 0)
+    for refused, cause in (saved, "blocked"), (saved, "blocked"), (unpicklable, "Cannot encode"):
         with pytest.raises(WorkflowCheckpointException, match=cause):
             await strict.save(refused)
     assert store.checkpoints.list_sessions() == []
