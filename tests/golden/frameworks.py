@@ -2,20 +2,23 @@
 
 from typing import Annotated, TypedDict
 
-from langgraph.channels.delta import DeltaChannel
-
 from lmstore.integrations.langgraph import LMStoreSaver, LMStoreStore
 from tests.golden.contents import EMBEDDINGS, KEY
 from tests.support.graphs import Chat, TranscriptChat, encrypting, extend
+from tests.support.versions import HAS_DELTAS
+
+DeltaChat = None
+if HAS_DELTAS:
+    from langgraph.channels.delta import DeltaChannel
+
+    class DeltaChat(TypedDict):
+        """The runs end between two snapshots, so that their last checkpoints need others."""
+
+        messages: Annotated[list, DeltaChannel(extend, snapshot_frequency=4)]
 
 
-class DeltaChat(TypedDict):
-    """The runs end between two snapshots, so that their last checkpoints need others."""
-
-    messages: Annotated[list, DeltaChannel(extend, snapshot_frequency=4)]
-
-
-# Each thread's state. In "repeating", the node returns the whole history.
+# Each thread's state, or None if the installed LangGraph lacks its channel.
+# In "repeating", the node returns the whole history.
 THREADS = {
     **dict.fromkeys(["add_messages", "encrypted", "repeating"], Chat),
     **dict.fromkeys(["delta", "pruned"], DeltaChat),

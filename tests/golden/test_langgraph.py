@@ -1,6 +1,7 @@
 import pytest
 from langgraph.types import Command
 
+import lmstore
 from tests.golden import checks, contents
 from tests.golden.contents import CONVERSATION, LENGTHS, PLAIN_THREAD
 from tests.golden.frameworks import THREADS, memories_in, saver_for
@@ -8,6 +9,7 @@ from tests.golden.frozen import frozen_store
 from tests.golden.reader import adapters
 from tests.support.graphs import approval_graph, chat_graph, put, texts, thread
 from tests.support.sameness import assert_same
+from tests.support.versions import HAS_TRANSCRIPTS, needs_transcripts
 
 
 def outline(messages):
@@ -31,11 +33,10 @@ def test_a_thread_that_was_put_by_hand_loads_and_goes_on(sample):
     assert_same(steps, contents.PLAIN_STEPS)
     assert [saver.get_tuple(each.config) for each in found] == found
     assert [each.metadata for each in found] == [{"at": step[1]} for step in steps]
-    threads = {
-        each.config["configurable"]["thread_id"]
-        for each in saver_for(sample, "encrypted").list(None)
-    }
-    assert threads == {PLAIN_THREAD, "forked", *THREADS}
+    if HAS_TRANSCRIPTS:
+        listed = saver_for(sample, "encrypted").list(None)
+        threads = {each.config["configurable"]["thread_id"] for each in listed}
+        assert threads == {PLAIN_THREAD, "forked", *THREADS}
 
     for thread_id in contents.EARLY_THREADS:
         late = put(saver, "4", thread_id=thread_id)
@@ -45,6 +46,11 @@ def test_a_thread_that_was_put_by_hand_loads_and_goes_on(sample):
 def test_each_graph_has_its_history_and_resumes_in_its_subgraph(sample, close_and_read):
     for thread_id, state in THREADS.items():
         saver, config = saver_for(sample, thread_id), thread(thread_id)
+        assert outline(saver.messages(config)) == CONVERSATION
+        if state is None:
+            with pytest.raises(lmstore.IncompatibleFormatError, match="versions of langgraph"):
+                approval_graph(saver).invoke(Command(resume="yes"), config)
+            continue
         graph = approval_graph(saver, state)
         history = list(graph.get_state_history(config))[::-1]
         found = [outline(step.values.get("messages", [])) for step in history]
@@ -63,6 +69,7 @@ def test_each_graph_has_its_history_and_resumes_in_its_subgraph(sample, close_an
     close_and_read()
 
 
+@needs_transcripts
 def test_a_forked_transcript_has_both_its_branches(sample):
     graph = chat_graph(saver_for(sample, "forked"), THREADS["transcript"])
     history = [texts(step.values) for step in graph.get_state_history(thread("forked"))]

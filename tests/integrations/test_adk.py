@@ -3,20 +3,21 @@ import datetime
 import enum
 import json
 import random
+import runpy
 from contextlib import ExitStack
 
 import pytest
-from google.adk.errors import StaleSessionError
+from google import adk
 from google.adk.errors.already_exists_error import AlreadyExistsError
 from google.adk.errors.session_not_found_error import SessionNotFoundError
 from google.adk.events import Event, EventActions
-from google.adk.sessions import BufferedSessionService, InMemorySessionService, Session
+from google.adk.sessions import InMemorySessionService, Session
 from google.adk.sessions.base_session_service import GetSessionConfig
 from google.adk.sessions.sqlite_session_service import SqliteSessionService
 from google.genai.types import Content, Part
 
 import lmstore
-from lmstore.integrations.adk import LMStoreSessionService
+from lmstore.integrations.adk import LMStoreSessionService, _adapter
 from lmstore.integrations.adk._layout import Names, NewEvent
 from tests.support import internals
 from tests.support.adapters import (
@@ -29,7 +30,9 @@ from tests.support.adapters import (
 )
 from tests.support.internals import Space
 from tests.support.processes import python_process
+from tests.support.versions import has, since
 
+StaleSessionError = adk.errors.StaleSessionError if has("google-adk", "2.9") else ValueError
 WHO = {"app_name": "app", "user_id": "user"}
 WHICH = {**WHO, "session_id": "s"}
 
@@ -100,6 +103,7 @@ async def outcome(call, service):
         return type(error), str(error)
 
 
+@since("google-adk", "2.17")
 @in_a_loop
 async def test_random_operations_give_what_adks_own_services_give(service, engine, monkeypatch):
     rng, sqlite, memory = random.Random(engine), SqliteSessionService(""), InMemorySessionService()
@@ -113,6 +117,7 @@ async def test_random_operations_give_what_adks_own_services_give(service, engin
     await sqlite.close()
 
 
+@since("google-adk", "2.9")
 @in_a_loop
 async def test_values_that_are_not_json_come_back_as_from_sqlite(service):
     delta = {"day": datetime.date(2030, 1, 2), "raw": b"\xff", "user:f": len, "t": (1, {2: 3})}
@@ -282,6 +287,7 @@ async def test_a_cancelled_append_leaves_its_session_usable(service, store):
     assert texts(await service.get_session(**WHICH)) == texts(session) == ["cancelled", "next"]
 
 
+@since("google-adk", "2.17")
 @in_a_loop
 async def test_odd_timestamps_and_repeats_are_treated_as_in_memory(service):
     rng = random.Random(0)
@@ -323,10 +329,11 @@ async def test_a_subclass_sees_each_event_of_a_batch(store):
     assert texts(await service.get_session(**WHICH)) == ["A", "B"]
 
 
+@since("google-adk", "2.17")
 @pytest.mark.filterwarnings("ignore:.EXPERIMENTAL")
 @in_a_loop
 async def test_adks_buffered_service_can_wrap_it(service):
-    buffered = BufferedSessionService(service)
+    buffered = adk.sessions.BufferedSessionService(service)
     session = await buffered.create_session(**WHICH)
     for number in range(10):
         await buffered.append_event(session, event(number, {"n": number}))
@@ -334,6 +341,23 @@ async def test_adks_buffered_service_can_wrap_it(service):
             await buffered.flush()
     stored = await service.get_session(**WHICH)
     assert (texts(stored), stored.state) == (list("0123456789"), {"n": 9})
+
+
+@pytest.mark.parametrize("name", ["make_json_safe_state", "StaleSessionError", "marker"])
+@in_a_loop
+async def test_it_works_with_an_adk_that_lacks_a_name(monkeypatch, name):
+    if name == "marker":
+        monkeypatch.delitem(Session.__private_attributes__, "_storage_update_marker")
+    for module in adk.errors, adk.sessions._session_util:
+        monkeypatch.delattr(module, name, raising=False)
+    service = runpy.run_path(_adapter.__file__)["LMStoreSessionService"](":memory:")
+    session = await service.create_session(**WHICH, state={"user:day": datetime.date(2030, 1, 2)})
+    stale = await service.get_session(**WHICH)
+    await service.append_events(session, [event("a", {"n": (1, 2), "temp:t": len}), event("b")])
+    with pytest.raises(ValueError, match="stale session"):
+        await service.append_event(stale, event("late"))
+    stored = await service.get_session(**WHICH)
+    assert (texts(stored), stored.state) == (["a", "b"], {"user:day": "2030-01-02", "n": [1, 2]})
 
 
 WORKER = """

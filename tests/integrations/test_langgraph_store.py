@@ -32,11 +32,14 @@ from tests.support.adapters import (
 )
 from tests.support.internals import Space
 from tests.support.processes import PATIENCE_SECONDS, run_in_threads, run_python, wait_until
+from tests.support.versions import has
 
 NS = ("users", "7")
 LONG = "x" * 79  # Two of these fit in an id, and a third is hashed.
 LABELS = ["a", "ab", "é", LONG, LONG + "y"]
 MINUTE = 1 / (24 * 60)
+# An older `SqliteStore` takes the label "a" for a prefix of "ab".
+IS_SQLITE_EXACT = has("langgraph-checkpoint-sqlite", "3.2")
 
 
 @pytest.fixture(autouse=True)
@@ -105,7 +108,7 @@ def test_random_operations_give_what_langgraphs_own_stores_give(open_store, loca
             batch.append(SearchOp(prefix, wanted, limit=1000))
             results = [each.batch(batch) for each in (ours, sqlite, memory)]
             seen = [(a, b, got and got.value, contents(found)) for a, b, got, found in results]
-            assert seen[0] == seen[1] == seen[2]
+            assert seen[0] == seen[2] and (seen[0] == seen[1] or not IS_SQLITE_EXACT)
             live.pop(name, None)
             if value:
                 live[name] = value
@@ -125,7 +128,8 @@ def test_random_operations_give_what_langgraphs_own_stores_give(open_store, loca
                 "offset": offset,
                 "limit": rng.choice([limit, 100]),
             }
-            assert ours.list_namespaces(**listing) == sqlite.list_namespaces(**listing)
+            if IS_SQLITE_EXACT:
+                assert ours.list_namespaces(**listing) == sqlite.list_namespaces(**listing)
     ours.batch([PutOp(*name, None) for name in live])
     assert_space_is_empty(internals.store_of(ours), Space.LANGGRAPH_STORE)
 
@@ -224,7 +228,7 @@ def test_filters_reach_into_values_and_pass_over_odd_ones(wanted, expected):
     [
         (SearchOp(NS, {"n": {"$in": [1]}}), lmstore.InvalidArgumentError, r"operator: \$in"),
         (SearchOp(NS, limit="5"), lmstore.InvalidArgumentError, "limit must be"),
-        (PutOp(("a.b",), "k", {}), InvalidNamespaceError, "periods"),
+        (PutOp(("a.b",), "k", {}), InvalidNamespaceError, "period"),
         (PutOp(NS, "k", {"f": len}), lmstore.UnsupportedValueError, r"value\['f'\]"),
         (PutOp(NS, "k", "text"), lmstore.UnsupportedValueError, "value must be a mapping"),
         (PutOp(NS, "k", {}, ttl="5"), lmstore.InvalidArgumentError, "number of minutes"),

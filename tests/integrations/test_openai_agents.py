@@ -12,7 +12,6 @@ import pytest
 from agents import Agent, Runner, SQLiteSession, function_tool, set_tracing_disabled
 from agents.extensions.memory.encrypt_session import EncryptedSession
 from agents.memory import OpenAIResponsesCompactionSession, Session
-from agents.testing import ScriptedModel, assistant_message, function_call
 from cryptography.fernet import InvalidToken
 
 import lmstore
@@ -35,6 +34,8 @@ from tests.support.adapters import (
 from tests.support.command import run_command
 from tests.support.internals import Space
 from tests.support.processes import PATIENCE_SECONDS, python_process
+from tests.support.scripted_agents import ScriptedModel, assistant_message, function_call
+from tests.support.versions import has, since
 
 set_tracing_disabled(True)
 
@@ -56,7 +57,7 @@ ITEMS = [
     OrderedDict(z=1, a=[2**80, 0.1, float("inf"), True, None]),
     said("\ud800 \0 😀"),
     {},
-    None,
+    *[None] * has("openai-agents", "0.28"),  # An older `SQLiteSession` does not skip it.
 ]
 
 
@@ -313,7 +314,7 @@ async def converse(session, turns=3):
     for turn in range(turns):
         result = await Runner.run(agent, f"Double {turn}", session=session)
         assert result.final_output == f"It is {2 * turn}"
-    return [call.input for call in model.calls]
+    return model.inputs
 
 
 def compacting(session, should_compact):
@@ -365,6 +366,7 @@ async def test_a_forced_compaction_summarises_what_it_does_on_sqlite(store, limi
     assert (str(items) in found[0][0]["encrypted_content"]) == (limit not in (0, 2))
 
 
+@since("openai-agents", "0.25")
 @in_a_loop
 async def test_compaction_replaces_the_end_and_prunes_the_start_at_once(store):
     session = LMStoreSession("s", store)
@@ -378,6 +380,7 @@ async def test_compaction_replaces_the_end_and_prunes_the_start_at_once(store):
     assert len(keys_in(store, Table.ENTRIES, SPACE)) == 3
 
 
+@since("openai-agents", "0.25")
 @in_a_loop
 async def test_compaction_gives_way_to_a_write_that_came_between(store):
     session = LMStoreSession("s", store)
@@ -389,6 +392,7 @@ async def test_compaction_gives_way_to_a_write_that_came_between(store):
     assert await session.get_items() == [said(1), said(2)]
 
 
+@since("openai-agents", "0.25")
 @pytest.mark.parametrize("how", ["import", "clear", "clear and import"])
 @in_a_loop
 async def test_compaction_gives_way_to_a_replaced_history(shared_location, tmp_path, how):
@@ -448,6 +452,7 @@ async def test_validated_pops_at_once_each_get_an_item_of_their_own(store):
     assert sorted(item["content"] for item in popped if item) == list("0123456789")
 
 
+@since("openai-agents", "0.25")
 @in_a_loop
 async def test_a_pop_with_the_wrong_key_removes_nothing_and_fails_alone(store):
     right, wrong = (EncryptedSession("s", LMStoreSession("s", store), key) for key in "ab")
@@ -467,14 +472,15 @@ async def test_it_works_with_an_sdk_whose_private_hooks_have_changed(monkeypatch
         return await self._some_other_hook()
 
     monkeypatch.setattr(SQLiteSession, "pop_item", pop_item)
-    monkeypatch.delattr("agents.memory.session._CompactionSnapshot")
-    monkeypatch.delattr("agents.memory.session.SessionABC._take_history_window")
+    monkeypatch.delattr("agents.memory.session._CompactionSnapshot", raising=False)
+    monkeypatch.delattr("agents.memory.session.SessionABC._take_history_window", raising=False)
     session = runpy.run_path(openai_agents._adapter.__file__)["LMStoreSession"]("s", ":memory:")
     await session.add_items([said(1), said(2)])
     assert await session._get_compaction_snapshot(5) is None
     assert (await session.pop_item(), await session.get_items()) == (said(2), [said(1)])
 
 
+@since("openai-agents", "0.25")
 def test_the_example_keeps_two_turns(capsys):
     assert run_example("openai_agents_session.py", capsys) == [
         "What is the weather in Bergen? Rain is coming.",

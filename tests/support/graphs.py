@@ -7,12 +7,12 @@ from typing import Annotated, TypedDict
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from langchain_core.messages import AIMessage, HumanMessage
-from langgraph.channels.delta import DeltaChannel
-from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.graph import END, START, StateGraph, add_messages
 from langgraph.types import interrupt
+
+from tests.support.versions import HAS_DELTAS, HAS_TRANSCRIPTS
 
 
 def extend(messages, writes):
@@ -23,19 +23,26 @@ class Chat(TypedDict):
     messages: Annotated[list, add_messages]
 
 
-class DeltaChat(TypedDict):
-    messages: Annotated[list, DeltaChannel(extend, snapshot_frequency=5)]
-
-
-class TranscriptChat(TypedDict):
-    messages: Annotated[list, TranscriptChannel]
-
-
 class Log(TypedDict):
     log: Annotated[list, operator.add]
 
 
-CHATS = {"add_messages": Chat, "delta": DeltaChat, "transcript": TranscriptChat}
+CHATS = {"add_messages": Chat}  # Those that the installed LangGraph has.
+DeltaChat = TranscriptChat = None
+if HAS_DELTAS:
+    from langgraph.channels.delta import DeltaChannel
+
+    class DeltaChat(TypedDict):
+        messages: Annotated[list, DeltaChannel(extend, snapshot_frequency=5)]
+
+    CHATS["delta"] = DeltaChat
+if HAS_TRANSCRIPTS:
+    from langgraph.channels.transcript import TranscriptChannel
+
+    class TranscriptChat(TypedDict):
+        messages: Annotated[list, TranscriptChannel]
+
+    CHATS["transcript"] = TranscriptChat
 
 
 def thread(thread_id="thread", **more):

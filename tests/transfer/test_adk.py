@@ -11,6 +11,7 @@ from google.genai.types import Content, Part
 import lmstore
 from lmstore.extension.import_run import Policy, SourceError
 from lmstore.integrations.adk import LMStoreSessionService
+from tests.support.versions import since
 
 
 class Counting(BaseLlm):
@@ -62,6 +63,7 @@ def source(path):
     return service
 
 
+@since("google-adk", "2.9")
 def test_a_runner_goes_on_from_an_imported_session(source, path, store, bring_in):
     assert bring_in(store, path) == {
         "ADK session": {"written": 2},
@@ -73,6 +75,7 @@ def test_a_runner_goes_on_from_an_imported_session(source, path, store, bring_in
     assert turn(ours, "monday") == 3
 
 
+@since("google-adk", "2.9")
 def test_importing_again_adds_what_is_new_and_overwrites_nothing(source, path, store, bring_in):
     ours = LMStoreSessionService(store)
     bring_in(store, path)
@@ -112,6 +115,7 @@ def change(path, script):
         connection.executescript(script)
 
 
+@since("google-adk", "2.9")
 def test_broken_rows_are_skipped_and_stray_events_named(source, path, memory, bring_in, notes):
     expected = load(source)["events"][1:]
     change(
@@ -150,6 +154,7 @@ def test_a_database_services_events_take_their_ids_and_order_from_columns(
     assert (events[0]["timestamp"], notes) == (1735689600.5, [])
 
 
+@since("google-adk", "2.9")
 def test_a_copy_names_a_conflict_as_the_command_lists_it(memory, store, copy):
     for each, visits in (memory, 1), (store, 2):
         turn(LMStoreSessionService(each), "monday", **{"user:visits": visits})

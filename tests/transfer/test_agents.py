@@ -8,12 +8,13 @@ from contextlib import closing
 import pytest
 from agents import Agent, RunConfig, Runner, SQLiteSession
 from agents.extensions.memory.advanced_sqlite_session import AdvancedSQLiteSession
-from agents.testing import ScriptedModel, assistant_message
 
 import lmstore
 from lmstore.extension.import_run import Policy, SourceError
 from lmstore.extension.sqlite_file import open_sqlite
 from lmstore.integrations.openai_agents import LMStoreSession
+from tests.support.scripted_agents import ScriptedModel, assistant_message
+from tests.support.versions import since
 
 
 def turn(session, question):
@@ -90,6 +91,7 @@ def test_a_broken_row_is_named_and_can_be_skipped(source, path, memory, bring_in
     assert items(LMStoreSession("user'7", memory)) == expected and "row 2" in notes[0]
 
 
+@since("openai-agents", "0.28")
 def test_all_else_in_the_database_is_named(source, path, memory, bring_in, notes):
     bring_in(memory, path)
     assert notes == []

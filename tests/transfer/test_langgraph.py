@@ -8,7 +8,7 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
-from langgraph.channels.delta import DeltaChannel
+from langgraph import channels
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, StateGraph, add_messages
@@ -21,6 +21,7 @@ from lmstore.integrations.langgraph import LMStoreSaver
 from tests.support import internals
 from tests.support.graphs import put
 from tests.support.samples import noise
+from tests.support.versions import HAS_DELTAS
 
 THREAD = {"configurable": {"thread_id": "order/7", "user_id": "ada"}}
 
@@ -29,9 +30,12 @@ def extend(notes, writes):
     return [*notes, *(note for write in writes for note in write)]
 
 
+NOTES = channels.DeltaChannel(extend, snapshot_frequency=2) if HAS_DELTAS else operator.add
+
+
 class Order(TypedDict):
     messages: Annotated[list, add_messages]
-    notes: Annotated[list, DeltaChannel(extend, snapshot_frequency=2)]
+    notes: Annotated[list, NOTES]
     paid: Annotated[list, operator.add]
     raw: bytes | None
 

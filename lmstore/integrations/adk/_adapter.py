@@ -9,13 +9,12 @@ from typing import Any
 from urllib.parse import unquote
 from weakref import WeakValueDictionary
 
-from google.adk.errors import StaleSessionError
+from google.adk import errors
 from google.adk.errors.already_exists_error import AlreadyExistsError
 from google.adk.errors.session_not_found_error import SessionNotFoundError
 from google.adk.events.event import Event
 from google.adk.platform.time import get_time
 from google.adk.platform.uuid import new_uuid
-from google.adk.sessions._session_util import extract_json_safe_state_delta
 from google.adk.sessions.base_session_service import (
     BaseSessionService,
     GetSessionConfig,
@@ -24,7 +23,7 @@ from google.adk.sessions.base_session_service import (
 from google.adk.sessions.session import Session
 from google.adk.sessions.state import State
 from pydantic import ValidationError
-from pydantic_core import PydanticSerializationError
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 import lmstore
 from lmstore import AlreadyExistsError as IdTakenError
@@ -39,6 +38,14 @@ from lmstore.integrations.adk._layout import (
     StoredSession,
     merge,
 )
+
+try:  # This private function also converts what Pydantic refuses, such as a callable.
+    from google.adk.sessions._session_util import make_json_safe_state
+except ImportError:
+    make_json_safe_state = to_jsonable_python  # type: ignore[assignment]
+
+# An ADK without this class raises its base for a stale session.
+StaleSessionError = getattr(errors, "StaleSessionError", ValueError)
 
 
 def _location_of(uri: str) -> str:
@@ -56,11 +63,18 @@ def _location_of(uri: str) -> str:
     )
 
 
+def _lasting(state: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in state.items() if not key.startswith(State.TEMP_PREFIX)}
+
+
 def _split(state: dict[str, Any] | None) -> States:
     if not state:
         return {}, {}, {}
-    scopes = extract_json_safe_state_delta(state)
-    return scopes["app"], scopes["user"], scopes["session"]
+    scopes: dict[str, dict[str, Any]] = {State.APP_PREFIX: {}, State.USER_PREFIX: {}, "": {}}
+    for key, value in _lasting(state).items():
+        prefix = next(filter(key.startswith, scopes))
+        scopes[prefix][key.removeprefix(prefix)] = value
+    return tuple(make_json_safe_state(scopes).values())
 
 
 # Pydantic's JSON functions are the faster, but they refuse lone surrogates, and its parser stops
@@ -208,7 +222,8 @@ class LMStoreSessionService(BaseSessionService):
     async def append_events(self, session: Session, events: list[Event]) -> list[Event]:
         """Append several events in one commit, all or none."""
         if type(self).append_event is not LMStoreSessionService.append_event:
-            return await super().append_events(session, events)  # A subclass must see each one.
+            # A subclass must see each one.
+            return [await self.append_event(session, event) for event in events]
         await self._append(session, events)
         return list(events)
 
@@ -221,8 +236,7 @@ class LMStoreSessionService(BaseSessionService):
         delta = event.actions.state_delta if event.actions else None
         if delta:
             # The caller's event keeps its temporary keys until it has been stored.
-            lasting = {k: v for k, v in delta.items() if not k.startswith(State.TEMP_PREFIX)}
-            actions = event.actions.model_copy(update={"state_delta": lasting})
+            actions = event.actions.model_copy(update={"state_delta": _lasting(delta)})
             event = event.model_copy(update={"actions": actions})
         return NewEvent(float(event.timestamp), _dump_event(event), _split(delta))
 

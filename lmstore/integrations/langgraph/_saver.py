@@ -24,7 +24,7 @@ from lmstore.integrations.langgraph import _translation as translation
 from lmstore.integrations.langgraph._finding import matches
 from lmstore.integrations.langgraph._latest import latest_ids
 from lmstore.integrations.langgraph._saver_queries import SaverQueries
-from lmstore.integrations.langgraph._stopping import delete_and_stop, start_run
+from lmstore.integrations.langgraph._stopping import delete_and_stop, note_empty_thread, start_run
 from lmstore.integrations.langgraph._sync_async import AdapterContext, Closing, Done
 from lmstore.integrations.langgraph._translation import key_of
 
@@ -143,6 +143,8 @@ class LMStoreSaver(SaverQueries, base.BaseCheckpointSaver[str], Closing):
         if not namespace:
             start_run(thread_id, config)
         if not (loaded := reading.fetch(threads, thread_id, prefix, checkpoint_id, reading.load)):
+            if not namespace:
+                note_empty_thread(config)
             return None
         found = self._translator.checkpoint_tuple(loaded, starts_turn=not namespace)
         return found._replace(config=config) if checkpoint_id else found

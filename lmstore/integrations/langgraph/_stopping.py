@@ -4,6 +4,9 @@ In a thread that has a tombstone, a write is refused if it builds on a checkpoin
 LangGraph goes on with the run after that, and its later writes build on checkpoints that were never
 stored. So do a new run's, which may come ahead of their checkpoint. To tell the two apart, the
 process remembers which runs it has refused.
+
+A run with `durability="exit"` makes its checkpoint at its end. In a new thread that checkpoint has
+no parent and a late id, so the process also remembers when each run found its thread empty.
 """
 
 from __future__ import annotations
@@ -21,7 +24,7 @@ from lmstore.integrations.langgraph._layout import ROOT, split_id
 
 _UUID_6 = re.compile(r"([0-9a-f]{8})-([0-9a-f]{4})-6([0-9a-f]{3})-[0-9a-f]{4}-[0-9a-f]{12}")
 _UUID_TICKS_AT_1970 = 0x01B21DD213814000  # A tick is 100 ns.
-_MAX_THREADS, _MAX_WRITES = 1024, 256  # That are remembered.
+_MAX_THREADS, _MAX_WRITES, _MAX_STARTS = 1024, 256, 16384  # That are remembered.
 
 Config = Mapping[str, Any]
 
@@ -59,12 +62,22 @@ class _Stop:
 
 
 _stops: OrderedDict[str, _Stop] = OrderedDict()  # By thread.
+# In microseconds, by the `id` of a run's runtime, which must not be kept alive. A later run that
+# gets the same `id` replaces the entry before it can write a checkpoint with no parent.
+_starts: OrderedDict[int, int] = OrderedDict()
+
+
+def _now() -> int:
+    return time.time_ns() // 1000  # The clock that LangGraph's ids have.
+
+
+def _runtime_of(config: Config) -> object:
+    return config.get("configurable", {}).get("__pregel_runtime")
 
 
 def _run_of(config: Config) -> object:
     """Return an object that all of a run's configs share, and its subgraphs' too where possible."""
-    runtime = config.get("configurable", {}).get("__pregel_runtime")
-    if runtime is None:
+    if (runtime := _runtime_of(config)) is None:
         return object()  # No graph made this call.
     control = getattr(runtime, "control", None)
     return runtime if control is None else control
@@ -82,12 +95,26 @@ def start_run(thread_id: str, config: Config) -> None:
         stop.refused = deque(kept, _MAX_WRITES)
 
 
+def note_empty_thread(config: Config) -> None:
+    if (runtime := _runtime_of(config)) is not None:
+        _starts.pop(id(runtime), None)
+        _starts[id(runtime)] = _now()
+        if len(_starts) > _MAX_STARTS:
+            _starts.popitem(last=False)
+
+
+def _began_before(tombstone: _Tombstone, config: Config, stored_id: str) -> bool:
+    """Return whether a checkpoint with no parent comes from a run that began before the delete."""
+    started = _starts.get(id(_runtime_of(config))) if stored_id.startswith(ROOT) else None
+    return tombstone.is_later_than(stored_id) or bool(started and started < tombstone.stopped)
+
+
 def delete_and_stop(threads: ExternalSessions, thread_id: str) -> Write[None]:
     def tombstone(thread: SessionSnapshot | None) -> bytes:
         ids = []
         if thread and thread.newest:
             ids = [thread.newest.id, *thread.greatest_ids(ROOT, None, 1)]
-        return pack_fields((time.time_ns() // 1000, ids))  # The clock that LangGraph's ids have.
+        return pack_fields((_now(), ids))
 
     return threads.delete_with_tombstone(thread_id, tombstone)
 
@@ -116,7 +143,7 @@ def check_write(
         caller = (config["configurable"].get("checkpoint_map") or {}).get("")
         builds_on += [ROOT + caller] if isinstance(caller, str) else []
     missing = [id for id in builds_on if not (thread and thread.find(id))]
-    is_stopped = has_parent or (is_checkpoint and tombstone.is_later_than(stored_id))
+    is_stopped = has_parent or (is_checkpoint and _began_before(tombstone, config, stored_id))
     if not (is_stopped or any(stop.has_taken(run, id) for id in missing)):
         if stored_id in missing:
             stop.early.append((run, stored_id))

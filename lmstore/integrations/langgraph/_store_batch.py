@@ -15,6 +15,7 @@ from typing import Any
 import orjson
 from langgraph.store.base import (
     GetOp,
+    InvalidNamespaceError,
     Item,
     ListNamespacesOp,
     Op,
@@ -23,7 +24,6 @@ from langgraph.store.base import (
     SearchItem,
     SearchOp,
     get_text_at_path,
-    validate_op_namespace,
 )
 
 from lmstore import InvalidArgumentError, Placeholder, UnsupportedValueError
@@ -50,6 +50,21 @@ def _copy(value: Any, codec: Codec) -> Any:
         with suppress(UnsupportedValueError):
             return _through_orjson(value)
         raise
+
+
+def _check_labels(op: Op) -> None:
+    """Keys tell namespaces apart only under LangGraph's rules, which its `batch` leaves to us."""
+    if isinstance(op, ListNamespacesOp):
+        paths = [condition.path for condition in op.match_conditions or ()]
+    else:
+        paths = [op.namespace_prefix if isinstance(op, SearchOp) else op.namespace]
+    for path in paths:
+        for label in path:
+            if not (isinstance(label, str) and label) or "." in label or "\0" in label:
+                raise InvalidNamespaceError(
+                    "a namespace's label must be a non-empty str with no period or NUL, "
+                    f"not {label!r} in {path!r}"
+                )
 
 
 def _minutes(ttl: Any) -> float | None:
@@ -172,7 +187,7 @@ class StoreBatch:
         for op in self._ops:
             if not isinstance(op, Op):
                 raise InvalidArgumentError(f"Unknown operation type: {type(op)}")
-            validate_op_namespace(op)
+            _check_labels(op)
             if isinstance(op, PutOp):
                 self._puts[tuple(op.namespace), op.key] = self._capture(op, fields)
         self.has_reads = not all(isinstance(op, PutOp) for op in self._ops)

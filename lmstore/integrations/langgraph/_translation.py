@@ -20,6 +20,7 @@ from lmstore import ConflictError, InvalidArgumentError
 from lmstore.extension.checkpoints import ExternalSessions
 from lmstore.extension.toolkit import Write, pack_fields
 from lmstore.integrations.langgraph import _layout as layout
+from lmstore.integrations.langgraph import _optional as optional
 from lmstore.integrations.langgraph import _transcripts as transcripts
 from lmstore.integrations.langgraph import _writing as writing
 from lmstore.integrations.langgraph._folding import as_items, fold, unwrapped
@@ -154,7 +155,7 @@ class Translator:
         if type(serde) is EncryptedSerializer:
             piece_serde = EncryptedSerializer(_CachingCipher(serde.cipher, cache), serde.serde)
         is_stock = type(serde) is JsonPlusSerializer
-        encoder = Encoder(serde, types._DeltaSnapshot, cache, piece_serde, is_stock)
+        encoder = Encoder(serde, optional.DeltaSnapshot, cache, piece_serde, is_stock)
         try:
             return capture(encoder, *arguments)
         finally:
@@ -197,9 +198,10 @@ class Translator:
         sent = {
             plain(channel): self._transcript_write(value, channel in new_versions)
             for channel, value in checkpoint.get("channel_values", {}).items()
-            if isinstance(value, (types._TranscriptWrite, types._TranscriptRef))
+            if isinstance(value, optional.TRANSCRIPT_VALUES)
         }
-        captured = self._encode(thread_id, writing.capture_checkpoint, checkpoint, metadata, sent)
+        parts = checkpoint, metadata, sent, new_versions
+        captured = self._encode(thread_id, writing.capture_checkpoint, *parts)
         return writing.put(self.threads, key, parent_id, captured, config=config)
 
     def _transcript_write(
@@ -236,7 +238,7 @@ class Translator:
     def _value(self, value: Value) -> Any:
         if value.kind == layout.TRANSCRIPT:
             return types._TranscriptRef(value.shape[1], value.pieces)
-        return decode(value, self._load_all, types._DeltaSnapshot)
+        return decode(value, self._load_all, optional.DeltaSnapshot)
 
     def _writes(self, writes: list[layout.ChannelWrite]) -> list[tuple[str, str, Any]]:
         return [(task_id, channel, self._value(value)) for task_id, channel, value in writes]
@@ -245,13 +247,16 @@ class Translator:
         self, loaded: LoadedCheckpoint, starts_turn: bool = False
     ) -> CheckpointTuple:
         key, parent_id = loaded.described.key, loaded.described.parent_id
+        core, metadata = map(self.serde.loads_typed, (loaded.core, loaded.described.metadata))
+        if not (optional.HAS_SNAPSHOTS and optional.HAS_TRANSCRIPTS):
+            optional.check_loadable(loaded, core, metadata)
         with self._loading(key.thread_id, starts_turn):
             values = {channel: self._value(value) for channel, value in loaded.channels.items()}
             writes = self._writes(loaded.writes)
         return CheckpointTuple(
             config_of(*key),
-            cast(Checkpoint, {**self.serde.loads_typed(loaded.core), "channel_values": values}),
-            self.serde.loads_typed(loaded.described.metadata),
+            cast(Checkpoint, {**core, "channel_values": values}),
+            metadata,
             config_of(key.thread_id, key.namespace, parent_id) if parent_id else None,
             writes,
         )
@@ -267,6 +272,9 @@ class Translator:
             self.threads, thread_id, prefix, checkpoint_id, partial(walk, channels=channels)
         )
         found = found or {channel: layout.History(None, []) for channel in channels}
+        seeds = (history.seed for history in found.values() if history.seed)
+        if not optional.HAS_SNAPSHOTS and any(seed.kind == layout.SNAPSHOT for seed in seeds):
+            raise optional.unsupported(thread_id, "delta")
         with self._loading(thread_id):
             return {channel: self._history(history) for channel, history in found.items()}
 
@@ -280,7 +288,7 @@ class Translator:
         if isinstance(found, Value):
             return cast(list[Any], self._value(found))
         seed = self._value(transcripts.as_list(found.seed)) if found.seed else []
-        items = seed.value if isinstance(seed, types._DeltaSnapshot) else seed
+        items = seed.value if isinstance(seed, optional.DeltaSnapshot) else seed
         if not isinstance(items, list):
             raise InvalidArgumentError(f"channel {channel!r} holds a {type(items).__name__}")
         writes = [self._value(value) for _, _, value in found.writes]
@@ -292,6 +300,8 @@ class Translator:
             ) from error
 
     def transcript(self, key: CheckpointKey, ref: types._TranscriptRef) -> types._Transcript:
+        if not optional.HAS_TRANSCRIPTS:
+            raise optional.unsupported(key.thread_id, "transcript")
         layout.check_name(key.namespace, "checkpoint_ns")
         layout.check_id(key.checkpoint_id)
         read = partial(transcripts.read_transcript, key, ref.transcript_id, ref.head)

@@ -23,6 +23,8 @@ from lmstore.integrations.langgraph._transcripts import Transcripts, TranscriptW
 from lmstore.integrations.langgraph._values import Encoder
 
 DELTA_COUNTERS = "counters_since_delta_snapshot"
+_OWN_CHANNELS = "__", "branch:", "join:"  # How the names of LangGraph's own channels start.
+_OWN_VALUES = "langgraph.checkpoint.serde.types"  # The module of its snapshots' class.
 
 
 class CapturedCheckpoint(NamedTuple):
@@ -31,8 +33,9 @@ class CapturedCheckpoint(NamedTuple):
     channels: dict[str, Value]  # A transcript's value holds only its new entries.
     transcripts: Mapping[str, TranscriptWrite]
     versioned: Collection[str]  # The channels that have ever been written.
-    counted: Collection[str]  # The delta channels that the metadata names.
+    counted: Collection[str]  # The delta channels that the metadata or a snapshot shows.
     size: int
+    emptied: Collection[str] = ()  # If the metadata names none: those with a new version, no value.
 
     def is_replayed(self, channel: str) -> bool:
         """Return whether a delta channel's value must be rebuilt from the ancestors."""
@@ -44,15 +47,20 @@ def capture_checkpoint(
     checkpoint: Mapping[str, Any],
     metadata: Mapping[str, Any],
     transcripts: Mapping[str, TranscriptWrite] | None = None,
+    new_versions: Iterable[str] = (),
 ) -> CapturedCheckpoint:
     """`transcripts` stands in for the values of the channels that it names."""
     core, transcripts = dict(checkpoint), transcripts or {}
     channels, size = {}, 0
+    counted = list(map(layout.plain, metadata.get(DELTA_COUNTERS) or ()))
+    uncounted = () if counted else map(layout.plain, new_versions)
     for name, value in core.pop("channel_values", {}).items():
         name = check_name(name, "a channel's name")
         transcript = transcripts.get(name)
         channels[name] = transcript.added if transcript else encoder.encode(value, name)
         size += len(channels[name].packed)
+        if type(value).__module__ == _OWN_VALUES and not transcript:
+            counted.append(name)  # A snapshot, even if its class has been renamed.
     if size > toolkit.MAX_VALUE_BYTES:
         raise toolkit.too_large("channel_values")
     return CapturedCheckpoint(
@@ -61,8 +69,9 @@ def capture_checkpoint(
         channels,
         transcripts,
         set(map(layout.plain, core.get("channel_versions", ()))),
-        tuple(map(layout.plain, metadata.get(DELTA_COUNTERS) or ())),
+        counted,
         size,
+        [c for c in uncounted if c not in channels and not str(c).startswith(_OWN_CHANNELS)],
     )
 
 
@@ -103,6 +112,10 @@ def put(
             return False
         inherited = layout.unpack_outline(parent.summary)
         if len(parent.depends_on) != inherited.depends_on_parent:
+            return False
+        if captured.emptied and not all(
+            channel in inherited.deltas for channel in captured.emptied
+        ):
             return False
         outline, (messages, count, data) = outline_after(inherited.deltas, True), packed
         summary = parent.summary if outline == inherited else layout.pack_outline(outline)
@@ -148,7 +161,11 @@ def put(
             transcripts.store(thread)
 
         inherits_from = old if is_detached else parent
-        inherited = outline_of(thread, inherits_from).deltas if inherits_from else ()
+        inherited = [*outline_of(thread, inherits_from).deltas] if inherits_from else []
+        if parent and captured.emptied:
+            # Only a delta channel has no value after a write. That keeps pruning safe even where
+            # the metadata lacks its counters.
+            inherited += _written_at(thread, parent).intersection(captured.emptied)
         # A checkpoint can depend only on an older one.
         is_older = parent is not None and (old is None or parent.position < old.position)
         outline = outline_after(inherited, is_older and not is_detached)
@@ -185,6 +202,11 @@ def put(
     may_be_refused = captured.transcripts or replayed or stopping.has_refused(thread_id)
     early_result = toolkit.UNSET if may_be_refused else None
     return threads.write(thread_id, apply, early_result, captured.size, stored_id)
+
+
+def _written_at(thread: SessionSnapshot, checkpoint: StoredCheckpoint) -> set[str]:
+    tasks = layout.tasks_in(thread.attachments(checkpoint))
+    return {write.channel for task in tasks for write in task.writes}
 
 
 def _last_snapshot(

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from agents.items import TResponseInputItem
-from agents.memory import (
-    SessionABC,
-    SessionSettings,
-    SQLiteSession,
-    await_session_mutation,
-    coerce_session_settings,
-    resolve_session_limit,
-)
+from agents.memory import SessionABC, SessionSettings, SQLiteSession
+from agents.memory.session_settings import coerce_session_settings, resolve_session_limit
 
 import lmstore
 from lmstore import Store
@@ -26,6 +22,21 @@ if TYPE_CHECKING:
     from agents.memory.session import _CompactionSnapshot
 
 T = TypeVar("T")
+
+
+async def _finish(write: Awaitable[T]) -> T:
+    """Await a write. A caller that is cancelled waits for its end, as with the SDK's backends."""
+    outcome = asyncio.gather(write, return_exceptions=True)
+    try:
+        (result,) = await asyncio.shield(outcome)
+    except asyncio.CancelledError:
+        while not outcome.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.shield(outcome)
+        raise
+    if isinstance(result, BaseException):
+        raise result
+    return result
 
 
 class LMStoreSession(SessionABC):
@@ -62,7 +73,7 @@ class LMStoreSession(SessionABC):
         return str(self.session_id) if isinstance(self.session_id, int) else self.session_id
 
     async def _commit(self, write: Write[T]) -> T:
-        return await await_session_mutation(self._handle.collections.db.write_async(write))
+        return await _finish(self._handle.collections.db.write_async(write))
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         """Return the last `limit` items, oldest first. None defers to `session_settings`.
@@ -97,7 +108,7 @@ class LMStoreSession(SessionABC):
             item = await self._commit(sessions.pop(self._id))
         else:
             popping = in_thread(sessions.pop_validated, self._id, validate)
-            item = await await_session_mutation(popping)
+            item = await _finish(popping)
         return cast("TResponseInputItem | None", item)
 
     async def clear_session(self) -> None:

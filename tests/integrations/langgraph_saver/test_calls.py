@@ -113,7 +113,7 @@ def test_threads_are_apart_from_the_users_ids_and_are_in_stats_and_backups(saver
     for name, state in CHATS.items():
         approval_graph(saver, state).invoke(said(noise(0, 5000)), thread(name))
     assert store.checkpoints.list_sessions() == ["delta\0"]
-    assert store.stats().spaces["langgraph"].checkpoints == len(ids_in(saver)) == 15
+    assert store.stats().spaces["langgraph"].checkpoints == len(ids_in(saver)) == 5 * len(CHATS)
     store.backup(tmp_path / "backup")
     with LMStoreSaver(tmp_path / "backup") as restored:
         assert list(restored.list(None)) == list(saver.list(None))

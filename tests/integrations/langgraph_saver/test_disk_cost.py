@@ -19,6 +19,7 @@ from tests.support.graphs import (
     noise,
     thread,
 )
+from tests.support.versions import needs_transcripts
 
 STEPS = 60
 SIZE = 8000
@@ -115,7 +116,7 @@ def test_a_subgraphs_own_channel_grows_by_deltas(saver, store):
     assert ADDED / 2 < stored_bytes(store) < 2.5 * ADDED
 
 
-@pytest.mark.parametrize("state", [Chat, TranscriptChat])
+@pytest.mark.parametrize("state", [Chat, pytest.param(TranscriptChat, marks=needs_transcripts)])
 def test_a_sliding_window_costs_what_enters_it(saver, store, state):
     def step(now):
         number = int(now["messages"][-1].id) + 1

@@ -10,6 +10,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from lmstore.integrations.langgraph import LMStoreSaver
 from tests.support.graphs import put, thread
+from tests.support.versions import needs_allow_lists
 
 
 @dataclasses.dataclass
@@ -55,6 +56,7 @@ def loaded(monkeypatch):
     return ids
 
 
+@needs_allow_lists
 def test_later_loads_copy_the_plain_messages_and_the_caller_owns_them(saver, loaded):
     put(saver, "1", {"messages": chat()})
     expected = described(load(saver))
@@ -70,6 +72,7 @@ def test_later_loads_copy_the_plain_messages_and_the_caller_owns_them(saver, loa
         messages[1].model_fields_set.clear()
 
 
+@needs_allow_lists
 def test_each_serializer_gets_its_own_results(store):
     serdes = [
         JsonPlusSerializer(allowed_msgpack_modules=[Ticket, Note]),
@@ -84,6 +87,7 @@ def test_each_serializer_gets_its_own_results(store):
             assert described(load(LMStoreSaver(store, serde=serde))) == described(expected)
 
 
+@needs_allow_lists
 def test_a_message_with_a_blocked_object_inside_is_judged_at_each_load(store, loaded):
     class Forged(JsonPlusSerializer):
         def dumps_typed(self, value):

@@ -5,7 +5,7 @@ import random
 import uuid
 
 import pytest
-from langgraph.checkpoint.serde.types import _DeltaSnapshot
+from langgraph.checkpoint.serde import types
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
 
@@ -31,6 +31,7 @@ from tests.support.graphs import (
 )
 from tests.support.internals import Space
 from tests.support.processes import run_in_threads, run_python, wait_until
+from tests.support.versions import needs_deltas
 
 SPACE = Space.LANGGRAPH_CHECKPOINTS
 each_chat = pytest.mark.parametrize("state", CHATS.values(), ids=CHATS)
@@ -74,6 +75,7 @@ def test_every_survivor_loads_as_before_and_the_thread_goes_on(saver, state, rem
     ]
 
 
+@needs_deltas
 def test_a_delta_channel_is_protected_after_every_kind_of_update(saver):
     graph = converse(saver, DeltaChat, 2)
     for values, node in [
@@ -89,14 +91,16 @@ def test_a_delta_channel_is_protected_after_every_kind_of_update(saver):
         assert before[:4] == ["turn 0", "answer 1", "turn 1", "answer 3"]
 
 
+@needs_deltas
 def test_a_delta_channel_is_protected_where_the_metadata_does_not_name_it(saver):
-    config = put(saver, "1", {"messages": _DeltaSnapshot(["seed"])})
+    config = put(saver, "1", {"messages": types._DeltaSnapshot(["seed"])})
     later = {**saver.get(config), "id": "2", "channel_values": {}}
     saver.put(config, later, {}, {})
     prune(saver)
     assert ids_in(saver) == ["2", "1"]
 
 
+@needs_deltas
 def test_a_slow_run_whose_delta_history_was_pruned_fails_and_loses_nothing(
     open_store, location, durability
 ):

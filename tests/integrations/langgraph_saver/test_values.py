@@ -16,7 +16,6 @@ import numpy
 import pytest
 from cryptography.exceptions import InvalidTag
 from langchain_core.messages import AIMessage, ChatMessage, HumanMessage, ToolMessage
-from langgraph._internal import _serde
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -27,6 +26,7 @@ from lmstore.integrations.langgraph import LMStoreSaver
 from tests.support import internals
 from tests.support.graphs import CHATS, approval_graph, encrypting, noise, put, thread
 from tests.support.sameness import assert_same
+from tests.support.versions import needs_allow_lists, since
 
 
 @dataclass
@@ -227,6 +227,7 @@ def test_a_new_serializer_gets_nothing_that_the_old_one_made(saver):
     assert values_of(saver, put(saver, "2", values, parent="1")) == values
 
 
+@needs_allow_lists
 def test_the_allow_list_of_a_clone_is_its_own(store):
     strict = LMStoreSaver(store, serde=JsonPlusSerializer(allowed_msgpack_modules=None))
     allowing = strict.with_allowlist([(Plan.__module__, "Plan")])
@@ -235,8 +236,9 @@ def test_the_allow_list_of_a_clone_is_its_own(store):
     assert values_of(strict, config) == {"plans": [{"steps": ["a"]}] * 5}
 
 
+@since("langgraph", "1.1")
 def test_a_strict_graph_allows_the_classes_of_its_own_state(store, monkeypatch):
-    monkeypatch.setattr(_serde, "STRICT_MSGPACK_ENABLED", True)
+    monkeypatch.setattr("langgraph._internal._serde.STRICT_MSGPACK_ENABLED", True)
     saver = LMStoreSaver(store, serde=JsonPlusSerializer(allowed_msgpack_modules=None))
 
     class State(TypedDict):
@@ -264,6 +266,7 @@ def test_savers_that_take_turns_on_a_thread_each_read_their_own(store):
         assert values_of(saver, put(saver, f"{number:02}", values)) == values
 
 
+@needs_allow_lists
 @pytest.mark.parametrize("is_encrypted", [False, True])
 def test_a_clone_with_a_longer_allow_list_serializes_no_more(store, is_encrypted, dumped):
     serde = JsonPlusSerializer(allowed_msgpack_modules=None)

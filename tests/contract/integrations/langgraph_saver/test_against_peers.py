@@ -6,24 +6,26 @@ from contextlib import closing
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
-from langgraph.checkpoint.base import WRITES_IDX_MAP, TranscriptConflictError
+from langgraph.checkpoint.base import WRITES_IDX_MAP
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.checkpoint.serde.types import (
-    _DeltaSnapshot,
-    _TranscriptEntry,
-    _TranscriptRef,
-    _TranscriptWrite,
-)
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from lmstore.integrations.langgraph import LMStoreSaver
 from tests.support.graphs import encrypting, ids_in, noise, put, thread
 from tests.support.sameness import assert_same
+from tests.support.versions import HAS_DELTAS, HAS_TRANSCRIPTS, has, needs_transcripts
+
+if HAS_DELTAS:
+    from langgraph.checkpoint.serde.types import _DeltaSnapshot
+if HAS_TRANSCRIPTS:
+    from langgraph.checkpoint.base import TranscriptConflictError
+    from langgraph.checkpoint.serde.types import _TranscriptEntry, _TranscriptRef, _TranscriptWrite
 
 THREADS = ["a", "ab", "é/\x1a" * 200]
 NAMESPACES = ["", "", "child", "node:1f0c2b1e-0000-4000-8000-000000000000|inner"]
 CHANNELS = ["messages", "notes", "count"]
 FILTERS = [None, None, {"source": "loop"}, {"step": 1, "source": "input"}, {"absent": None}]
+PEERS_ORDER_WRITES = has("langgraph-checkpoint", "4.4")  # Before that, each in its own way.
 
 
 @pytest.fixture
@@ -57,7 +59,8 @@ class Calls:
                 kind = rng.choice([AIMessage, HumanMessage])
                 messages.insert(rng.choice([0, 99, 99]), kind(noise(rng.random(), 200)))
         del messages[:-14]
-        wrapped = [messages, messages, {"inner": messages, "n": 1}, _DeltaSnapshot(messages)]
+        wrapped = [messages, messages, {"inner": messages, "n": 1}]
+        wrapped += [_DeltaSnapshot(messages)] if HAS_DELTAS else []
         return rng.choice(
             [*wrapped, None, 1, 1.0, True, b"x", (1, 2), {2: "b"}, [], noise(1, 2000)]
         )
@@ -79,7 +82,7 @@ class Calls:
         metadata = {"source": rng.choice(["loop", "input"]), "step": rng.randrange(3)}
         where = place["thread_id"], place["checkpoint_ns"]
         # We alone refuse a delta channel whose parent is missing.
-        if rng.random() < 0.7 and (*where, place["checkpoint_id"]) in self.stored:
+        if rng.random() < 0.7 * HAS_DELTAS and (*where, place["checkpoint_id"]) in self.stored:
             metadata["counters_since_delta_snapshot"] = {"messages": [1, 1]}
         self.stored.add((*where, checkpoint_id))
         return lambda saver: saver.put({"configurable": place}, checkpoint, metadata, versions)
@@ -124,10 +127,12 @@ class Calls:
     def next(self):
         calls = [self.put, self.put_writes, self.get_tuple, self.list, self.list_widely]
         calls += [self.history, self.delete_thread]
-        return self.random.choices(calls, [60, 60, 20, 10, 3, 20, 1])[0]()
+        return self.random.choices(calls, [60, 60, 20, 10, 3, 20 * HAS_DELTAS, 1])[0]()
 
 
 def comparable(found):
+    if found and not PEERS_ORDER_WRITES:
+        found.pending_writes.sort(key=repr)
     return found and (*found._replace(checkpoint=sorted(found.checkpoint.items())),)
 
 
@@ -152,7 +157,7 @@ def test_a_mixed_batch_of_writes_is_decided_write_by_write_as_in_memory(saver):
         return saver.get_tuple(config).pending_writes
 
     expected = [("task", "__resume__", "second"), ("task", "notes", "first")]
-    assert outcome(saver) == outcome(InMemorySaver()) == expected
+    assert outcome(saver) == sorted(outcome(InMemorySaver())) == expected
 
 
 def test_listing_is_in_one_order_and_filters_by_dotted_path_as_in_sqlite(saver, sqlite):
@@ -181,6 +186,7 @@ def outcome_of(call, saver):
         return "refused"
 
 
+@needs_transcripts
 @pytest.mark.parametrize("seed", range(2))
 def test_random_transcript_writes_are_stored_or_refused_as_in_memory(saver, seed):
     rng, memory = random.Random(seed), InMemorySaver()
@@ -232,6 +238,7 @@ def test_random_transcript_writes_are_stored_or_refused_as_in_memory(saver, seed
     assert outcomes == {"stored", "conflict", "refused"}
 
 
+@needs_transcripts
 def test_a_replay_that_changes_a_transcript_is_refused(saver):
     def write(message_id, head=1):
         entries = [_TranscriptEntry(seq + 1, message_id, "text") for seq in range(head)]

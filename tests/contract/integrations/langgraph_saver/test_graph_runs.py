@@ -29,6 +29,7 @@ from tests.support.graphs import (
     thread,
 )
 from tests.support.processes import python_process, run_in_threads
+from tests.support.versions import needs_transcripts
 
 MODES = ["sync", "async", "exit"]
 each_mode = pytest.mark.parametrize("mode", MODES)
@@ -188,6 +189,7 @@ def test_the_functional_api_does_not_repeat_a_task_on_resuming(saver):
     assert drafts == ["tea"]
 
 
+@needs_transcripts
 def test_a_run_that_loses_the_race_for_a_transcript_goes_on_in_a_fork(saver):
     rival = chat_graph(saver, TranscriptChat)
     rival.invoke(said("hello"), thread())

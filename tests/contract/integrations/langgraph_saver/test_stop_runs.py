@@ -35,14 +35,16 @@ def graph_that_calls(saver, stop, subgraph_from=99):
     return looping_graph(saver, Log, call_subgraph, lambda now: len(now["log"]) % 7 == 0)
 
 
+@pytest.mark.parametrize("is_new", [False, True])
 @pytest.mark.parametrize("subgraph_from", [0, 4, 99])
 @pytest.mark.parametrize("mode", ["sync", "async", "exit"])
-def test_a_run_is_stopped_and_a_new_one_may_use_the_id(store, mode, subgraph_from):
+def test_a_run_is_stopped_and_a_new_one_may_use_the_id(store, mode, subgraph_from, is_new):
     saver = LMStoreSaver(store)
     graph = graph_that_calls(
         saver, lambda: saver.delete_thread("thread", stop_runs=True), subgraph_from
     )
-    graph.update_state(thread(), {"log": []})
+    if not is_new:
+        graph.update_state(thread(), {"log": []})
 
     with pytest.raises(lmstore.ConflictError, match="stop_runs"):
         graph.invoke({"log": ["stop"]}, thread(), durability=mode)
