@@ -12,7 +12,7 @@ WORKERS = $(shell $(VENV)/bin/python -c "import os; print(os.cpu_count() + 1)")
 TRANSCRIPTS_OPTION := $(if $(TRANSCRIPTS),--transcripts "$(TRANSCRIPTS)")
 
 .SILENT:
-.PHONY: demo ui test test-ui test-postgres test-s3 test-release test-arm test-windows build-macos lint sanitize package package-wheel bench torture soak fuzz
+.PHONY: demo ui test test-ui test-lowest test-postgres test-s3 test-release test-arm test-windows build-macos lint sanitize package package-wheel bench torture soak fuzz
 
 demo: $(VENV)/.core
 	$(RUN) python examples/demo.py $(if $(TRANSCRIPTS),"$(TRANSCRIPTS)")
@@ -28,6 +28,9 @@ test: $(VENV)/.test
 
 test-ui: $(VENV)/.test
 	$(RUN) python -m pytest -q tests/viewer/browser $(ARGS)
+
+test-lowest: $(VENV)/.uv
+	$(RUN) python .ci/lowest.py $(VENV)/lowest $(ARGS)
 
 test-postgres: $(VENV)/.test
 	$(RUN) python -m pytest -q -n 3 --postgres $(ARGS)
@@ -75,6 +78,10 @@ $(VENV)/.pip:
 	echo "Setting up $(VENV)"
 	$(PYTHON) -m venv $(VENV)
 	$(INSTALL) "pip>=25.1"
+	touch $@
+
+$(VENV)/.uv: | $(VENV)/.pip
+	$(INSTALL) uv
 	touch $@
 
 $(VENV)/.core: $(BUILD_INPUTS) | $(VENV)/.pip
