@@ -44,7 +44,7 @@ _DEFAULTS = {
 }
 
 
-def _parameters(url: Url) -> dict[str, Any]:
+def libpq_parameters(url: Url) -> dict[str, Any]:
     try:
         given = conninfo_to_dict(url.for_libpq)
     except UnicodeError:
@@ -65,7 +65,7 @@ class _Dialer:
     """Makes a pool's connections. The pool's own retries are slow, and hide the error's cause."""
 
     def __init__(self, url: Url) -> None:
-        self._parameters = _parameters(url)
+        self._parameters = libpq_parameters(url)
         self._timeout = url.timeout
         self.made: WeakSet[Connection] = WeakSet()
         self.spare: list[Connection] = []

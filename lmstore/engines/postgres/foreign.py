@@ -10,7 +10,7 @@ import psycopg
 from psycopg import sql
 from psycopg.types.string import TextLoader
 
-from lmstore.engines.postgres.connections import _parameters
+from lmstore.engines.postgres.connections import libpq_parameters
 from lmstore.engines.postgres.failures import Failure
 from lmstore.engines.postgres.url import Url
 from lmstore.errors import EngineError
@@ -34,13 +34,14 @@ class ForeignSnapshot:
 @contextmanager
 def open_foreign(url: Url) -> Iterator[ForeignSnapshot]:
     """Tables are found in the URL's `schema` if it names one, and otherwise on the search path."""
+    parameters = libpq_parameters(url)
     try:
         # Prepared statements would outlive the transaction, which a pooler does not allow for.
-        with closing(psycopg.connect(prepare_threshold=None, **_parameters(url))) as connection:
+        with closing(psycopg.connect(prepare_threshold=None, **parameters)) as connection:
             connection.read_only = True
             connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
             connection.adapters.register_loader("jsonb", TextLoader)
-            if "?schema=" in url.shown:
+            if url.names_schema:
                 path = sql.SQL("SET LOCAL search_path = {}").format(sql.Identifier(url.schema))
                 connection.execute(path)
             yield ForeignSnapshot(connection)

@@ -26,6 +26,7 @@ class Url(NamedTuple):
     schema: str
     timeout: float
     pool_size: int
+    names_schema: bool  # If not, `schema` is the default.
 
     def __repr__(self) -> str:
         return f"Url({self.shown!r})"
@@ -80,4 +81,4 @@ def parse_url(text: str) -> Url:
         raise InvalidArgumentError(f"the URL's pool_size must be 2 to 9999, not {pool_size!r}")
     query = "?" + "&".join(libpq_parameters) if libpq_parameters else ""
     for_libpq = text[: form.end("place")] + query
-    return Url(shown_url(text), for_libpq, name, float(timeout), int(pool_size))
+    return Url(shown_url(text), for_libpq, name, float(timeout), int(pool_size), "schema" in given)
