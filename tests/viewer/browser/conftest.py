@@ -1,6 +1,5 @@
 """The viewer in Chromium. `SCREENSHOTS=folder` saves a picture of each test's last view."""
 
-import contextlib
 import os
 import shutil
 import subprocess
@@ -9,7 +8,7 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 import lmstore
 from tests.support.processes import PROJECT_ROOT
@@ -31,10 +30,17 @@ FRAMEWORKS = [
 
 
 @pytest.fixture(scope="session")
-def browser():
+def tab():
+    """The tests share one, since a new one takes longer than most of them."""
     chromium = shutil.which("chromium") or pytest.fail("these tests need chromium on the PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=NO_BACKGROUND_NETWORKING)
+        browser = playwright.chromium.launch(
+            executable_path=chromium, args=NO_BACKGROUND_NETWORKING
+        )
+        context = browser.new_context()
+        context.set_default_timeout(15_000)
+        expect.set_options(timeout=15_000)
+        yield context.new_page()
 
 
 @pytest.fixture(scope="session")
@@ -65,40 +71,47 @@ def viewer(store, directory):
 
 
 @pytest.fixture
-def page(browser, request):
+def page(tab, request):
     """A script's error, a breach of the policy or a request to another origin fails the test."""
     faults = []
-    with contextlib.closing(
-        browser.new_context(viewport={"width": 1280, "height": 800})
-    ) as context:
-        context.set_default_timeout(10_000)
-        page = context.new_page()
 
-        def note_request(sent):
-            if not sent.url.removeprefix("blob:").startswith(page.url.partition("#")[0]):
-                faults.extend([] if sent.is_navigation_request() else [sent.url])
+    def note_request(sent):
+        is_own = sent.url.removeprefix("blob:").startswith(tab.url.partition("#")[0])
+        if not (is_own or (sent.is_navigation_request() and sent.frame is tab.main_frame)):
+            faults.append(sent.url)
 
-        def note_message(message):
-            if not message.text.startswith("Failed to load resource"):
-                faults.append(message.text)
+    def note_message(message):
+        if not message.text.startswith("Failed to load resource"):
+            faults.append(message.text)
 
-        page.on("pageerror", faults.append)
-        page.on("console", note_message)
-        page.on("request", note_request)
-        yield page
-        if folder := os.environ.get("SCREENSHOTS"):
-            page.screenshot(path=Path(folder, f"{request.node.name.replace('/', '-')}.png"))
+    listeners = {
+        "pageerror": lambda error: faults.append(error),
+        "console": note_message,
+        "request": note_request,
+    }
+    tab.set_viewport_size({"width": 1100, "height": 700})
+    tab.emulate_media(color_scheme="light")
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    yield tab
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    if folder := os.environ.get("SCREENSHOTS"):
+        tab.screenshot(path=Path(folder, f"{request.node.name.replace('/', '-')}.png"))
     assert faults == []
 
 
-@pytest.fixture
-def visit(page):
-    """Return a function that opens a viewer's link, and then one of its views."""
+@pytest.fixture(scope="session")
+def visit(tab):
+    """Return a function that opens one of a viewer's views, and before that its link if need be."""
+    opened = []
 
     def visit(viewer, view="", **parameters):
-        if not page.url.startswith(viewer.base):
-            page.goto(viewer.link)
-            page.wait_for_url(f"{viewer.base}#/")
-        page.goto(f"{viewer.base}#/{view}{'?' * bool(parameters)}{urlencode(parameters)}")
+        if viewer not in opened[-1:] or not tab.url.startswith(viewer.base):
+            opened.append(viewer)
+            tab.goto("about:blank")
+            tab.goto(viewer.link)
+            tab.wait_for_url(f"{viewer.base}#/")
+        tab.goto(f"{viewer.base}#/{view}{'?' * bool(parameters)}{urlencode(parameters)}")
 
     return visit
