@@ -15,7 +15,13 @@ from starlette.routing import Mount, Route, Router
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from lmstore.errors import CorruptError, LMStoreError, NotFoundError
+from lmstore.errors import (
+    CorruptError,
+    InvalidArgumentError,
+    InvalidIdError,
+    LMStoreError,
+    NotFoundError,
+)
 from lmstore.store.store import Store
 from lmstore.viewer import contents, history, listing, overview
 from lmstore.viewer.guard import confined, needing_token
@@ -39,7 +45,7 @@ ENDPOINTS: dict[str, Callable[[Query], object]] = {
 _PROBLEMS = (
     (NotFoundError, 404, "missing"),
     (CorruptError, 500, "damaged"),
-    (ValueError, 400, "invalid"),
+    ((InvalidArgumentError, InvalidIdError), 400, "invalid"),
     (LMStoreError, 503, "failed"),
 )
 

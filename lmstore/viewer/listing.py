@@ -35,7 +35,7 @@ def _row(view: View, id: str) -> dict[str, Any] | None:
     row["updated_at"] = described.updated_at
     if isinstance(described.description, Preview):
         return row | {"preview": preview(described.description.value)}
-    return row | {"description": described.description}
+    return row | {"description": label(described.description)}
 
 
 def conversations(query: Query) -> dict[str, Any]:
