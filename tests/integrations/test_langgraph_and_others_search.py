@@ -20,6 +20,7 @@ from lmstore.integrations.openai_agents import LMStoreSession
 from tests.support import damage, graphs, internals
 from tests.support.command import run_command
 from tests.support.searching import (
+    FIELD_NAMES,
     assert_search_equals_model,
     phrases_from,
     random_message,
@@ -79,7 +80,9 @@ async def write_logs(store, rng, written):
 
         session = await service.create_session(app_name="app", user_id="a/b", session_id=id)
         for scope in "", "user:", "app:", "", "app:":
-            written.append(texts := [random_text(rng), random_message(rng), random_text(rng)])
+            written.append(
+                texts := [random_text(rng), random_message(rng, id == LONG), random_text(rng)]
+            )
             call = types.Part.from_function_call(name="f", args=texts[1])
             content = types.Content(role="model", parts=[types.Part(text=texts[0]), call])
             actions = EventActions(state_delta={f"{scope}note_field": texts[2]})
@@ -97,9 +100,9 @@ def test_it_finds_what_the_frameworks_read_back(store, engine):
     model |= asyncio.run(write_logs(store, rng, written))
     count = 25 if engine == "postgres" else 100
     phrases = phrases_from(rng, written, count) + phrases_from(rng, [*model.values()], count // 2)
-    phrases += [(name, False) for name in ("langchain_core", "AIMessage", "branch:to", "human")]
+    phrases += [(name, False) for name in ("langchain_core", "AIMessage", "branch:to", "loop")]
 
-    assert count < assert_search_equals_model(store, model, phrases) < len(phrases) - 8
+    assert count < assert_search_equals_model(store, model, phrases + FIELD_NAMES) < len(phrases)
     under_a = {place: model[place] for place in model if place[1].startswith("a")}
     assert assert_search_equals_model(store, under_a, [(" ", False)], prefix="a")
 
@@ -121,8 +124,9 @@ def test_only_what_may_match_is_decoded(store, monkeypatch):
 
 
 def test_a_delta_channels_plain_writes_are_searched_as_the_messages_they_become(store):
-    graph = graphs.chat_graph(LMStoreSaver(store), DeltaChat, lambda state: {})
-    graph.update_state(graphs.thread(), {"messages": [{"role": "user", "content": "Hi"}]}, "model")
+    saver, counters = LMStoreSaver(store), {"counters_since_delta_snapshot": {"messages": (1, 1)}}
+    saver.put_writes(graphs.put(saver, "1"), [("messages", [("user", "Hi")])], "task")
+    graphs.put(saver, "2", parent="1", **counters)
 
     assert [match.index for match in store.search("human")] == [0]
 

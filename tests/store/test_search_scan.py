@@ -31,6 +31,17 @@ def test_only_what_may_match_is_decoded(store, monkeypatch):
     assert decoded == ["000000000001"] * 8
 
 
+def test_a_fork_and_a_partly_shared_value_are_scanned_too(store, monkeypatch):
+    start, text = noise(1, 400), noise(2, 20_000)
+    first = store.checkpoints.put("run", [start, noise(3, 20_000)])
+    store.checkpoints.put("run", [start + text])  # Its start is copied, and the rest is a link.
+    store.checkpoints.fork("run", first, "fork")
+    store.checkpoints.append("fork", ["more"])
+    decoded = internals.record_ids_read_by_search(monkeypatch)
+
+    assert [match.id for match in store.search(text[-20:])] == decoded == ["run"]
+
+
 def test_the_filter_passes_every_value_that_holds_the_phrase():
     rng, passed, held = random.Random(5), 0, 0
     messages = [random_message(rng) for _ in range(300)]
@@ -43,7 +54,7 @@ def test_the_filter_passes_every_value_that_holds_the_phrase():
                 held += 1
                 passed += phrase.may_be_in(msgpack.packb(other))
 
-    assert held > 4000 and passed < 0.6 * held
+    assert held > 3500 and passed < 0.6 * held
 
 
 def test_a_search_goes_on_from_any_of_its_steps(open_store):

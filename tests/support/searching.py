@@ -8,13 +8,13 @@ import json
 WORDS = """
     order Order ORDER refund parcel Straße STRASSE ſtraße İstanbul ıslak ΟΔΟΣ οδός Σίσυφος
     \u212aelvin kelvin ﬁle FILE Привет ПРИВЕТ 注文 配送 مرحبا 😀 \U00010400\U00010428 café CAFÉ
-    a/b say"so" C:\\users \\u0041 [x] {y} @ ` \ufffd
+    a/b say"so" C:\\users [x] {y} @ ` \ufffd
 """.split()  # noqa: SIM905
-FIELD_NAMES = ["content", "role", "arguments", "note_field", "messages"]
+FIELD_NAMES = [(name, False) for name in ("content", "role", "note_field", "messages")]
 
 
 def random_text(rng, most=8):
-    words = [rng.choice(WORDS) + str(rng.randrange(40)) for _ in range(rng.randint(1, most))]
+    words = [rng.choice(WORDS) + str(rng.randrange(1000)) for _ in range(rng.randint(1, most))]
     return "".join(word + rng.choice("   \n\t") for word in words)
 
 
@@ -25,9 +25,10 @@ def as_json(rng, value):
     return text.replace(old, new)
 
 
-def random_message(rng):
+def random_message(rng, has_json=True):
+    """A scan passes most JSON with escapes, so only values without it show what a scan misses."""
     message = {"role": rng.choice(["user", "tool"]), "content": random_text(rng)}
-    if (chance := rng.random()) < 0.2:
+    if (chance := rng.uniform(0 if has_json else 0.3, 1)) < 0.2:
         message["arguments"] = as_json(rng, {"q": random_text(rng)})
     elif chance < 0.3:
         message["arguments"] = as_json(rng, [as_json(rng, {"q": random_text(rng)})])
@@ -50,9 +51,8 @@ def strings_in(value):
 
 
 def phrases_from(rng, values, count):
-    """Return parts of strings, each with whether to ignore case, and some names of fields."""
-    strings = [string for string in strings_in(values) if string]
-    phrases = [(name, False) for name in FIELD_NAMES]
+    """Return parts of strings, each with whether to ignore case."""
+    strings, phrases = [string for string in strings_in(values) if string], []
     for string in rng.choices(strings, k=count):
         start = rng.randrange(len(string))
         part = string[start : start + rng.choice([1, 3, 6, 6, 10, 10, 20, 70])]

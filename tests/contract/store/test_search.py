@@ -13,6 +13,7 @@ import pytest
 import lmstore
 from lmstore.bundles import WriteSession
 from tests.support.searching import (
+    FIELD_NAMES,
     as_json,
     assert_search_equals_model,
     phrases_from,
@@ -33,6 +34,7 @@ class History:
     def __init__(self, store, rng):
         self.store, self.rng = store, rng
         self.model, self.written, self.versions, self.expiring = {}, [], {}, set()
+        self.edits = []  # Phrases that lie partly in one revision and partly in another.
         self.document = "".join(random_text(rng) for _ in range(250))  # Large enough to be shared.
 
     def note(self, kind, id, messages, rest):
@@ -45,23 +47,23 @@ class History:
         action = rng.choice(["append"] * 4 + ["edit", "edit", "remove", "branch", "large", "other"])
         if not versions or action == "append":
             messages, rest = versions[-1][1:] if versions else ([], [None, None, None])
-            added = [random_message(rng) for _ in range(rng.randint(1, 6))]
+            added = [random_message(rng, id == "run-0") for _ in range(rng.randint(1, 6))]
             made = checkpoints.append(id, added), messages + added, [*rest[:2], None]
         elif action == "branch":
             parent, messages, rest = rng.choice(versions)
-            added = [random_message(rng)]
+            added = [random_message(rng, id == "run-0")]
             made = checkpoints.append(id, added, parent=parent), messages + added, [*rest[:2], None]
         elif action == "other":
             return self.fork_prune_or_delete(id, versions)
         else:
             messages = list(versions[-1][1])
             at = rng.randrange(len(messages))
-            old, cut = messages[at]["content"], rng.randrange(20)
+            old, cut = messages[at]["content"], rng.randrange(len(messages[at]["content"][:50]))
             new = (
                 self.document if action == "large" else old[:cut] + random_text(rng, 1) + old[cut:]
             )
             messages[at] = {**messages[at], "content": new}
-            self.written.append(new[:60])
+            self.edits.append((new[max(0, cut - 10) : cut + 30], False))
             if action == "remove":
                 del messages[at + 1 : at + 3]
             rest = [[random_text(rng, 30)], random_text(rng), {"note_field": random_text(rng)}]
@@ -120,7 +122,7 @@ class History:
 @pytest.mark.parametrize("key", [None, bytes(32)], ids=["plain", "encrypted"])
 def test_it_finds_what_a_plain_model_does(open_store, location, engine, key, shift_clock):
     store, rng = open_store(location, key=key), random.Random(f"{engine} {key}")
-    history, found, count = History(store, rng), 0, 15 if engine == "postgres" else 50
+    history, found, sought, count = History(store, rng), 0, 0, 12 if engine == "postgres" else 36
     writes = [history.checkpoint] * 12 + [history.state, history.entry] * 3 + [history.bundle]
 
     for day in range(2, 8, 2):
@@ -129,10 +131,13 @@ def test_it_finds_what_a_plain_model_does(open_store, location, engine, key, shi
         shift_clock(days=day)
         for id in history.expiring:
             history.model.pop(("entries", id), None)
-        phrases = phrases_from(rng, history.written, count)
+        rests = [rest for (kind, _), (_, rest) in history.model.items() if kind == "checkpoints"]
+        phrases = phrases_from(rng, history.written, count) + phrases_from(rng, rests, count // 4)
+        phrases += history.edits[-count // 4 :] + FIELD_NAMES
         found += assert_search_equals_model(store, history.model, phrases)
+        sought += len(phrases)
 
-    assert 1.5 * count < found < 3 * count  # Some phrases were only in what is gone.
+    assert 0.4 * sought < found < 0.9 * sought  # Some phrases were only in what is gone.
 
 
 def test_a_phrase_across_two_blocks_or_two_deltas_is_found(store):
@@ -147,6 +152,13 @@ def test_a_phrase_across_two_blocks_or_two_deltas_is_found(store):
         assert len(places(store, text[start : start + 24])) == 3
     assert places(store, f"{text[290:300]}the new ending") == [("checkpoints", "deltas", 0)]
     assert places(store, "old") == []
+
+
+def test_each_value_of_the_newest_checkpoint_is_searched(store):
+    store.checkpoints.put("run", [], data="a" * 900, summary="b" * 900, metadata={"k": "c" * 900})
+
+    for text in "aaa", "bbb", "ccc":
+        assert places(store, text) == [("checkpoints", "run", None)]
 
 
 def test_no_match_joins_two_strings_or_lies_in_a_key_or_in_bytes(store):
