@@ -81,8 +81,12 @@ def test_threads(bench: Bench, folder: Path, conversations: list[Conversation]) 
 
     def loading_threads(lap: Lap) -> None:
         with LMStoreSaver(folder) as saver, lap.timed():
-            states = (saver.get(config(id))["channel_values"] for id in IDS)
-            found = [id for id, state in zip(IDS, states, strict=True) if PHRASE in str(state)]
+            found = [
+                id
+                for id in IDS
+                for message in saver.get(config(id))["channel_values"]["messages"]
+                if PHRASE in message.content
+            ]
         assert found == EXPECTED
 
     row = Row("`search` of 2,000 LangGraph threads", partial(searching, folder, False))

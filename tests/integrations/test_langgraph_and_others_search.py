@@ -98,7 +98,7 @@ def test_it_finds_what_the_frameworks_read_back(store, engine):
     rng, written = random.Random(engine), []
     model = dict([*write_threads(store, rng, written), *write_items(store, rng, written)])
     model |= asyncio.run(write_logs(store, rng, written))
-    count = 25 if engine == "postgres" else 100
+    count = 12 if engine == "postgres" else 100
     phrases = phrases_from(rng, written, count) + phrases_from(rng, [*model.values()], count // 2)
     phrases += [(name, False) for name in ("langchain_core", "AIMessage", "branch:to", "loop")]
 

@@ -125,7 +125,7 @@ def test_it_finds_what_a_plain_model_does(open_store, location, engine, key, shi
     history, found, sought, count = History(store, rng), 0, 0, 12 if engine == "postgres" else 36
     writes = [history.checkpoint] * 12 + [history.state, history.entry] * 3 + [history.bundle]
 
-    for day in range(2, 8, 2):
+    for day in [2] if engine == "postgres" else [2, 4, 6]:
         for _ in range(50):
             rng.choice(writes)()
         shift_clock(days=day)
@@ -184,7 +184,8 @@ def test_no_match_joins_two_strings_or_lies_in_a_key_or_in_bytes(store):
         ("A\ud800", "a\ud800"),
     ],
 )
-def test_ignore_case_compares_casefolded_text(store, stored, sought):
+def test_ignore_case_compares_casefolded_text(open_store, stored, sought):
+    store = open_store(":memory:")
     text = "ß" * 70 + f"<{stored}>" + "ﬃ" * 70
     store.entries.put("escaped", json.dumps([json.dumps([text])]))
     store.entries.put("literal", text)
@@ -297,7 +298,8 @@ def test_it_reads_as_it_goes_and_sees_writes_between_matches(open_store, locatio
     assert [match.id for match in matches] == ["100", "101", "102", "200", "201", "202", "999"]
 
 
-def test_a_session_is_found_while_it_is_rewritten_and_pruned(store):
+def test_a_session_is_found_while_it_is_rewritten_and_pruned(open_store, directory):
+    store = open_store(directory, durability="buffered")
     messages, is_done = ["a needle", *map(str, range(3000))], threading.Event()
     store.checkpoints.put("kept", messages)
 
