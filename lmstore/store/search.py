@@ -66,9 +66,8 @@ def search_steps(
     def steps() -> Iterator[Searched]:
         for each in map(KINDS.__getitem__, names):
             start = after[1] if after and after[0] == each.name else None
-            yield from _search_kind(
-                each.load(each.scanner)(store, each.name), phrase, prefix, start
-            )
+            scanner = each.load(each.scanner)(store, each.name)
+            yield from _search_kind(scanner, phrase, prefix, start)
 
     return steps()
 

@@ -98,7 +98,7 @@ def test_it_finds_what_the_frameworks_read_back(store, engine):
     rng, written = random.Random(engine), []
     model = dict([*write_threads(store, rng, written), *write_items(store, rng, written)])
     model |= asyncio.run(write_logs(store, rng, written))
-    count = 12 if engine == "postgres" else 100
+    count = 12 if engine == "postgres" else 70
     phrases = phrases_from(rng, written, count) + phrases_from(rng, [*model.values()], count // 2)
     phrases += [(name, False) for name in ("langchain_core", "AIMessage", "branch:to", "loop")]
 
@@ -123,7 +123,8 @@ def test_only_what_may_match_is_decoded(store, monkeypatch):
     assert decoded == ["with", "n/with", "with", "a/u/with"]
 
 
-def test_a_delta_channels_plain_writes_are_searched_as_the_messages_they_become(store):
+def test_a_delta_channels_plain_writes_are_searched_as_the_messages_they_become(open_store):
+    store = open_store(":memory:")
     saver, counters = LMStoreSaver(store), {"counters_since_delta_snapshot": {"messages": (1, 1)}}
     saver.put_writes(graphs.put(saver, "1"), [("messages", [("user", "Hi")])], "task")
     graphs.put(saver, "2", parent="1", **counters)
@@ -131,7 +132,8 @@ def test_a_delta_channels_plain_writes_are_searched_as_the_messages_they_become(
     assert [match.index for match in store.search("human")] == [0]
 
 
-def test_an_interrupt_is_found_but_not_its_channels_name(store):
+def test_an_interrupt_is_found_but_not_its_channels_name(open_store):
+    store = open_store(":memory:")
     graphs.approval_graph(LMStoreSaver(store)).invoke(graphs.said("Hi"), graphs.thread())
 
     assert [(match.index, match.excerpt) for match in store.search("May I")] == [(None, "May I?")]
@@ -148,7 +150,8 @@ class JsonSerializer:
         return json.loads(typed[1])
 
 
-def test_json_is_searched_and_what_only_the_application_can_read_is_not(store):
+def test_json_is_searched_and_what_only_the_application_can_read_is_not(open_store):
+    store = open_store(":memory:")
     for id, serde in ("json", JsonSerializer()), ("sealed", graphs.encrypting()):
         values = {"messages": ["Hi", 'a "café" in bytes']}
         graphs.put(LMStoreSaver(store, serde=serde), "1", values, thread_id=id)

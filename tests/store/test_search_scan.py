@@ -8,6 +8,7 @@ import pytest
 import lmstore
 from lmstore.bundles import WriteSession
 from lmstore.codec.phrase import Phrase
+from lmstore.codec.values import Codec
 from lmstore.engines.base import Table
 from lmstore.store.search import search_steps
 from tests.support import damage, internals
@@ -70,6 +71,20 @@ def test_a_search_goes_on_from_any_of_its_steps(open_store):
         assert [s.matches for s in rest if s.matches] == [
             s.matches for s in steps[done:] if s.matches
         ]
+
+
+def test_a_checkpoint_that_is_pruned_while_it_is_decoded_still_counts(store, monkeypatch):
+    def prune_and_unpack(codec, packed):
+        store.checkpoints.append("run", ["more"])
+        store.checkpoints.prune("run", keep_last=1)
+        return unpack(codec, packed)
+
+    store.checkpoints.put("run", ["a needle"])
+    unpack = Codec.unpack
+    with monkeypatch.context() as patch:
+        patch.setattr(Codec, "unpack", prune_and_unpack)
+        assert [match.id for match in store.search("needle")] == ["run"]
+    assert store.checkpoints.get("run").messages[-1] == "more"
 
 
 def flip_first(table, prefix=None):

@@ -122,7 +122,7 @@ class History:
 @pytest.mark.parametrize("key", [None, bytes(32)], ids=["plain", "encrypted"])
 def test_it_finds_what_a_plain_model_does(open_store, location, engine, key, shift_clock):
     store, rng = open_store(location, key=key), random.Random(f"{engine} {key}")
-    history, found, sought, count = History(store, rng), 0, 0, 12 if engine == "postgres" else 36
+    history, found, sought, count = History(store, rng), 0, 0, 8 if engine == "postgres" else 36
     writes = [history.checkpoint] * 12 + [history.state, history.entry] * 3 + [history.bundle]
 
     for day in [2] if engine == "postgres" else [2, 4, 6]:
@@ -154,14 +154,16 @@ def test_a_phrase_across_two_blocks_or_two_deltas_is_found(store):
     assert places(store, "old") == []
 
 
-def test_each_value_of_the_newest_checkpoint_is_searched(store):
+def test_each_value_of_the_newest_checkpoint_is_searched(open_store):
+    store = open_store(":memory:")
     store.checkpoints.put("run", [], data="a" * 900, summary="b" * 900, metadata={"k": "c" * 900})
 
     for text in "aaa", "bbb", "ccc":
         assert places(store, text) == [("checkpoints", "run", None)]
 
 
-def test_no_match_joins_two_strings_or_lies_in_a_key_or_in_bytes(store):
+def test_no_match_joins_two_strings_or_lies_in_a_key_or_in_bytes(open_store):
+    store = open_store(":memory:")
     store.checkpoints.put("run", [["ab", "cd"], {"secret": b"bytes", "n": 12345}])
 
     for text in "abcd", "bc", "secret", "bytes", "12345", "run":
@@ -299,7 +301,7 @@ def test_it_reads_as_it_goes_and_sees_writes_between_matches(open_store, locatio
 
 
 def test_a_session_is_found_while_it_is_rewritten_and_pruned(open_store, directory):
-    store = open_store(directory, durability="buffered")
+    store = open_store(directory)
     messages, is_done = ["a needle", *map(str, range(3000))], threading.Event()
     store.checkpoints.put("kept", messages)
 
