@@ -199,8 +199,10 @@ class CheckpointWriting(Collection):
         addition = stored_id, count, added, new_data, summary, packed_metadata, old_data, False
         checkpoint_id = stored_id.hex()
         # The fast path takes a write only if the newest checkpoint has the preceding id.
-        is_plain = expect is UNSET and parent is UNSET
-        may_be_fast = is_plain or {expect, parent} <= {UNSET, ids.preceding(stored_id).hex()}
+        may_be_fast = expect is UNSET and parent is UNSET
+        if not may_be_fast:
+            preceding = ids.preceding(stored_id).hex()
+            may_be_fast = expect in (preceding, UNSET) and parent in (UNSET, preceding)
 
         def apply(txn: Transaction) -> str:
             if not (may_be_fast and append_fast_path(cache, cached, addition, txn)):
