@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 import sys
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from functools import lru_cache
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 from urllib.parse import quote
@@ -44,6 +45,11 @@ def shorten(escaped: str, most: int) -> str:
     return kept_start(escaped, most) + _HASH_MARK + sha256(encoded).hexdigest()[:_HASH_DIGITS]
 
 
+@lru_cache(1024)
+def _join(*names: str) -> str:
+    return "/".join(shorten(escape(name), MAX_PATH_BYTES // 3 - len("/")) for name in names)
+
+
 class PrefixedAdapter:
     """Its ids are the prefix, a colon, and a path of up to three names that has no colon.
 
@@ -55,6 +61,7 @@ class PrefixedAdapter:
         encode_id(prefix, "prefix", most=_MAX_PREFIX_BYTES)
         self._root = prefix + ":"
         self._handle = StoreHandle(store, "checkpoints", open)
+        self._aio = cast("Store", self._handle.store).aio
 
     def close(self) -> None:
         """Stop using the store. One that was handed in stays open. Calling this is optional."""
@@ -63,18 +70,29 @@ class PrefixedAdapter:
     @property
     def _store(self) -> AsyncStore:
         self._handle.check_open()
-        return cast("Store", self._handle.store).aio
+        return self._aio
 
     def _id(self, *names: str) -> str:
-        most = MAX_PATH_BYTES // 3 - len("/")
-        return self._root + "/".join(shorten(escape(name), most) for name in names)
+        return self._root + _join(*names)
 
     async def _newest_under(
-        self, start: str, where: Mapping[str, Any] | None = None
-    ) -> list[CheckpointInfo]:
-        """Describe each session whose id has this start, but none of a longer prefix's."""
-        found = await self._store.checkpoints.recent(sys.maxsize, prefix=start, where=where)
-        return [info for info in found if ":" not in info.session_id[len(self._root) :]]
+        self, start: str, where: Mapping[str, Any] | None = None, expected: int = sys.maxsize
+    ) -> AsyncIterator[CheckpointInfo]:
+        """Describe each session whose id has this start, the last written first.
+
+        Those of a longer prefix are left out. A caller that may stop early says how many it
+        expects to take. Each further read starts again at the top, where a write moves its session.
+        """
+        seen: set[str] = set()
+        while True:
+            found = await self._store.checkpoints.recent(expected, prefix=start, where=where)
+            for info in found:
+                if info.session_id not in seen and ":" not in info.session_id[len(self._root) :]:
+                    seen.add(info.session_id)
+                    yield info
+            if len(found) < expected:
+                return
+            expected *= 8
 
     async def _newest(self, session_id: str) -> CheckpointInfo | None:
         return next(iter(await self._store.checkpoints.list(session_id, limit=1)), None)

@@ -7,6 +7,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timezone
+from functools import partial
 from typing import Any, cast
 from uuid import uuid4
 
@@ -24,13 +25,6 @@ with needs_extra("agent-framework"):
         Message,
         WorkflowCheckpoint,
         WorkflowCheckpointException,
-    )
-
-    # These have no public name, and every backend of the framework's own depends on them.
-    from agent_framework._sessions import filter_new_messages
-    from agent_framework._workflows._checkpoint_encoding import (
-        decode_checkpoint_value,
-        encode_checkpoint_value,
     )
 
 __all__ = ["LMStoreCheckpointStorage", "LMStoreHistoryProvider"]
@@ -53,6 +47,10 @@ class LMStoreHistoryProvider(PrefixedAdapter, HistoryProvider):
         source_id: str = "lmstore",
         **options: Any,
     ) -> None:
+        with needs_extra("agent-framework"):
+            # This is private, so it is imported here, where its loss stops only this class.
+            from agent_framework._sessions import filter_new_messages
+        self._filter_new_messages = filter_new_messages
         HistoryProvider.__init__(self, source_id, **options)
         PrefixedAdapter.__init__(self, store, prefix, lmstore.open)
 
@@ -81,7 +79,7 @@ class LMStoreHistoryProvider(PrefixedAdapter, HistoryProvider):
             newest = await self._newest(id)
             expect = newest.id if newest else None
             last = await checkpoints.messages(id, start=-len(messages) - 1)
-            new = filter_new_messages([Message.from_dict(each) for each in last or ()], messages)
+            new = self._filter_new_messages(list(map(Message.from_dict, last or ())), messages)
             with suppress(ConflictError):
                 if new:
                     plain = msgspec.to_builtins([message.to_dict() for message in new])
@@ -106,8 +104,16 @@ class LMStoreCheckpointStorage(PrefixedAdapter, CheckpointStorage):
         prefix: str = "agent-framework",
         allowed_checkpoint_types: Sequence[str] | None = None,
     ) -> None:
+        with needs_extra("agent-framework"):
+            # These are private, so they are imported here, where their loss stops only this class.
+            from agent_framework._workflows._checkpoint_encoding import (
+                decode_checkpoint_value,
+                encode_checkpoint_value,
+            )
+        allowed_types = frozenset(allowed_checkpoint_types or ())
+        self._encode_value = encode_checkpoint_value
+        self._decode_value = partial(decode_checkpoint_value, allowed_types=allowed_types)
         super().__init__(store, prefix, lmstore.open)
-        self._allowed_types = frozenset(allowed_checkpoint_types or ())
         self._last_pickles: dict[str, bytes] = {}  # By their base64. Each is known to load.
 
     def _encode(self, checkpoint: WorkflowCheckpoint) -> Any:
@@ -117,12 +123,12 @@ class LMStoreCheckpointStorage(PrefixedAdapter, CheckpointStorage):
         def check_pickle(fields: dict[str, Any]) -> dict[str, Any]:
             if text := fields.get("__pickled__"):
                 if text not in known:
-                    decode_checkpoint_value(fields, allowed_types=self._allowed_types)
+                    self._decode_value(fields)
                 fields["__pickled__"] = pickles[text] = known.get(text) or b64decode(text)
             return fields
 
         try:
-            encoded = json.dumps(encode_checkpoint_value(checkpoint.to_dict()))
+            encoded = json.dumps(self._encode_value(checkpoint.to_dict()))
         except Exception as error:
             message = f"Cannot encode checkpoint {checkpoint.checkpoint_id}: {error}"
             raise WorkflowCheckpointException(message) from error
@@ -149,16 +155,15 @@ class LMStoreCheckpointStorage(PrefixedAdapter, CheckpointStorage):
         id, runs = checkpoint.checkpoint_id, self._id("workflows", checkpoint.workflow_name, "")
         data = self._encode(checkpoint)
         time = datetime.fromisoformat(checkpoint.timestamp)
-        metadata = {
-            "checkpoint_id": id,
-            "timestamp": time.replace(tzinfo=time.tzinfo or timezone.utc),
-        }
+        time = time.replace(tzinfo=time.tzinfo or timezone.utc)
+        metadata = {"checkpoint_id": id, "timestamp": time}
         while True:
             # A branch starts a run of its own, since retention spares only a session's newest.
+            # So does a clock that went back, so that a run's newest has its latest timestamp.
             previous = await self._run_ending_in(checkpoint.previous_checkpoint_id, runs)
-            run, expect = (
-                (previous.session_id, previous.id) if previous else (runs + uuid4().hex, None)
-            )
+            run, expect = runs + uuid4().hex, None
+            if previous and _timestamp(previous) <= time:
+                run, expect = previous.session_id, previous.id
             old_run, old = await self._find(id)
             with suppress(ConflictError, NotFoundError, AlreadyExistsError):
                 async with self._store.batch() as batch:
@@ -172,8 +177,7 @@ class LMStoreCheckpointStorage(PrefixedAdapter, CheckpointStorage):
         if not (found := info and await self._store.checkpoints.get(info.session_id, info.id)):
             return None
         encoded = json.loads(json.dumps(found.data, default=lambda raw: b64encode(raw).decode()))
-        fields = decode_checkpoint_value(encoded, allowed_types=self._allowed_types)
-        return WorkflowCheckpoint.from_dict(fields)
+        return WorkflowCheckpoint.from_dict(self._decode_value(encoded))
 
     async def load(self, checkpoint_id: str) -> WorkflowCheckpoint:
         """Return a checkpoint, or raise `WorkflowCheckpointException`."""
@@ -193,9 +197,13 @@ class LMStoreCheckpointStorage(PrefixedAdapter, CheckpointStorage):
                         batch.checkpoints.delete(info.session_id, info.id)
                 return info is not None
 
+    async def _runs(self, workflow_name: str) -> list[CheckpointInfo]:
+        """Return the newest checkpoint of each run."""
+        return [run async for run in self._newest_under(self._id("workflows", workflow_name, ""))]
+
     async def _oldest_first(self, workflow_name: str) -> list[CheckpointInfo]:
         found: list[CheckpointInfo] = []
-        for run in await self._newest_under(self._id("workflows", workflow_name, "")):
+        for run in await self._runs(workflow_name):
             found += reversed(await self._store.checkpoints.list(run.session_id))
         return sorted(found, key=_timestamp)
 
@@ -210,8 +218,12 @@ class LMStoreCheckpointStorage(PrefixedAdapter, CheckpointStorage):
 
     async def get_latest(self, *, workflow_name: str) -> WorkflowCheckpoint | None:
         """Return the checkpoint with the latest timestamp. Of several, one that none follows."""
-        while infos := await self._oldest_first(workflow_name):
-            tied = [info for info in infos if _timestamp(info) == _timestamp(infos[-1])]
+        while runs := await self._runs(workflow_name):
+            latest, tied = max(map(_timestamp, runs)), []
+            for run in runs:
+                if _timestamp(run) == latest:
+                    where = {"timestamp": latest}
+                    tied += await self._store.checkpoints.list(run.session_id, where=where)
             if found := [checkpoint for info in tied if (checkpoint := await self._decode(info))]:
                 followed = {each.previous_checkpoint_id for each in found}
                 return max(

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
-from weakref import WeakValueDictionary
 
 import lmstore
 from lmstore import UNSET, CheckpointInfo, ConflictError, Store
@@ -33,7 +33,7 @@ class _Transcript:
 
     checkpoint_id: str | None = None
     summary: Any = None
-    uuids: set[str] = field(default_factory=set)
+    uuids: set[str | None] = field(default_factory=set)
 
 
 class LMStoreSessionStore(PrefixedAdapter, SessionStore):
@@ -47,40 +47,50 @@ class LMStoreSessionStore(PrefixedAdapter, SessionStore):
     def __init__(self, store: Store | Location, *, prefix: str = "claude") -> None:
         super().__init__(store, prefix, lmstore.open)
         self._transcripts: BoundedCache[_Transcript] = BoundedCache(256)
-        self._locks: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
     def _transcript_id(self, key: SessionKey) -> str:
-        subpath = [key["subpath"]] if key.get("subpath") else []
-        return self._id(key["project_key"], key["session_id"], *subpath)
+        if subpath := key.get("subpath"):
+            return self._id(key["project_key"], key["session_id"], subpath)
+        return self._id(key["project_key"], key["session_id"])
 
     async def _read(self, id: str) -> tuple[_Transcript, list[SessionStoreEntry] | None]:
         if not (newest := await self._store.checkpoints.get(id)):
             return _Transcript(), None
-        uuids = {uuid for entry in newest.messages if (uuid := _uuid(entry))}
+        uuids = set(map(_uuid, newest.messages))
         return _Transcript(newest.id, newest.summary, uuids), newest.messages
 
     async def append(self, key: SessionKey, entries: list[SessionStoreEntry]) -> None:
         """Append the entries, all or none, except those whose `uuid` the transcript already has."""
         id = self._transcript_id(key)
-        # The lock only keeps appends in call order. `expect` is what makes them safe.
-        async with self._locks.setdefault((asyncio.get_running_loop(), id), asyncio.Lock()):
-            known = self._transcripts.pop(id)
-            if not (known and _unseen(entries, known.uuids)):
-                known, _ = await self._read(id)  # With no write, nothing would check the cache.
-            while new := _unseen(entries, known.uuids):
-                summary = _summarize(known.summary, key, new)
-                changed = UNSET if summary == known.summary else summary
-                try:
-                    known.checkpoint_id = await self._store.checkpoints.append(
-                        id, new, summary=changed, expect=known.checkpoint_id
-                    )
-                except ConflictError:
-                    known, _ = await self._read(id)
-                else:
-                    known.summary = summary
-                    known.uuids.update(filter(None, map(_uuid, new)))
-                    break
+        async with _call_order(asyncio.get_running_loop(), id):
+            known = self._transcripts.pop(id) or (await self._read(id))[0]
+            while not await self._try_to_append(id, key, entries, known):
+                known, _ = await self._read(id)
             self._transcripts.put(id, known)
+
+    async def _try_to_append(
+        self, id: str, key: SessionKey, entries: list[SessionStoreEntry], known: _Transcript
+    ) -> bool:
+        """Append, and bring `known` up to date. Return False if it was out of date already."""
+        new, uuids = [], set()
+        for entry in entries:
+            if (uuid := _uuid(entry)) is None or not (uuid in known.uuids or uuid in uuids):
+                new.append(entry)
+                uuids.add(uuid)
+        if not new:
+            newest = await self._newest(id)
+            return known.checkpoint_id == (newest and newest.id)
+        summary = _summarize(known.summary, key, new)
+        changed = UNSET if summary == known.summary else summary
+        try:
+            known.checkpoint_id = await self._store.checkpoints.append(
+                id, new, summary=changed, expect=known.checkpoint_id
+            )
+        except ConflictError:
+            return False
+        known.summary = summary
+        known.uuids |= uuids
+        return True
 
     async def load(self, key: SessionKey) -> list[SessionStoreEntry] | None:
         """Return a transcript's entries, or None if it has none."""
@@ -102,35 +112,33 @@ class LMStoreSessionStore(PrefixedAdapter, SessionStore):
                 "mtime": _mtime(it),
                 "data": it.summary["data"],
             }
-            for it in await self._newest_under(self._id(project_key, ""))
+            async for it in self._newest_under(self._id(project_key, ""))
             if "subpath" not in it.summary
         ]
 
     async def list_subkeys(self, key: SessionListSubkeysKey) -> list[str]:
         """Return the subpaths of a session's subagents, sorted."""
-        found = await self._newest_under(self._id(key["project_key"], key["session_id"], ""))
-        return sorted(info.summary["subpath"] for info in found)
+        found = self._newest_under(self._id(key["project_key"], key["session_id"], ""))
+        return sorted([info.summary["subpath"] async for info in found])
 
     async def delete(self, key: SessionKey) -> None:
         """Delete a subagent's transcript, or a main one with all its subagents', atomically."""
         id = self._transcript_id(key)
-        subagents = await self._newest_under(id + "/")
+        subagents = [info.session_id async for info in self._newest_under(id + "/")]
         async with self._store.batch() as batch:
-            for each in [id, *(info.session_id for info in subagents)]:
+            for each in [id, *subagents]:
                 batch.checkpoints.delete_session(each)
+
+
+@lru_cache(4096)
+def _call_order(loop: asyncio.AbstractEventLoop, id: str) -> asyncio.Lock:
+    """This lock only keeps a transcript's appends in call order. `expect` makes them safe."""
+    return asyncio.Lock()
 
 
 def _uuid(entry: SessionStoreEntry) -> str | None:
     uuid = entry.get("uuid")
-    return uuid if isinstance(uuid, str) else None
-
-
-def _unseen(entries: list[SessionStoreEntry], stored: set[str]) -> list[SessionStoreEntry]:
-    unseen: dict[object, SessionStoreEntry] = {}
-    for position, entry in enumerate(entries):
-        if (uuid := _uuid(entry)) not in stored:
-            unseen.setdefault(uuid or position, entry)
-    return list(unseen.values())
+    return uuid if uuid and isinstance(uuid, str) else None
 
 
 def _summarize(old: Any, key: SessionKey, entries: list[SessionStoreEntry]) -> dict[str, Any]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import sys
+from bisect import insort
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
 from typing import Any, TypeAlias
 
 import lmstore
@@ -30,7 +31,6 @@ __all__ = ["LMStoreConversationStore"]
 # An entry as it is stored: its message's JSON, with the keys "entry_id" and "parent_entry_id".
 _Entry: TypeAlias = dict[str, Any]
 _RECORD = TypeAdapter(ConversationRecord)
-_TIME = TypeAdapter(datetime)
 
 
 class LMStoreConversationStore(PrefixedAdapter, ConversationStore):
@@ -74,9 +74,20 @@ class LMStoreConversationStore(PrefixedAdapter, ConversationStore):
         self, *, scope: str | None = None, limit: int | None = None
     ) -> Sequence[ConversationRecord]:
         """Return the records, or those of one scope, the last saved first."""
-        found = await self._newest_under(self._root, None if scope is None else {"scope": scope})
-        found.sort(key=_updated_at, reverse=True)
-        return [self._record(info) for info in found[:limit]]
+        where, most = (
+            None if scope is None else {"scope": scope},
+            sys.maxsize if limit is None else limit,
+        )
+        found: list[ConversationRecord] = []
+        async for info in self._newest_under(self._root, where, 2 * most + 1):
+            # A new title is a write but no save. Still, no record was saved after its last write.
+            if len(found) == most and (
+                not found or _saved(found[-1]) >= info.created_at.timestamp()
+            ):
+                break
+            insort(found, self._record(info), key=lambda record: -_saved(record))
+            del found[most:]
+        return found
 
     async def write_record(
         self,
@@ -178,21 +189,18 @@ class LMStoreConversationStore(PrefixedAdapter, ConversationStore):
 
     async def _holder_of(self, entry_id: str) -> Checkpoint | None:
         """Find a conversation that has this entry: a likely one, or else the last written."""
-
-        async def first_holder(session_ids: Sequence[str | None]) -> Checkpoint | None:
-            for session_id in filter(None, session_ids):
-                if entry_id in _by_id(newest := await self._store.checkpoints.get(session_id)):
-                    return newest
-            return None
-
-        likely = self._session_of_entry.get(entry_id)
-        return await first_holder([likely]) or await first_holder(
-            [info.session_id for info in await self._newest_under(self._root)]
-        )
+        if likely := self._session_of_entry.get(entry_id):
+            newest = await self._store.checkpoints.get(likely)
+            if entry_id in _by_id(newest):
+                return newest
+        async for info in self._newest_under(self._root, expected=16):
+            if entry_id in _by_id(newest := await self._store.checkpoints.get(info.session_id)):
+                return newest
+        return None
 
 
-def _updated_at(info: CheckpointInfo) -> float:
-    return _TIME.validate_python(info.metadata["updated_at"]).timestamp()
+def _saved(record: ConversationRecord) -> float:
+    return record.updated_at.timestamp()
 
 
 def _by_id(checkpoint: Checkpoint | None) -> dict[str, _Entry]:

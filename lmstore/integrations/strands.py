@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import lmstore
-from lmstore import LMStoreError, Store
+from lmstore import AlreadyExistsError, ConflictError, LMStoreError, NotFoundError, Store
 from lmstore.extension.extras import needs_extra
 from lmstore.extension.prefixed import (
     MAX_PATH_BYTES,
@@ -40,6 +40,7 @@ class _Snapshot(NamedTuple):
     messages: list[Any]
     listed: bytes
     others: dict[str, Any]
+    checkpoint_id: str | None = None  # The checkpoint that has these messages, or their start.
 
 
 class LMStoreStorage(PrefixedAdapter, Storage):
@@ -58,29 +59,54 @@ class LMStoreStorage(PrefixedAdapter, Storage):
         return self._root + shorten(_path(key), MAX_PATH_BYTES)
 
     async def write(self, key: str, data: bytes) -> None:
-        """Store the bytes under the key. Only what differs from its last value is written."""
+        """Store the bytes under the key. Only what differs from its last value is written.
+
+        Its earlier values go, unless this is a snapshot that still has all their messages.
+        """
         id, data = self._key_id(key), bytes(data)
         latest_id = self._key_id(_IMMUTABLE_SNAPSHOT.sub("snapshot_latest.json", key))
         summary = None if id == self._root + _path(key) else key  # A long key's id has a hash.
         with _as_storage_error("write", key):
             if snapshot := _parse(data, self._snapshots.get(latest_id)):
-                self._snapshots.put(latest_id, snapshot)
                 with suppress(lmstore.TooLargeError):  # Nested too deeply, so it stays whole.
                     return await self._write_snapshot(id, summary, snapshot, latest_id)
-            await self._store.checkpoints.put(id, [], data=_text_or_bytes(data), summary=summary)
+            await self._replace(id, [], _text_or_bytes(data), summary)
 
     async def _write_snapshot(
         self, id: str, summary: str | None, snapshot: _Snapshot, latest_id: str
     ) -> None:
-        messages, _, others = snapshot
-        # An immutable snapshot starts as a fork of the agent's latest, and so shares its bytes.
-        if latest_id != id and (latest := await self._newest(latest_id)):
-            with suppress(lmstore.NotFoundError, lmstore.AlreadyExistsError):
+        checkpoints, (messages, listed, others, parent) = self._store.checkpoints, snapshot
+        written = None
+        if id == latest_id and parent:
+            with suppress(ConflictError):
+                written = await checkpoints.put(
+                    id, messages, data=others, summary=summary, expect=parent
+                )
+        elif id != latest_id and (latest := await self._newest(latest_id)):
+            # An immutable snapshot starts as a fork of the agent's latest, and so shares its bytes.
+            with suppress(NotFoundError, AlreadyExistsError):
                 async with self._store.batch() as batch:
                     batch.checkpoints.fork(latest_id, latest.id, id)
-                    batch.checkpoints.put(id, messages, data=others, summary=summary)
-                return
-        await self._store.checkpoints.put(id, messages, data=others, summary=summary)
+                    put = batch.checkpoints.put(id, messages, data=others, summary=summary)
+                written = put.result
+                await checkpoints.prune(id, keep_last=1)
+        written = written or await self._replace(id, messages, others, summary)
+        if id == latest_id:
+            self._snapshots.put(id, _Snapshot(messages, listed, others, written))
+
+    async def _replace(
+        self, id: str, messages: builtins.list[Any], data: Any, summary: str | None
+    ) -> str:
+        """Put a checkpoint and delete the others, atomically. It is still a delta on the last."""
+        while True:
+            earlier = await self._store.checkpoints.list(id)
+            with suppress(NotFoundError):
+                async with self._store.batch() as batch:
+                    put = batch.checkpoints.put(id, messages, data=data, summary=summary)
+                    for info in earlier:
+                        if not info.pinned:
+                            batch.checkpoints.delete(id, info.id)
+                return put.result
 
     async def read(self, key: str) -> bytes | None:
         """Return exactly the bytes that were last written under the key, or None."""
@@ -92,7 +118,7 @@ class LMStoreStorage(PrefixedAdapter, Storage):
         if not isinstance(newest.data, dict):
             return newest.data.encode() if isinstance(newest.data, str) else bytes(newest.data)
         listed, others = _dump(newest.messages)[1:-1], _dump(newest.data)
-        self._snapshots.put(id, _Snapshot(newest.messages, listed, newest.data))
+        self._snapshots.put(id, _Snapshot(newest.messages, listed, newest.data, newest.id))
         return others.replace(b'{"messages": [', b'{"messages": [' + listed, 1)
 
     async def delete(self, key: str) -> None:
@@ -103,11 +129,11 @@ class LMStoreStorage(PrefixedAdapter, Storage):
     async def list(self, query: str = "") -> builtins.list[str]:
         """Return the keys that start with `query`, sorted."""
         with _as_storage_error("list", query):
-            found = await self._newest_under(self._root + kept_start(_path(query), MAX_PATH_BYTES))
-        keys = (
-            info.summary or unquote(info.session_id[len(self._root) :], errors="surrogatepass")
-            for info in found
-        )
+            start = self._root + kept_start(_path(query), MAX_PATH_BYTES)
+            keys = [
+                it.summary or unquote(it.session_id[len(self._root) :], errors="surrogatepass")
+                async for it in self._newest_under(start)
+            ]
         return sorted(key for key in keys if key.startswith(query))
 
 
@@ -130,7 +156,9 @@ def _parse(data: bytes, earlier: _Snapshot | None) -> _Snapshot | None:
     if rest != around[:start] + listed + around[start:]:
         return None
     end = len(data) - len(around[start:])
-    return _Snapshot(known + messages[1:] if known else messages, data[start:end], others)
+    if earlier and known:
+        return _Snapshot(known + messages[1:], data[start:end], others, earlier.checkpoint_id)
+    return _Snapshot(messages, data[start:end], others)
 
 
 def _path(key: str) -> str:

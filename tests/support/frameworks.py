@@ -23,6 +23,18 @@ def assert_costs_its_texts(store, directory):
     assert size < 3 * sum(map(len, TEXTS)), size
 
 
+def count_calls(monkeypatch, store, name):
+    """Return a list that gains the result of each such call of `store.aio.checkpoints`."""
+    results, call = [], getattr(store.aio.checkpoints, name)
+
+    async def counted(*arguments, **options):
+        results.append(await call(*arguments, **options))
+        return results[-1]
+
+    monkeypatch.setattr(store.aio.checkpoints, name, counted)
+    return results
+
+
 def run_in_processes(count, work):
     """Await `work(0)` to `work(count - 1)` at once. Forking spares each the framework's import."""
     context = multiprocessing.get_context("fork")

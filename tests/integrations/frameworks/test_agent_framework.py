@@ -1,6 +1,7 @@
 import asyncio
 import enum
 import random
+import runpy
 from dataclasses import dataclass
 
 import pytest
@@ -13,6 +14,7 @@ from agent_framework import (
     WorkflowCheckpointException,
 )
 
+from lmstore.integrations import agent_framework as adapters
 from lmstore.integrations.agent_framework import LMStoreCheckpointStorage, LMStoreHistoryProvider
 from tests.support.adapters import in_a_loop
 from tests.support.frameworks import (
@@ -20,6 +22,7 @@ from tests.support.frameworks import (
     PREFIXES,
     TEXTS,
     assert_costs_its_texts,
+    count_calls,
     outcome,
     run_in_processes,
     trim,
@@ -106,6 +109,37 @@ async def test_checkpoints_agree_with_the_frameworks_storage(store, engine):
     for id in range(12):
         await both[0].delete(str(id))
     assert (store.checkpoints.list_sessions(), store.entries.list()) == ([], [])
+
+
+@in_a_loop
+async def test_the_latest_is_found_in_one_run_even_if_the_clock_went_back(store, monkeypatch):
+    storage = LMStoreCheckpointStorage(store)
+    steps = ("x", None, 1), ("a", None, 2), ("b", "a", 9), ("c", "b", 3), ("y", "x", 4)
+    for id, previous, second in steps:
+        await storage.save(checkpoint(id, previous, second=second))
+    listings = count_calls(monkeypatch, store, "list")
+
+    assert (await storage.get_latest(workflow_name="flow")).checkpoint_id == "b"
+    assert len(listings) == 1
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "stopped"),
+    [
+        ("_sessions", "filter_new_messages", "LMStoreHistoryProvider"),
+        ("_workflows._checkpoint_encoding", "encode_checkpoint_value", "LMStoreCheckpointStorage"),
+        ("_workflows._checkpoint_encoding", "decode_checkpoint_value", "LMStoreCheckpointStorage"),
+    ],
+)
+def test_a_missing_private_name_stops_only_its_class(monkeypatch, directory, module, name, stopped):
+    monkeypatch.delattr(f"agent_framework.{module}.{name}")
+    classes = runpy.run_path(adapters.__file__)
+
+    with pytest.raises(ImportError, match=f"{name}.*version does not suit"):
+        classes[stopped](directory)
+    assert not directory.exists()
+    (other,) = set(adapters.__all__) - {stopped}
+    classes[other](":memory:").close()
 
 
 @in_a_loop

@@ -15,6 +15,7 @@ from tests.support.frameworks import (
     PREFIXES,
     TEXTS,
     assert_costs_its_texts,
+    count_calls,
     run_in_processes,
     trim,
 )
@@ -75,6 +76,28 @@ async def test_a_retry_is_stored_if_the_transcript_was_deleted_elsewhere(store):
     store.checkpoints.delete_prefix("claude:")
     await sessions.append(KEY, [entry("a")])
     assert await sessions.load(KEY) == [entry("a")]
+
+
+@in_a_loop
+async def test_repeated_batches_read_the_transcript_once(store, monkeypatch):
+    entries = [entry(str(n)) for n in range(5)]
+    await LMStoreSessionStore(store).append(KEY, entries)
+    sessions, reads = LMStoreSessionStore(store), count_calls(monkeypatch, store, "get")
+    for each in entries:
+        await sessions.append(KEY, [each])
+    assert len(reads) == 1
+
+
+@in_a_loop
+async def test_a_cancelled_append_leaves_no_repeat_and_no_gap(store):
+    sessions, entries = LMStoreSessionStore(store), [entry(str(n)) for n in range(6)]
+    for pauses, each in enumerate(entries):
+        task = asyncio.create_task(sessions.append(KEY, [each]))
+        for _ in range(pauses):
+            await asyncio.sleep(0)
+        task.cancel()
+        await sessions.append(KEY, [each])
+    assert await sessions.load(KEY) == entries
 
 
 @in_a_loop

@@ -30,6 +30,7 @@ from tests.support.frameworks import (
     PREFIXES,
     TEXTS,
     assert_costs_its_texts,
+    count_calls,
     outcome,
     run_in_processes,
     trim,
@@ -114,6 +115,22 @@ async def test_two_adapters_agree_with_the_frameworks_store(store, engine):
             trim(store)
         options = rng.choice([{}, {}, {"scope": "s"}, {"limit": 1}])
         assert await contents(rng.choice(adapters), **options) == await contents(theirs, **options)
+
+
+@in_a_loop
+async def test_a_short_list_and_a_recent_entry_read_only_the_last_written(store, monkeypatch):
+    conversations = LMStoreConversationStore(store)
+    entries = [(await add(conversations, str(n), "Hi"))[0] for n in range(40)]
+    for number in range(6):  # These are now the last written, but not the last saved.
+        await conversations.update(str(number), title="Old")
+    pages = count_calls(monkeypatch, store, "recent")
+
+    listed = await conversations.list_conversations(limit=1)
+    assert [record.conversation_id for record in listed] == ["39"]
+    assert await conversations.list_conversations(limit=0) == []
+    assert await LMStoreConversationStore(store).read_entry(entries[38].id) == entries[38]
+    assert max(map(len, pages)) < 40
+    assert await LMStoreConversationStore(store).read_entry(entries[6].id) == entries[6]
 
 
 @in_a_loop

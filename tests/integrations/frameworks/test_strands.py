@@ -82,6 +82,34 @@ async def test_a_write_is_exact_after_an_import_has_edited_the_last_one(store):
     assert await storage.read(LATEST) == snapshot(messages)
 
 
+@pytest.mark.parametrize("key", [LATEST, IMMUTABLE.format(1), "notes"])
+@pytest.mark.parametrize("writer", ["the same", "another", "a new one"])
+@in_a_loop
+async def test_a_write_leaves_no_message_that_it_dropped_or_redacted(store, key, writer):
+    first, second = LMStoreStorage(store), LMStoreStorage(store)
+    indent = 1 if key == "notes" else None  # That keeps it from being parsed.
+    await second.write(LATEST, snapshot(["Hi"]))
+    await first.write(LATEST, snapshot(["Hi", "secret"]))
+    if key == "notes":
+        await first.write(key, snapshot(["Hi", "secret"], indent=indent))
+    storage = {"the same": first, "another": second, "a new one": LMStoreStorage(store)}[writer]
+    await storage.write(key, redacted := snapshot(["Hi", "redacted"], indent=indent))
+
+    assert await first.read(key) == redacted
+    assert "secret" not in str(list(store.checkpoints.history(f"strands:{key}")))
+
+
+@in_a_loop
+async def test_steps_stay_while_messages_are_only_added_and_a_pinned_one_for_good(store):
+    storage, id = LMStoreStorage(store), f"strands:{LATEST}"
+    for messages in [1], [1, 2], [1, 2, 3]:
+        await storage.write(LATEST, snapshot(messages))
+    _, second, _ = store.checkpoints.list(id)
+    store.checkpoints.pin(id, second.id)
+    await storage.write(LATEST, snapshot([3, 4]))
+    assert [each.messages for each in store.checkpoints.history(id)] == [[3, 4], [1, 2]]
+
+
 def test_processes_never_mix_their_snapshots(open_store, shared_location):
     store = open_store(shared_location)
 
@@ -89,11 +117,11 @@ def test_processes_never_mix_their_snapshots(open_store, shared_location):
         storage = LMStoreStorage(store)
         for length in range(1, 21):
             await storage.write(LATEST, snapshot([number] * length, length))
+            assert await LMStoreStorage(store).read(LATEST) in written
 
+    written = {snapshot([number] * length, length) for number in (0, 1) for length in range(21)}
     run_in_processes(2, work)
-    history = list(store.checkpoints.history(f"strands:{LATEST}"))
-    expected = [[number] * length for number in (0, 1) for length in range(1, 21)]
-    assert sorted(each.messages for each in history) == expected
+    assert store.checkpoints.messages(f"strands:{LATEST}") in ([0] * 20, [1] * 20)
 
 
 @in_a_loop
