@@ -18,11 +18,17 @@ ENGINES = {"engine": ["disk", "memory"], "shared_engine": ["disk"]}
 POSTGRES_TESTS = Path(__file__).parent / "engines" / "postgres"
 RELEASE_TESTS = Path(__file__).parent / "release"
 
-if sys.version_info < (3, 11):  # LangGraph and ADK need 3.11.
+if sys.version_info < (3, 11):  # ADK, Agent Framework, LangGraph and Pydantic AI need 3.11.
     collect_ignore_glob = [
         "contract/cli/test_frameworks.py",
         "engines/postgres/test_round_trips.py",
         "contract/integrations/test_sharing_a_store.py",
+        "golden/test_make.py",
+        "integrations/frameworks/test_agent_framework.py",
+        "integrations/frameworks/test_pydantic_ai.py",
+        "maintenance/test_indexes.py",
+        "native/test_external_append.py",
+        "viewer/browser",
         "*/langgraph_saver",
         "*/test_adk*.py",
         "*/test_langgraph*.py",

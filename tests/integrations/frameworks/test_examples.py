@@ -29,6 +29,8 @@ CONVERSATIONS = {
     "pydantic_conversation": "pydantic-ai:trip",
     "strands_session": "strands:session/trip/scopes/agent/default/snapshots/snapshot_latest.json",
 }
+if sys.version_info < (3, 11):  # These frameworks need 3.11.
+    del CONVERSATIONS["agent_framework_workflow"], CONVERSATIONS["pydantic_conversation"]
 
 
 @pytest.mark.parametrize("example", CONVERSATIONS)
