@@ -224,10 +224,12 @@ def test_a_killed_process_is_finished_by_the_next(new_address, directory):
         assert listed(target) == listed(source)
 
 
-def test_memory_is_set_by_a_thread(theirs, new_address):
+@pytest.mark.parametrize("threads", [1, 40])
+def test_memory_is_set_by_a_checkpoint(theirs, new_address, threads):
     size, count = 100_000, 40
     for number in range(count):
-        put(theirs, "1", {"page": [graphs.noise(number, size)]}, thread_id=str(number))
+        page = [graphs.noise(number, size)]
+        put(theirs, str(number), {"page": page}, thread_id=str(number % threads))
     with connect(new_address()) as target:
         tracemalloc.start()
         try:
@@ -291,6 +293,22 @@ def test_a_saver_of_another_class_is_read_through_the_interface(theirs):
     migrate(Other(), theirs)
     assert listed(theirs) == listed(inner)
     assert approve(theirs)["notes"] == ["greeted", "charged"]
+
+
+def test_a_subclass_that_renames_its_threads_is_read_through_the_interface(theirs, ours):
+    class Tenant(type(theirs)):
+        def list(self, config):
+            if config in (None, {"configurable": {"thread_id": "a"}}):
+                yield self.get_tuple(config)
+
+        def get_tuple(self, config):
+            found = theirs.get_tuple(thread("acme/a"))
+            found.config["configurable"].update(thread_id="a", checkpoint_ns="")
+            return found
+
+    put(theirs, "1", {"log": [1]}, thread_id="acme/a")
+    assert migrate(Tenant(theirs.conn), ours) == 1
+    assert ours.get_tuple(thread("a")).checkpoint["channel_values"] == {"log": [1]}
 
 
 def test_async_savers_are_used_from_another_thread(new_address, ours):

@@ -15,7 +15,12 @@ from langgraph.checkpoint.serde import types
 from lmstore import ConflictError, InvalidArgumentError
 from lmstore.integrations.langgraph._layout import CheckpointKey
 from lmstore.integrations.langgraph._saver import LMStoreSaver
-from lmstore.integrations.langgraph._saver_tables import WritePosition, thread_ids, write_positions
+from lmstore.integrations.langgraph._saver_tables import (
+    WritePosition,
+    checkpoints_of,
+    thread_ids,
+    write_positions,
+)
 from lmstore.integrations.langgraph._translation import config_of, key_of
 
 Saver: TypeAlias = BaseCheckpointSaver[Any]
@@ -86,7 +91,7 @@ class _Summary(NamedTuple):
 
 def _summaries(saver: Saver, thread_id: str) -> dict[CheckpointKey, _Summary]:
     summaries = {}
-    for found in saver.list({"configurable": {"thread_id": thread_id}}):
+    for found in checkpoints_of(saver, thread_id):
         writes, values = found.pending_writes or [], found.checkpoint.get("channel_values", {})
         summaries[key_of(found.config)] = _Summary(
             key_of(found.parent_config) if found.parent_config else None,
@@ -141,8 +146,9 @@ class _ThreadCopy:
         if _has_gone_on(in_target, in_source):
             if _has_gone_on(in_source, in_target):
                 raise ConflictError(
-                    f"thread {self._thread_id!r} has steps in each saver that the other lacks: "
-                    "to copy the source's, call the target's `delete_thread` first"
+                    f"thread {self._thread_id!r} has steps in each saver that the other lacks, or "
+                    "was pruned in one: if the source's is the one to keep, call the target's "
+                    "`delete_thread` first"
                 )
             return 0
         if any(each.transcripts for each in in_source.values()) and (
