@@ -54,7 +54,10 @@ def seconds_in(cell: Any) -> float:
     """Return the Unix time in a cell that holds one, or a date and time in UTC."""
     if isinstance(cell, int | float):
         return float(cell)
-    moment = datetime.fromisoformat(str(cell).replace("Z", "+00:00"))
+    try:
+        moment = datetime.fromisoformat(str(cell).replace("Z", "+00:00"))
+    except ValueError:
+        raise ValueError(f"{cell!r} is not a time") from None
     return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
 
 

@@ -116,6 +116,16 @@ def change(path, script):
 
 
 @since("google-adk", "2.9")
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_an_event_stored_as_bytes_can_be_read(source, path, memory, bring_in, encoding):
+    expected = load(source)["events"]
+    with closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        connection.create_function("encoded", 1, lambda text: text.encode(encoding))
+        connection.execute("UPDATE events SET event_data = encoded(event_data)")
+    bring_in(memory, path)
+    assert load(LMStoreSessionService(memory))["events"] == expected
+
+
 def test_broken_rows_are_skipped_and_stray_events_named(source, path, memory, bring_in, notes):
     expected = load(source)["events"][1:]
     change(

@@ -90,7 +90,8 @@ def _events_of(run: ImportRun, database: SourceDatabase, names: Names) -> list[N
             columns = {"id": event_id, "invocation_id": invocation_id, "timestamp": seconds}
             if has_id_columns and value | columns != value:
                 text = json.dumps(value | columns)
-            events.append(NewEvent(seconds, text if isinstance(text, str) else text.decode()))
+            # Bytes may have a byte order mark, which `json` takes only in bytes.
+            events.append(NewEvent(seconds, text if isinstance(text, str) else json.dumps(value)))
     return events
 
 
