@@ -268,7 +268,7 @@ def test_whatever_sqlite_saver_reads_back_is_imported(path, store, bring_in, fie
     assert bring_in(store, path) == {"LangGraph thread": {"unchanged": 1}}
 
 
-def test_a_list_too_long_to_be_stored_by_its_items_arrives_whole(path, memory, bring_in):
+def test_a_list_longer_than_the_saver_would_cut_arrives_unchanged(path, memory, bring_in):
     rows = [{"n": number} for number in range(5001)]
     with SqliteSaver.from_conn_string(str(path)) as source:
         source.put_writes(config := put(source, "1", {"rows": rows}), [("rows", rows)], "task")

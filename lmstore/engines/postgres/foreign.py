@@ -41,6 +41,8 @@ def open_foreign(url: Url) -> Iterator[ForeignSnapshot]:
             connection.read_only = True
             connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
             connection.adapters.register_loader("jsonb", TextLoader)
+            # With this off, a query fails if a row security policy would hide rows from it.
+            connection.execute("SET LOCAL row_security = off")
             if url.names_schema:
                 path = sql.SQL("SET LOCAL search_path = {}").format(sql.Identifier(url.schema))
                 connection.execute(path)

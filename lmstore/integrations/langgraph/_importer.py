@@ -10,6 +10,7 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from lmstore import CorruptError
@@ -23,7 +24,6 @@ from lmstore.extension.toolkit import (
     NIL,
     PackedItems,
     Write,
-    array_header,
     join_map,
     pack_fields,
     split_maps,
@@ -86,7 +86,8 @@ _COMMON_COLUMNS = {
 _OTHER_NAMES = {"checkpoint_id": "thread_ts", "parent_checkpoint_id": "parent_ts", "value": "blob"}
 
 
-class _Serialized(NamedTuple):
+@dataclass(slots=True)  # No tuple, which a mistake could pack as an array without an error.
+class _Serialized:
     type: str
     content: bytes
 
@@ -101,13 +102,17 @@ class _PassThrough:
     def dumps_typed(self, obj: Any) -> Typed:
         if isinstance(obj, _Serialized):
             return obj.type, obj.content
-        if isinstance(obj, list) and obj and isinstance(obj[0], _Serialized):
-            # The encoder keeps a very long list in one piece, so undo `_cut`.
-            return "msgpack", array_header(len(obj)) + b"".join(item.content for item in obj)
         try:
             return "msgpack", pack_fields(obj)
         except (OverflowError, UnicodeEncodeError):  # JSON's ints and strings have no limits.
             return "json", json.dumps(obj).encode()
+
+
+class _CutEncoder(Encoder):
+    """Stores each item of a list that the import has cut as a piece, however long the list is."""
+
+    def _is_worth_cutting(self, value: Any, depth: int) -> bool:
+        return type(value) is list and bool(value) and isinstance(value[0], _Serialized)
 
 
 class _Tables:
@@ -261,7 +266,7 @@ def _read_checkpoint(
 ) -> tuple[str | None, int, writing.CapturedCheckpoint, dict[str, list[TaskWrite]]]:
     """Return a checkpoint's parent's id, its time, its contents, and its writes by task."""
     [(parent_id, kind, content, metadata_text)] = tables.rows(_CHECKPOINT, *place)
-    encoder = Encoder(_PassThrough(), snapshot_class=_DeltaSnapshot)
+    encoder = _CutEncoder(_PassThrough(), snapshot_class=_DeltaSnapshot)
     if tables.has_blobs:
         checkpoint, core = _open_with_blobs(tables, place, parent_id, content)
     else:

@@ -1,15 +1,17 @@
-"""`lmstore import` of a database with the tables of LangGraph's PostgresSaver."""
+"""`lmstore import` and `migrate` of a database with the tables of LangGraph's PostgresSaver."""
 
+import functools
 import json
 
 import pytest
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.store.postgres import PostgresStore
 from langgraph.types import Send
 
 import lmstore
 from lmstore.extension.import_run import Policy, SourceError
-from lmstore.integrations.langgraph import LMStoreSaver, LMStoreStore
+from lmstore.integrations.langgraph import LMStoreSaver, LMStoreStore, migrate
 from lmstore.transfer.detection import ImportOptions, open_source
 from tests.support.command import run_command
 from tests.support.graphs import encrypting, put, thread
@@ -55,17 +57,19 @@ def test_values_in_the_checkpoints_own_json_arrive(source, address, memory, brin
     assert listed(LMStoreSaver(memory)) == listed(source)
 
 
+@pytest.mark.parametrize(("count", "serde"), [(2, None), (5001, encrypting())])
 def test_an_old_checkpoint_takes_its_sends_from_its_parents_writes(
-    source, address, memory, bring_in
+    source, address, memory, bring_in, count, serde
 ):
-    source.put_writes(put(source, "1", {"a": 1}), [("__pregel_tasks", Send("n", 1))] * 2, "task")
+    source.serde, sends = serde or source.serde, [Send("n", 1)] * count
+    source.put_writes(put(source, "1", {"a": 1}), [("__pregel_tasks", s) for s in sends], "task")
     put(source, "2", {"a": 2}, parent="1")
     source.conn.execute("""UPDATE checkpoints SET checkpoint = checkpoint || '{"v": 1}'""")
     expected = source.get_tuple(thread())
-    assert expected.checkpoint["channel_values"]["__pregel_tasks"] == [Send("n", 1)] * 2
+    assert expected.checkpoint["channel_values"]["__pregel_tasks"] == sends
     source.conn.execute("ALTER TABLE checkpoint_writes DROP COLUMN task_path")
     bring_in(memory, address)
-    assert LMStoreSaver(memory).get_tuple(thread()) == expected
+    assert LMStoreSaver(memory, serde=serde).get_tuple(thread()) == expected
 
 
 def test_both_passes_read_one_snapshot_also_behind_a_pooler(source, server, schema, memory):
@@ -124,7 +128,20 @@ def test_a_role_that_may_only_read_imports_and_no_message_has_its_password(
     source.conn.execute("CREATE TABLE orders (id int)")
     done = run_command("import", directory, url, "--json")
     assert json.loads(done.stdout)["written"] == 1 and "table 'orders'" in done.stderr
-    assert PASSWORD not in denied.stderr + done.stderr
+    source.conn.execute("ALTER TABLE checkpoint_blobs ENABLE ROW LEVEL SECURITY")
+    hidden = run_command("import", directory, url, "--overwrite", code=1)
+    assert 'row-level security policy for table "checkpoint_blobs"' in hidden.stderr
+    assert PASSWORD not in denied.stderr + done.stderr + hidden.stderr
+
+
+def test_migrate_does_without_the_savers_private_cursor(source, memory):
+    class Renamed(BaseCheckpointSaver):
+        list = functools.wraps(PostgresSaver.list)(lambda _, config: source.list(config))
+        get_tuple = staticmethod(source.get_tuple)
+
+    start(source)
+    assert migrate(Renamed(), saver := LMStoreSaver(memory)) == len(listed(source))
+    assert approve(saver)["notes"] == ["greeted", "charged"]
 
 
 def test_one_url_can_name_the_savers_tables_and_the_store_beside_them(source, address, server):
