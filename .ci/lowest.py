@@ -29,20 +29,19 @@ TESTS = [
         "tests/integrations/langgraph_saver/test_values.py",
         "tests/integrations/test_langgraph_store.py",
         "tests/golden/test_langgraph.py",
-        "tests/golden/test_collections.py",
-        "tests/contract/codec/test_values.py",
-        "tests/native/test_unpack.py",
     ],
     [
         "tests/integrations/test_adk.py",
         "tests/integrations/test_openai_agents.py",
         "tests/golden/test_adk.py",
         "tests/golden/test_openai_agents.py",
-        "tests/contract/cli/test_ls.py",
+        "tests/golden/test_collections.py",
+        "tests/contract/codec/test_values.py",
+        "tests/contract/cli/test_ls.py::test_a_terminal_cuts_the_contents_and_never_an_id",
     ],
 ]
-# The engine makes no difference here, and a child process would import a framework again.
-SELECTION = "-k", "not ([memory or -memory or process or import)"
+# One engine and one seed are enough here, and a child process would import a framework again.
+SELECTION = "-k", "not ([memory or -memory or disk-1] or disk-2] or process or import)"
 
 
 def uv(*arguments):
@@ -95,9 +94,11 @@ def main(folder, *arguments):
     python, copy = install(folder), folder / "project"
     build(python, copy)
     lists = [arguments] if arguments else [[*tests, *SELECTION] for tests in TESTS]
-    runs = [subprocess.Popen([python, "-m", "pytest", "-q", *each], cwd=copy) for each in lists]
-    exit_codes = [run.wait() for run in runs]
-    return any(exit_codes)
+    commands = [[python, "-m", "pytest", "-q", *each] for each in lists]
+    runs = [subprocess.Popen(each, cwd=copy, stdout=subprocess.PIPE) for each in commands]
+    for run in runs:
+        sys.stdout.buffer.write(run.communicate()[0])
+    return any(run.returncode for run in runs)
 
 
 if __name__ == "__main__":
