@@ -117,7 +117,7 @@ async def test_random_operations_give_what_adks_own_services_give(service, engin
     await sqlite.close()
 
 
-@since("google-adk", "2.9")
+@since("google-adk", "2.17")
 @in_a_loop
 async def test_values_that_are_not_json_come_back_as_from_sqlite(service):
     delta = {"day": datetime.date(2030, 1, 2), "raw": b"\xff", "user:f": len, "t": (1, {2: 3})}

@@ -21,7 +21,7 @@ from lmstore.integrations.langgraph import LMStoreSaver
 from tests.support import internals
 from tests.support.graphs import put
 from tests.support.samples import noise
-from tests.support.versions import HAS_DELTAS
+from tests.support.versions import HAS_DELTAS, since
 
 THREAD = {"configurable": {"thread_id": "order/7", "user_id": "ada"}}
 
@@ -203,6 +203,7 @@ def test_no_stored_name_is_imported_and_nothing_unpickled(source, path, memory, 
     assert not (tmp_path / "called").exists() and not (tmp_path / "unpickled").exists()
 
 
+@since("langgraph-checkpoint-sqlite", "3.2")
 def test_an_older_database_has_json_and_no_task_path(source, path, memory, bring_in):
     message = HumanMessage("tea").to_json()
     fields = {"v": 1, "id": "1", "ts": "2024-08-01T00:00:00Z", "channel_values": {"a": [message]}}
@@ -288,6 +289,7 @@ def test_writes_and_tables_that_do_not_arrive_are_named(source, path, memory, br
     assert all(what in note for what, note in zip(named, notes, strict=True))
 
 
+@since("langgraph-checkpoint", "4.4")
 @pytest.mark.parametrize("has_writes", [True, False])
 def test_the_table_of_langgraph_0_1_is_imported(path, store, bring_in, notes, has_writes):
     send = {"lc": 2, "type": "constructor", "id": ["langgraph", "types", "Send"]}

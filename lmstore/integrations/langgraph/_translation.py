@@ -200,7 +200,7 @@ class Translator:
             for channel, value in checkpoint.get("channel_values", {}).items()
             if isinstance(value, optional.TRANSCRIPT_VALUES)
         }
-        parts = checkpoint, metadata, sent, new_versions
+        parts = checkpoint, metadata, sent, new_versions or ()
         captured = self._encode(thread_id, writing.capture_checkpoint, *parts)
         return writing.put(self.threads, key, parent_id, captured, config=config)
 

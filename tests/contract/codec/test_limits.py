@@ -8,6 +8,7 @@ import lmstore
 from tests.support.sameness import assert_same
 from tests.support.samples import MIB
 from tests.support.slots import SLOTS, assert_empty
+from tests.support.versions import has
 
 MAX_DEPTH = 256
 MAX_SIZE = 512 * MIB
@@ -42,9 +43,11 @@ def nested(wrapper, depth):
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 @pytest.mark.parametrize("slot", SLOTS)
 def test_a_value_may_nest_to_the_limit(store, slot, wrapper):
-    SLOTS[slot].write(store, nested(wrapper, MAX_DEPTH))
+    # An object takes two of msgpack's levels, of which 1.1 has 511.
+    depth = MAX_DEPTH - 2 if wrapper == "dataclass" and not has("msgpack", "1.2") else MAX_DEPTH
+    SLOTS[slot].write(store, nested(wrapper, depth))
 
-    assert_same(SLOTS[slot].read(store), nested(wrapper, MAX_DEPTH))
+    assert_same(SLOTS[slot].read(store), nested(wrapper, depth))
 
 
 @pytest.mark.parametrize("wrapper", WRAPPERS)

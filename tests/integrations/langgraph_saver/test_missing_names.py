@@ -22,7 +22,7 @@ from tests.support.graphs import (
     texts,
     thread,
 )
-from tests.support.versions import needs_deltas, needs_transcripts
+from tests.support.versions import needs_deltas, needs_transcripts, since
 
 TYPES = "langgraph.checkpoint.serde.types"
 SNAPSHOT = f"{TYPES}._DeltaSnapshot"
@@ -113,7 +113,7 @@ def test_pruning_keeps_a_delta_channel_whole(store, take_away, missing, frequenc
         assert texts(graph.get_state(thread()).values) == conversation(turn + 1)
 
 
-@needs_deltas
+@since("langgraph", "1.3")  # 1.2.0 itself loses the first update.
 def test_a_thread_of_updates_alone_is_safe_without_counters(store):
     graph = chat_graph(saver := WithoutCounters(store), DeltaChat)
     for text in "abc":

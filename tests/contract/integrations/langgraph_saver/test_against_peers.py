@@ -25,7 +25,8 @@ THREADS = ["a", "ab", "é/\x1a" * 200]
 NAMESPACES = ["", "", "child", "node:1f0c2b1e-0000-4000-8000-000000000000|inner"]
 CHANNELS = ["messages", "notes", "count"]
 FILTERS = [None, None, {"source": "loop"}, {"step": 1, "source": "input"}, {"absent": None}]
-PEERS_ORDER_WRITES = has("langgraph-checkpoint", "4.4")  # Before that, each in its own way.
+# Older peers differ in the order of pending writes, and in where a delta channel's history starts.
+PEERS_AGREE = has("langgraph-checkpoint", "4.4")
 
 
 @pytest.fixture
@@ -127,11 +128,11 @@ class Calls:
     def next(self):
         calls = [self.put, self.put_writes, self.get_tuple, self.list, self.list_widely]
         calls += [self.history, self.delete_thread]
-        return self.random.choices(calls, [60, 60, 20, 10, 3, 20 * HAS_DELTAS, 1])[0]()
+        return self.random.choices(calls, [60, 60, 20, 10, 3, 20 * PEERS_AGREE, 1])[0]()
 
 
 def comparable(found):
-    if found and not PEERS_ORDER_WRITES:
+    if found and not PEERS_AGREE:
         found.pending_writes.sort(key=repr)
     return found and (*found._replace(checkpoint=sorted(found.checkpoint.items())),)
 
