@@ -92,8 +92,9 @@ $(VENV)/.ui: $(BUILD_INPUTS) | $(VENV)/.pip
 	$(INSTALL) -e ".[ui]"
 	touch $@ $(VENV)/.core
 
-$(VENV)/.test: $(BUILD_INPUTS) | $(VENV)/.pip
-	$(INSTALL) -e ".[$(EXTRAS)]" --group test --group lint
+# uv installs the frameworks in a fraction of pip's time.
+$(VENV)/.test: $(BUILD_INPUTS) | $(VENV)/.uv
+	$(RUN) uv pip install -q --python $(VENV) --reinstall-package lmstore -e ".[$(EXTRAS)]" --group test --group lint
 	touch $@ $(VENV)/.core $(VENV)/.ui
 
 $(VENV)/seaweedfs/bin/weed: | $(VENV)/.pip
