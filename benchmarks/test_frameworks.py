@@ -1,7 +1,8 @@
 """The adapters under an id prefix, each beside its framework's own durable backend.
 
 A write adds one message to a conversation that grows to 500. A peer that does not flush is made to
-flush the file that it wrote. A resume opens the closed store, and reads the whole conversation.
+flush the file that it wrote, and the folder too if the file has a new name, which a power cut could
+otherwise undo. A resume opens the closed store, and reads the whole conversation.
 """
 
 from __future__ import annotations
@@ -48,6 +49,11 @@ def flush(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     flush_file(descriptor)
     os.close(descriptor)
+
+
+def flush_renamed(path: Path) -> None:
+    flush(path)
+    flush(path.parent)
 
 
 def claude() -> Framework:
@@ -130,7 +136,7 @@ def strands() -> Framework:
     class FlushedFiles(LocalFileStorage):
         async def write(self, key: str, data: bytes) -> None:
             await super().write(key, data)
-            flush(Path(self.base_dir, key))
+            flush_renamed(Path(self.base_dir, key))
 
     async def write(storage: Any, texts: list[str], lap: Lap) -> None:
         """Making the bytes is the session manager's work, and the same for both."""
@@ -183,7 +189,7 @@ def agent_framework_workflow() -> Framework:
 
     class FlushedFiles(FileCheckpointStorage):
         async def save(self, checkpoint: Any) -> str:
-            flush(self.storage_path / f"{await super().save(checkpoint)}.json")
+            flush_renamed(self.storage_path / f"{await super().save(checkpoint)}.json")
             return str(checkpoint.checkpoint_id)
 
     async def write(storage: Any, texts: list[str], lap: Lap) -> None:

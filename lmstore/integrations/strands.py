@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -32,13 +33,14 @@ __all__ = ["LMStoreStorage"]
 # An agent's snapshot, as Strands writes it, up to its first message.
 _SNAPSHOT_START = re.compile(rb'\{(?:"\w+": "[^"\\]*", )*"data": \{"messages": \[')
 _IMMUTABLE_SNAPSHOT = re.compile(r"immutable_history/[^/]*\Z")
+_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False)
 
 
 class _Snapshot(NamedTuple):
     """`listed` is the messages' JSON, without brackets. `others` has an empty list for them."""
 
     messages: list[Any]
-    listed: bytes
+    listed: bytes | memoryview
     others: dict[str, Any]
     checkpoint_id: str | None = None  # The checkpoint that has these messages, or their start.
 
@@ -155,18 +157,19 @@ def _parse(data: bytes, earlier: _Snapshot | None) -> _Snapshot | None:
         return None
     if rest != around[:start] + listed + around[start:]:
         return None
-    end = len(data) - len(around[start:])
+    whole = memoryview(data)[start : len(data) - len(around) + start]
     if earlier and known:
-        return _Snapshot(known + messages[1:], data[start:end], others, earlier.checkpoint_id)
-    return _Snapshot(messages, data[start:end], others)
+        return _Snapshot(known + messages[1:], whole, others, earlier.checkpoint_id)
+    return _Snapshot(messages, whole, others)
 
 
+@lru_cache(1024)
 def _path(key: str) -> str:
     return "/".join(map(escape, key.split("/")))
 
 
 def _dump(value: Any) -> bytes:
-    return json.dumps(value, ensure_ascii=False).encode()
+    return _ENCODER.encode(value).encode()
 
 
 def _text_or_bytes(data: bytes) -> str | bytes:
