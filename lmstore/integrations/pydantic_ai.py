@@ -74,10 +74,8 @@ class LMStoreConversationStore(PrefixedAdapter, ConversationStore):
         self, *, scope: str | None = None, limit: int | None = None
     ) -> Sequence[ConversationRecord]:
         """Return the records, or those of one scope, the last saved first."""
-        where, most = (
-            None if scope is None else {"scope": scope},
-            sys.maxsize if limit is None else limit,
-        )
+        where = None if scope is None else {"scope": scope}
+        most = sys.maxsize if limit is None else limit
         found: list[ConversationRecord] = []
         async for info in self._newest_under(self._root, where, 2 * most + 1):
             # A new title is a write but no save. Still, no record was saved after its last write.
