@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import mimetypes
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from datetime import datetime
 from pathlib import Path
 
 from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Mount, Route, Router
@@ -56,16 +58,30 @@ def _json(document: object, status: int = 200) -> Response:
     return Response(text, status, media_type="application/json")
 
 
+def _response(name: str, query: Query) -> Response:
+    try:
+        answer = ENDPOINTS[name](query)
+    except LMStoreError as error:
+        status, problem = next(each[1:] for each in _PROBLEMS if isinstance(error, each[0]))
+        return _json({"problem": problem, "message": str(error)}, status)
+    if isinstance(answer, bytes):
+        return Response(answer, media_type="application/octet-stream")
+    return _json(answer)
+
+
+async def _wait_for_disconnect(request: Request) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+
+
 def _route(store: Store, name: str) -> Route:
-    def respond(request: Request) -> Response:  # Starlette runs it on a worker thread.
+    async def respond(request: Request) -> Response:
+        disconnect = asyncio.create_task(_wait_for_disconnect(request))
         try:
-            answer = ENDPOINTS[name](Query(store, request.query_params))
-        except LMStoreError as error:
-            status, problem = next(each[1:] for each in _PROBLEMS if isinstance(error, each[0]))
-            return _json({"problem": problem, "message": str(error)}, status)
-        if isinstance(answer, bytes):
-            return Response(answer, media_type="application/octet-stream")
-        return _json(answer)
+            query = Query(store, request.query_params, disconnect.done)
+            return await run_in_threadpool(_response, name, query)
+        finally:
+            disconnect.cancel()
 
     return Route(f"/{name}", respond, methods=["GET"])
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from lmstore.errors import NotFoundError
 from lmstore.extension.checkpoint_view import CheckpointView
@@ -13,6 +13,12 @@ from lmstore.store.views.messages import changes_between
 from lmstore.viewer.nodes import Node, conversation_node, label, parent_of, value_node
 
 _MAX_RANGES = 200
+
+
+class _Difference(NamedTuple):
+    sign: str
+    path: str
+    value: Any
 
 
 def changes_node(view: CheckpointView, id: str, new: Detail) -> Node:
@@ -34,10 +40,16 @@ def changes_node(view: CheckpointView, id: str, new: Detail) -> Node:
         "parent": old.facts.get("number"),
         "added": sum(len(run.added) for run in runs),
         "removed": sum(len(run.removed) for run in runs),
-        "values": len({value.facts["key"] for value in values}),
+        "values": len({value.path for value in values}),
         "added_ranges": [[run.added.start, run.added.stop] for run in runs[-_MAX_RANGES:]],
     }
-    return parent_of(facts, children + values, lambda child: child)
+    return parent_of(facts, [*children, *values], _node_of)
+
+
+def _node_of(change: Node | _Difference) -> Node:
+    if isinstance(change, Node):
+        return change
+    return value_node(change.value, True).having(sign=change.sign, key=label(change.path))
 
 
 def _state_of(detail: Detail) -> dict[str, Any]:
@@ -46,24 +58,22 @@ def _state_of(detail: Detail) -> dict[str, Any]:
 
 def _compared(
     pack: Callable[[list[Any]], list[bytes]], path: str, old: Any, new: Any
-) -> Iterator[Node]:
+) -> Iterator[_Difference]:
     """Yield the innermost fields and items that differ."""
-
-    def signed(sign: str, key: str, value: Any) -> Node:
-        return value_node(value, True).having(sign=sign, key=label(key))
-
+    if path and len(set(pack([old, new]))) == 1:
+        return
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:
             inner = f"{path}.{label(key)}" if path else label(key)
             if key not in new:
-                yield signed("removed", inner, old[key])
+                yield _Difference("removed", inner, old[key])
             elif key in old or (isinstance(new[key], dict) and not path):
                 yield from _compared(pack, inner, old.get(key, {}), new[key])
             else:
-                yield signed("added", inner, new[key])
+                yield _Difference("added", inner, new[key])
     elif isinstance(old, list) and isinstance(new, list):
         for removed, added in changes_between(pack(old), pack(new)):
-            yield from (signed("removed", f"{path}[{at}]", old[at]) for at in removed)
-            yield from (signed("added", f"{path}[{at}]", new[at]) for at in added)
-    elif len(set(pack([old, new]))) > 1:
-        yield from (signed("removed", path, old), signed("added", path, new))
+            yield from (_Difference("removed", f"{path}[{at}]", old[at]) for at in removed)
+            yield from (_Difference("added", f"{path}[{at}]", new[at]) for at in added)
+    else:
+        yield from (_Difference("removed", path, old), _Difference("added", path, new))

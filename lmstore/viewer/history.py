@@ -11,6 +11,7 @@ from lmstore.viewer.nodes import label
 from lmstore.viewer.query import Query
 
 ROWS_PER_PAGE = 100
+_MAX_ROWS = 1000
 _NEWER_ROWS = 50
 _MAX_MARKS = 12
 _MAX_NAMESPACES = 5000
@@ -35,15 +36,16 @@ def status(query: Query) -> dict[str, Any]:
 
 
 def page(query: Query) -> dict[str, Any]:
-    """Give the newest checkpoints, those `before` one, or a page that has `checkpoint`."""
+    """Give the `count` newest checkpoints, those `before` one, or a page that has `checkpoint`."""
     view, id, before = query.checkpoint_view, query.id, query.text("before") or None
-    rows = list(islice(view.history(id, before), ROWS_PER_PAGE + 1))
+    count = min(max(query.number("count"), ROWS_PER_PAGE), _MAX_ROWS)
+    rows = list(islice(view.history(id, before), count + 1))
     is_newest, wanted = before is None, query.checkpoint_id
-    if wanted and all(row.checkpoint_id != wanted for row in rows[:ROWS_PER_PAGE]):
+    if wanted and all(row.checkpoint_id != wanted for row in rows[:count]):
         rows, is_newest = _rows_around(view, id, query.found(view.row(id, wanted))), False
     return {
-        "rows": [_row(query, row) for row in rows[:ROWS_PER_PAGE]],
-        "has_older": len(rows) > ROWS_PER_PAGE,
+        "rows": [_row(query, row) for row in rows[:count]],
+        "has_older": len(rows) > count,
         "is_newest": is_newest,
         "namespaces": [] if before else view.namespaces(id)[:_MAX_NAMESPACES],
     }

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import asdict
 from heapq import merge
-from itertools import islice
+from itertools import chain, islice, takewhile
 from typing import Any
 
 from lmstore.codec.keys import MAX_ID_BYTES
+from lmstore.codec.phrase import Phrase
 from lmstore.errors import CorruptError
 from lmstore.extension.view import ConversationView, Preview, View
 from lmstore.store.kinds import KINDS
+from lmstore.store.search import match_pages, search_steps
 from lmstore.store.views.messages import read_message
 from lmstore.viewer.clipping import preview
 from lmstore.viewer.nodes import label
@@ -83,20 +86,17 @@ def _last_words(view: View, id: str) -> dict[str, str] | None:
 
 
 def search(query: Query) -> dict[str, Any]:
-    skip = query.number("skip")
-    found = query.store.search(
-        query.text("q"),
-        kind=query.text("kind") or None,
-        prefix=query.text("prefix"),
-        ignore_case=not query.text("case"),
-        limit=skip + IDS_PER_PAGE + 1,
-    )
+    """A row's `matched` is the text as it is stored: the page cannot fold case as Python does."""
+    skip, phrase = query.number("skip"), Phrase(query.text("q"), not query.text("case"))
+    steps = search_steps(query.store, phrase, query.text("kind") or None, query.text("prefix"))
+    awaited = takewhile(lambda _: not query.is_abandoned(), steps)
+    found = chain.from_iterable(match_pages(awaited, skip + IDS_PER_PAGE + 1))
     rows: list[dict[str, Any]] = []
     damage = None
     try:
         for match in islice(found, skip, None):
-            place = {"kind": match.kind, "id": match.id, "index": match.index}
-            rows.append(place | {"excerpt": match.excerpt})
+            start, stop = next(phrase.spans(match.excerpt))
+            rows.append(asdict(match) | {"matched": match.excerpt[start:stop]})
     except CorruptError as error:
         damage = str(error)
     following = {"skip": skip + IDS_PER_PAGE} if len(rows) > IDS_PER_PAGE else None

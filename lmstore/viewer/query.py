@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from typing import TypeVar
 
@@ -30,8 +30,13 @@ def _integer(name: str, text: str, least: int | None) -> int:
 
 
 class Query:
-    def __init__(self, store: Store, parameters: Mapping[str, str]) -> None:
+    """`is_abandoned` says whether the page has stopped waiting for the answer."""
+
+    def __init__(
+        self, store: Store, parameters: Mapping[str, str], is_abandoned: Callable[[], bool]
+    ) -> None:
         self.store = store
+        self.is_abandoned = is_abandoned
         self._parameters = parameters
 
     def text(self, name: str) -> str:

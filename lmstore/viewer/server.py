@@ -11,8 +11,6 @@ import uvicorn
 from lmstore.store.store import Store
 from lmstore.viewer.app import make_app
 
-_LOOPBACK = "127.0.0.1"
-
 
 class Server(uvicorn.Server):
     """It listens from the moment it is made, so `link` may be opened before `run` is called.
@@ -34,11 +32,12 @@ class Server(uvicorn.Server):
         )
         super().__init__(config)
         self._on_shutdown = on_shutdown
-        self._listener = socket.create_server((_LOOPBACK, port))
+        self._listener = socket.create_server(("127.0.0.1", port))
         # Connections inherit this. Without it, a body waits 40 ms for its headers' acknowledgement.
         self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        host, port = self._listener.getsockname()
         # A browser sends a link's fragment to no server, so the token is in no log or referrer.
-        self.link = f"http://{_LOOPBACK}:{self._listener.getsockname()[1]}/#token={token}"
+        self.link = f"http://{host}:{port}/#token={token}"
 
     def run(self, sockets: object = None) -> None:
         """Serve until `should_exit` is set, or until a signal, which is then raised again."""

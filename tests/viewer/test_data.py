@@ -207,6 +207,11 @@ def test_a_search_comes_in_pages(store, viewer):
     assert [row["id"] for row in viewer.get("search", q="needle", case="on")["rows"]] == ["note"]
 
 
+def test_a_match_is_given_as_it_is_stored(store, viewer):
+    store.entries.put("note", "Die Straße ist gesperrt.")
+    assert [row["matched"] for row in viewer.get("search", q="STRASSE")["rows"]] == ["Straße"]
+
+
 def test_the_overview_counts_whole_states(store, viewer):
     for number in range(3):
         store.checkpoints.append("run", said("x" * 100), data=number)

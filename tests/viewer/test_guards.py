@@ -6,13 +6,22 @@ import re
 import signal
 import socket
 import sys
+import threading
+from http.client import HTTPConnection
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 import pytest
 
 import lmstore
+from lmstore.cli.commands.ui import command
 from lmstore.store.kinds import KINDS
+from lmstore.store.search import Searched
+from lmstore.viewer import listing
 from lmstore.viewer.app import ENDPOINTS
 from tests.support.command import run_command
+from tests.support.processes import PATIENCE_SECONDS
 from tests.support.viewer import running_ui, serving
 
 
@@ -57,6 +66,46 @@ def test_nothing_but_reading_is_offered(viewer):
         assert "access-control-allow-origin" not in reply.headers
 
 
+def test_the_command_opens_the_store_read_only_with_a_new_token(directory, monkeypatch):
+    lmstore.open(directory).close()
+    tokens = set()
+
+    def make_app(store, token):
+        tokens.add(token)
+        store.entries.put("note", 1)
+
+    monkeypatch.setattr("lmstore.viewer.server.make_app", make_app)
+    for _ in range(2):
+        with pytest.raises(lmstore.ReadOnlyError):
+            command([str(directory), "--no-browser"], standalone_mode=False)
+    assert len(tokens) == 2
+
+
+def test_an_abandoned_search_stops(viewer, monkeypatch):
+    started, stopped, test_is_over = (threading.Event() for _ in range(3))
+
+    def endless_steps(*_):
+        started.set()
+        try:
+            while not test_is_over.wait(0.001):
+                yield Searched("entries", "note", [])
+        finally:
+            stopped.set()
+
+    monkeypatch.setattr(listing, "search_steps", endless_steps)
+    connection = HTTPConnection("127.0.0.1", viewer.port)
+    try:
+        connection.request(
+            "GET", "/api/search?q=a", None, {"Authorization": f"Bearer {viewer.token}"}
+        )
+        assert started.wait(PATIENCE_SECONDS)
+        assert not stopped.wait(0.05)
+        connection.close()
+        assert stopped.wait(PATIENCE_SECONDS)
+    finally:
+        test_is_over.set()
+
+
 def test_every_answer_confines_the_browser(viewer):
     for reply in (
         *map(viewer.request, ["/", "/api/store", "/api/status", "/nothing"]),
@@ -99,12 +148,17 @@ def test_the_command_opens_an_encrypted_store_in_the_browser_until_ctrl_c(direct
     with running_ui(directory, env=env) as (viewer, process):
         assert re.fullmatch(r"http://127\.0\.0\.1:\d+/#token=[\w-]{43}", viewer.link)
         assert viewer.get("conversations")["rows"][0]["last"] == {"role": "user", "text": "Hello"}
-        assert process.stdout.readline().decode() == f"opened {viewer.link}\n"
+        opened = process.stdout.readline().decode().removeprefix("opened ").strip()
+        redirect = Path(url2pathname(urlsplit(opened).path))
+        assert viewer.token not in opened
+        assert f'url={viewer.link}"' in redirect.read_text()
+        assert redirect.parent.stat().st_mode & 0o077 == 0
         process.send_signal(signal.SIGINT)
         rest, errors = process.communicate()
 
     assert (process.returncode, rest, len(errors.splitlines())) == (130, b"", 1)
     assert viewer.token.encode() not in errors
+    assert not redirect.exists()
 
 
 def test_a_port_in_use_or_a_missing_extra_is_named(directory, tmp_path):

@@ -18,8 +18,6 @@ from lmstore.store.views.messages import Change, changes_between
 
 _CONTEXT_LINES = 2
 _GAP = Line("…", "dim", "      ")
-# Pending writes belong to the step after their checkpoint, and namespaces to the whole thread.
-_NOT_VALUES = ("messages", "pending_writes", "namespaces")
 _NOTHING = Detail("nothing", {}, {})
 
 
@@ -78,11 +76,11 @@ def _read(view: CheckpointView, id: str, reference: str | None) -> Detail:
 
 def _changed_values(view: CheckpointView, old: Detail, new: Detail) -> dict[str, list[Any]]:
     changed = {}
-    for name, value in new.contents.items():
+    for name, value in new.state.items():
         # An empty value in the first checkpoint does not count as a change.
         is_empty = isinstance(value, dict | list) and not value
         pair = [old.contents.get(name, value if is_empty else None), value]
-        if name not in _NOT_VALUES and len(set(view.db.codec.pack_each(pair, name))) > 1:
+        if len(set(view.db.codec.pack_each(pair, name))) > 1:
             changed[name] = pair
     return changed
 

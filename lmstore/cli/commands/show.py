@@ -8,7 +8,7 @@ from lmstore.cli import options, screen, selection
 from lmstore.cli.output import print_json, safe
 from lmstore.cli.rendering import Renderer
 from lmstore.cli.screen import Line
-from lmstore.extension.view import Detail, Section, View
+from lmstore.extension.view import Detail, View
 
 
 @options.store_command("show")
@@ -57,19 +57,9 @@ def command(
                 screen.print_lines(_lines(detail, full))
 
 
-def _sections(detail: Detail) -> list[Section]:
-    if len(detail.contents) == 1 and "messages" not in detail.contents:
-        return [Section("", *detail.contents.values())]
-    return [
-        Section("", body, True) if name == "messages" else Section(name, body)
-        for name, body in detail.contents.items()
-        if body is not None and not (isinstance(body, dict | list) and not body)
-    ]
-
-
 def _lines(detail: Detail, full: bool) -> Iterator[Line]:
     renderer = Renderer(full=full)
-    for section in detail.sections or _sections(detail):
+    for section in detail.to_sections():
         if section.title:
             yield from (Line(), Line(safe(section.title), "bold"))
         if section.is_conversation:

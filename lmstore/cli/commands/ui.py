@@ -1,7 +1,9 @@
 """`lmstore ui`."""
 
+import tempfile
 import threading
 import webbrowser
+from pathlib import Path
 
 import click
 
@@ -34,12 +36,17 @@ def command(location: str, port: int, no_browser: bool) -> None:
     except ImportError as error:
         advice = "The viewer needs lmstore's 'ui' extra: pip install 'lmstore[ui]'"
         raise click.ClickException(f"{error}. {advice}") from error
-    with options.open_store(location) as store:
-        server = Server(
-            store, port, store.close
-        )  # Closing ends any long scan, so Ctrl-C is prompt.
+    with options.open_store(location) as store, tempfile.TemporaryDirectory() as private:
+        server = Server(store, port, on_shutdown=store.close)  # Closing ends any long scan.
         print(server.link, flush=True)
         note("The viewer is read-only, and runs until Ctrl-C.")
-        if not no_browser:  # Opening some browsers waits for them to exit.
-            threading.Thread(target=webbrowser.open, args=[server.link], daemon=True).start()
+        if not no_browser:
+            _open_in_browser(server.link, Path(private, "lmstore.html"))
         server.run()
+
+
+def _open_in_browser(link: str, redirect: Path) -> None:
+    """The link goes in a file, because other users can read a process's arguments."""
+    redirect.write_text(f'<!doctype html><meta http-equiv="refresh" content="0;url={link}">')
+    # Opening some browsers waits for them to exit.
+    threading.Thread(target=webbrowser.open, args=[redirect.as_uri()], daemon=True).start()

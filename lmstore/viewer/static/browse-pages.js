@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { el } from "./dom.js";
-import { oneLine, plural, time } from "./format.js";
+import { escaped, oneLine, plural, time } from "./format.js";
 import { awaited, notice } from "./notices.js";
 import { pagedList } from "./paging.js";
 import { href, hrefOf } from "./route.js";
@@ -20,7 +20,8 @@ function breadcrumbs(kind, path) {
   let prefix = "";
   const crumbs = (path.match(/[^:/]*[:/]|[^:/]+/g) ?? []).map((name) => {
     prefix += name;
-    return prefix === path ? name : el("a", { href: href("folder", { kind, prefix }) }, name);
+    const link = { href: href("folder", { kind, prefix }) };
+    return prefix === path ? escaped(name) : el("a", link, escaped(name));
   });
   const title = BROWSED_KINDS[kind] ?? kind;
   return el(
@@ -39,7 +40,7 @@ export class FolderPage {
         return el(
           "a.row.folder",
           { href: link },
-          el("div.line", el("b.id", row.folder.slice(folderEnd))),
+          el("div.line", el("b.id", escaped(row.folder.slice(folderEnd)))),
         );
       }
       const glimpse = row.is_damaged
@@ -50,7 +51,7 @@ export class FolderPage {
         { href: hrefOf(store, row) },
         el(
           "div.line",
-          el("b.id", row.id.slice(folderEnd) || row.id),
+          el("b.id", escaped(row.id.slice(folderEnd) || row.id)),
           el("span.glimpse", glimpse),
           time(row.updated_at),
         ),

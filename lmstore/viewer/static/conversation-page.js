@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { el, fill } from "./dom.js";
-import { number, oneLine, time } from "./format.js";
+import { escaped, number, oneLine, time } from "./format.js";
 import { History, markText, shortNamespace } from "./history.js";
 import { failure, loading } from "./notices.js";
 import { href } from "./route.js";
@@ -20,7 +20,7 @@ export class ConversationPage {
     const { kind, id, namespace } = parameters;
     this.source = { kind, id, namespace };
     this.signal = signal;
-    this.title = id;
+    this.title = escaped(id ?? "");
     this.facts = el("div.facts");
     this.tabs = el("nav.tabs", { "aria-label": "Parts of the conversation" });
     this.step = el("div.step");
@@ -32,10 +32,10 @@ export class ConversationPage {
       : null;
     const name = namespace
       ? [
-          el("a", { href: href("conversation", { kind, id }) }, id),
+          el("a", { href: href("conversation", { kind, id }) }, this.title),
           ` › ${shortNamespace(namespace)}`,
         ]
-      : id;
+      : this.title;
     const heading = el("header.heading", el("h1", name), el("span.kind", kind), this.facts);
     this.element = el(
       "div.conversation-page",
@@ -101,6 +101,7 @@ export class ConversationPage {
     this.#status = status;
     if (answer.error) {
       fill(this.facts);
+      this.tabs.querySelector("[data-tab=changes] span")?.replaceChildren();
       fill(this.step, checkpoint && el("a", { href: this.#href({}) }, "Back to the newest"));
       fill(this.pane, failure(answer.error));
       this.history?.choose(null);

@@ -1,7 +1,7 @@
 // The conversations, newest first, or the matches of a search.
 
 import { el, fill, marked } from "./dom.js";
-import { plural, time } from "./format.js";
+import { escaped, plural, time } from "./format.js";
 import { failure, notice } from "./notices.js";
 import { pagedList } from "./paging.js";
 import { href, hrefOf } from "./route.js";
@@ -73,7 +73,7 @@ export class ConversationsPage {
         { href: hrefOf(this.store, row) },
         el(
           "div.line",
-          el("b.id", row.id),
+          el("b.id", escaped(row.id)),
           el("span.kind", row.kind),
           el("span.faint.description", row.description),
           time(row.updated_at),
@@ -100,8 +100,8 @@ export class ConversationsPage {
   }
 
   #matches(parameters, signal) {
-    const { q } = parameters;
     const draw = (row) => {
+      const q = row.matched;
       const hasMessages = this.store.kinds[row.kind].has_messages;
       const place = row.index === null ? hasMessages && "state" : `message #${row.index + 1}`;
       return el(
@@ -109,7 +109,7 @@ export class ConversationsPage {
         { href: hrefOf(this.store, row, { tab: place === "state" && place, at: row.index, q }) },
         el(
           "div.line",
-          el("b.id", row.id),
+          el("b.id", escaped(row.id)),
           el("span.kind", row.kind),
           el("span.faint.description", place),
         ),

@@ -16,6 +16,12 @@ export function size(bytes) {
   return `${(bytes / 1024 ** power).toFixed(power ? 1 : 0)} ${units[power]}`;
 }
 
+/** An id with its controls escaped, and the marks that would hide in it or reorder it. */
+export function escaped(id) {
+  const code = (character) => character.charCodeAt(0).toString(16).padStart(4, "0");
+  return id.replace(/[\p{Cc}\p{Bidi_Control}\u200b\ufeff]/gu, (each) => `\\u${code(each)}`);
+}
+
 /** A local time, with its date unless that is today's. */
 export function time(iso) {
   if (!iso) return null;

@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { el, fill } from "./dom.js";
-import { counted, number, oneLine, time } from "./format.js";
+import { counted, escaped, number, oneLine, time } from "./format.js";
 import { laneDrawings } from "./lanes.js";
 import { failure, loading, notice } from "./notices.js";
 import { href } from "./route.js";
@@ -15,7 +15,7 @@ export const shortNamespace = (namespace) =>
 
 export function markText({ name, value }) {
   if (name === "node") return `→ ${value}`;
-  return name === "fork" && value ? `fork of ${value}` : name;
+  return name === "fork" && value ? `fork of ${escaped(value)}` : name;
 }
 
 export class History {
@@ -59,27 +59,16 @@ export class History {
   async choose(checkpoint, scrollsToIt = false) {
     this.#chosen = checkpoint;
     const isListed = this.#page?.rows.some((row) => row.number === checkpoint);
-    await (isListed ? this.#draw() : this.#load({ checkpoint }, (page) => page));
+    await (isListed ? this.#draw() : this.#load({ checkpoint }));
     if (scrollsToIt)
       this.list
         .querySelector("[aria-current=true]")
         ?.scrollIntoView({ block: isListed ? "nearest" : "center" });
   }
 
-  /** Add the checkpoints that have been written since, if the newest are listed. */
+  /** Read the rows again if the newest are listed, since any may have been pruned or pinned. */
   refresh() {
-    if (!this.#page?.is_newest) return;
-    return this.#load({}, (page) => {
-      const old = this.#page;
-      const joint = old.rows.findIndex((row) => row.id === page.rows.at(-1)?.id);
-      if (joint < 0 || !page.has_older) return page;
-      const rows = [...page.rows, ...old.rows.slice(joint + 1)];
-      return {
-        ...page,
-        rows: rows.slice(0, MAX_ROWS),
-        has_older: old.has_older || rows.length > MAX_ROWS,
-      };
-    });
+    if (this.#page?.is_newest) return this.#load({ count: this.#page.rows.length });
   }
 
   /** Choose the row that is `distance` below the current one. */
@@ -105,7 +94,7 @@ export class History {
     });
   }
 
-  async #load(parameters, merged) {
+  async #load(parameters, merged = (page) => page) {
     const request = ++this.#requests;
     try {
       const page = await get("history", { ...this.source, ...parameters }, this.signal);
@@ -135,7 +124,7 @@ export class History {
     fill(
       this.list,
       !is_newest &&
-        button("newer", () => this.#load({ checkpoint: rows[0].number }, (page) => page)),
+        button("newer", () => this.#load({ checkpoint: rows[0].number })),
       rows.length ? tree.map(draw) : notice("No checkpoints"),
       has_older && button("older", () => this.#loadOlder()),
     );
@@ -176,7 +165,11 @@ export class History {
       "a.checkpoint.forked",
       { href: link },
       drawing,
-      el("div", el("div.id", el("b", id)), el("div.glimpse", "A fork, in a session of its own")),
+      el(
+        "div",
+        el("div.id", el("b", escaped(id))),
+        el("div.glimpse", "A fork, in a session of its own"),
+      ),
     );
   }
 

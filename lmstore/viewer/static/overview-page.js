@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { el } from "./dom.js";
-import { counted, number, size, time } from "./format.js";
+import { counted, escaped, number, size, time } from "./format.js";
 import { awaited, notice } from "./notices.js";
 import { href, hrefOf } from "./route.js";
 
@@ -59,7 +59,11 @@ function tables(store, stats) {
     checkpoints === null ? "" : number(checkpoints),
   ]);
   const largest = stats.largest.map((session) => [
-    [el("a", { href: hrefOf(store, session) }, session.id), " ", el("span.kind", session.kind)],
+    [
+      el("a", { href: hrefOf(store, session) }, escaped(session.id)),
+      " ",
+      el("span.kind", session.kind),
+    ],
     number(session.checkpoints),
     size(session.size),
   ]);

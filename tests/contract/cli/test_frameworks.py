@@ -111,6 +111,12 @@ def test_ls_takes_a_prefix_and_a_page_of_joined_names(written):
     ]
 
 
+def test_ls_lists_the_sessions_of_adk_and_the_agents_sdk_newest_first(written):
+    assert listed(written, "--recent", "--kind", "openai-agents") == [EVERYTHING[5], EVERYTHING[4]]
+    assert listed(written, "--recent", "--kind", "adk") == EVERYTHING[6:]
+    assert listed(written, "zoo/a", "--recent", "--kind", "adk") == EVERYTHING[7:]
+
+
 def test_stats_counts_the_frameworks_own_things(written):
     kinds = run_command("stats", written, "--json").json["kinds"]
     assert kinds == Counter(kind for kind, _ in EVERYTHING)

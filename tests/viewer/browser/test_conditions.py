@@ -105,6 +105,29 @@ def test_100_000_checkpoints_are_cut_short(store, viewer, page, visit):
     expect(page.locator(".checkpoint").first).to_contain_text("#877")
 
 
+def test_pruned_checkpoints_leave_the_history_however_much_of_it_is_shown(
+    store, viewer, page, visit
+):
+    for number in range(120):
+        store.checkpoints.append("run", [number])
+    visit(viewer, "conversation", **RUN)
+    page.get_by_text("Show older").click()
+    expect(page.locator(".checkpoint")).to_have_count(120)
+
+    store.checkpoints.prune("run", keep_last=110)
+    expect(page.locator(".checkpoint")).to_have_count(110)
+
+
+def test_an_id_hides_nothing_and_text_keeps_its_direction(store, viewer, page, visit):
+    store.checkpoints.append("../50%2F \0\u202etxt", said("שלום!", "\ud83d"))
+    visit(viewer)
+
+    page.get_by_text(r"../50%2F \u0000\u202etxt").click()
+
+    expect(page.locator("h1")).to_have_text(r"../50%2F \u0000\u202etxt")
+    expect(page.locator(".prose").first).to_have_css("unicode-bidi", "plaintext")
+
+
 def test_a_long_folder_and_a_long_value_show_more(store, viewer, page, visit):
     with store.batch() as batch:
         for number in range(150):
