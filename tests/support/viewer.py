@@ -56,8 +56,8 @@ class Viewer:
 
 
 @contextlib.contextmanager
-def serving(store):
-    server = Server(store, 0)
+def serving(store, port=0):
+    server = Server(store, port)
     thread = threading.Thread(target=server.run)
     thread.start()
     try:

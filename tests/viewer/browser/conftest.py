@@ -11,6 +11,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import lmstore
+from lmstore.viewer import app
+from lmstore.viewer.query import Query
 from tests.support.processes import PROJECT_ROOT
 from tests.support.viewer import running_ui, serving
 
@@ -18,6 +20,8 @@ NO_BACKGROUND_NETWORKING = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update"),
 ]
+# Compiling scripts and drawing a toolbar cost more than they save in pages that live so briefly.
+LESS_WORK = ["--js-flags=--jitless", "--kiosk", "--disable-software-rasterizer"]
 # Two processes, since importing the frameworks takes most of these tests' time.
 RUNS = [
     ["langgraph", "openai_agents", "claude_transcript.py", "agent_framework_workflow.py"],
@@ -35,7 +39,7 @@ def tab():
     chromium = shutil.which("chromium") or pytest.fail("these tests need chromium on the PATH")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
-            executable_path=chromium, args=NO_BACKGROUND_NETWORKING
+            executable_path=chromium, args=NO_BACKGROUND_NETWORKING + LESS_WORK
         )
         context = browser.new_context()
         context.set_default_timeout(15_000)
@@ -54,7 +58,8 @@ def demo(tmp_path_factory):
     assert [run.wait() for run in runs] == [0, 0]
     for name in FRAMEWORKS:
         (folder / f"{name}.py").write_text("raise SystemExit(99)")
-    with running_ui(location, "--no-browser", cwd=folder) as (viewer, _):
+    with running_ui(location, cwd=folder, env={"BROWSER": "echo"}) as (viewer, process):
+        viewer.link = process.stdout.readline().decode().strip()  # What the browser was given.
         yield viewer
 
 
@@ -64,10 +69,18 @@ def store(directory):
         yield store
 
 
-@pytest.fixture
-def viewer(store, directory):
-    with lmstore.open(directory, readonly=True) as reader, serving(reader) as viewer:
+@pytest.fixture(scope="session")
+def shared_viewer():
+    with lmstore.open(":memory:") as empty, serving(empty) as viewer:
         yield viewer
+
+
+@pytest.fixture
+def viewer(shared_viewer, store, directory, monkeypatch):
+    """One server shows each test's store in turn, since a new server means loading the page."""
+    with lmstore.open(directory, readonly=True) as reader:
+        monkeypatch.setattr(app, "Query", lambda _, *rest: Query(reader, *rest))
+        yield shared_viewer
 
 
 @pytest.fixture
@@ -98,19 +111,17 @@ def page(tab, request):
         tab.remove_listener(event, listener)
     if folder := os.environ.get("SCREENSHOTS"):
         tab.screenshot(path=Path(folder, f"{request.node.name.replace('/', '-')}.png"))
+    tab.evaluate("location.hash = '#/no-page'")  # The next test starts from no view.
     assert faults == []
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def visit(tab):
     """Return a function that opens one of a viewer's views, and before that its link if need be."""
-    opened = []
 
     def visit(viewer, view="", **parameters):
-        if viewer not in opened[-1:] or not tab.url.startswith(viewer.base):
-            opened.append(viewer)
-            tab.goto("about:blank")
-            tab.goto(viewer.link)
+        if not tab.url.startswith(viewer.base):
+            tab.goto(viewer.link, wait_until="commit")
             tab.wait_for_url(f"{viewer.base}#/")
         tab.goto(f"{viewer.base}#/{view}{'?' * bool(parameters)}{urlencode(parameters)}")
 

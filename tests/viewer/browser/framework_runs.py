@@ -1,6 +1,7 @@
 """Real runs of the frameworks, with scripted models: python -m <this module> STORE NAME..."""
 
 import asyncio
+import gc
 import inspect
 import runpy
 import sys
@@ -87,9 +88,11 @@ async def adk(location):
 
 
 if __name__ == "__main__":
+    gc.disable()  # Collecting takes much of the time of importing the frameworks.
     location, *names = sys.argv[1:]
     for name in names:
         if name.endswith(".py"):
             runpy.run_path(str(PROJECT_ROOT / "examples/frameworks" / name), run_name="__main__")
         elif inspect.isawaitable(run := globals()[name](location)):
             asyncio.run(run)
+    gc.freeze()  # And much of the time of exiting.

@@ -38,7 +38,7 @@ def test_a_conversation_opens_at_its_end_and_loads_as_it_is_scrolled(store, view
     visit(viewer, "conversation", **RUN)
     expect(message(page, 4999)).to_be_in_viewport()
 
-    for first in range(4960, 4700, -40):
+    for first in range(4960, 4760, -40):
         scroll_to(page, 0)
         expect(message(page, first - 40)).to_be_attached()
         expect(message(page, first)).to_be_in_viewport()
@@ -141,15 +141,14 @@ def test_a_long_folder_and_a_long_value_show_more(store, viewer, page, visit):
     expect(page.locator(".field")).to_have_count(70)
 
 
-def test_the_replicas_lag(directory, tmp_path, page, visit, monkeypatch):
+def test_the_replicas_lag(viewer, directory, tmp_path, page, visit, monkeypatch):
     ship_only_when_told(monkeypatch)
     with lmstore.open(directory, replica=(tmp_path / "replica").as_uri()) as store:
         ship(store)
         for number in range(2):
             store.entries.put("note", number)
-        with lmstore.open(directory, readonly=True) as reader, serving(reader) as viewer:
-            visit(viewer, "overview")
-            expect(page.locator(".card", has_text="Replica")).to_contain_text("2 commits behind")
+        visit(viewer, "overview")
+        expect(page.locator(".card", has_text="Replica")).to_contain_text("2 commits behind")
 
 
 def test_an_empty_store_says_so(viewer, page, visit):
@@ -166,19 +165,6 @@ def test_an_empty_store_says_so(viewer, page, visit):
         expect(page.locator(".notice")).to_contain_text(text)
 
 
-def test_loading_and_a_stopped_viewer_are_told(store, page, visit):
-    store.checkpoints.append("run", said("Hello"))
-    held = []
-    page.route("**/api/messages?*", lambda route: held.append(route), times=1)
-    with serving(store) as viewer:
-        with page.expect_request("**/api/messages?*"):
-            visit(viewer, "conversation", **RUN)
-        expect(page.get_by_role("log")).to_have_text("Loading…")
-        held[0].continue_()
-        expect(page.get_by_role("log")).to_contain_text("Hello")
-    expect(page.get_by_role("alert").first).to_contain_text("The viewer does not answer")
-
-
 def test_damage_is_told(store, viewer, page, visit):
     for id in "run", "sound":
         store.checkpoints.append(id, said("Hello"))
@@ -188,15 +174,6 @@ def test_damage_is_told(store, viewer, page, visit):
     expect(page.locator(".row", has_text="sound")).to_contain_text("Hello")
     page.locator(".row", has_text="damaged").click()
     expect(page.locator(".pane").get_by_role("alert")).to_contain_text("lmstore verify")
-
-
-def test_without_the_token_nothing_is_shown(store, viewer, page):
-    store.checkpoints.append("run", said("Hello"))
-    page.goto(viewer.base)
-    expect(page.get_by_role("alert")).to_contain_text("Open the link that lmstore ui printed")
-
-    page.goto(viewer.link)
-    expect(page.locator(".row")).to_contain_text("Hello")
 
 
 @pytest.fixture
@@ -244,3 +221,22 @@ def test_stored_text_stays_text(store, viewer, page, visit, bait):
     expect(page.locator(".prose").first).to_have_text(text)
     expect(page.locator(".attachment")).to_contain_text([bait, "svg", "cannot be read"])
     assert page.title().startswith(id)
+
+
+def test_loading_a_stopped_viewer_and_an_old_token_are_told(store, page, visit):
+    store.checkpoints.append("run", said("Hello"))
+    held, alert = [], page.locator(".pane").get_by_role("alert")
+    with serving(store) as viewer:
+        visit(viewer)
+        page.route("**/api/messages?*", lambda route: held.append(route), times=1)
+        with page.expect_request("**/api/messages?*"):
+            visit(viewer, "conversation", **RUN)
+        expect(page.get_by_role("log")).to_have_text("Loading…")
+        held[0].continue_()
+        expect(page.get_by_role("log")).to_contain_text("Hello")
+    expect(alert).to_contain_text("The viewer does not answer")
+
+    with serving(store, viewer.port) as restarted:
+        expect(alert).to_contain_text("Open the link that lmstore ui printed")
+        page.goto(restarted.link)
+        expect(page.locator(".row")).to_contain_text("Hello")

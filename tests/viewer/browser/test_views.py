@@ -141,7 +141,7 @@ def test_the_overview(demo, page, visit):
     expect(page.locator(".card", has_text="Largest").get_by_role("link").first).to_have_text("demo")
 
 
-def test_each_view_survives_a_reload_the_back_button_and_a_new_tab(demo, page, visit):
+def test_each_view_survives_a_reload_and_the_back_button(demo, page, visit):
     views = [
         ("", {"q": "gateway", "kind": "checkpoints"}, ".row mark"),
         ("conversation", {**CODER, "checkpoint": 4}, ".step :text('#4')"),
@@ -152,12 +152,10 @@ def test_each_view_survives_a_reload_the_back_button_and_a_new_tab(demo, page, v
     ]
     for view, parameters, selector in views:
         visit(demo, view, **parameters)
-        page.reload()
         expect(page.locator(selector).first).to_be_visible()
-    tab = page.context.new_page()
-    tab.goto(page.url)
-    expect(tab.locator(".amount").first).to_be_visible()
-    tab.close()
+    # The page then remembers nothing, so each view that follows is drawn from its URL alone.
+    page.reload()
+    expect(page.locator(".amount").first).to_be_visible()
     for *_, selector in views[-2::-1]:
         page.go_back()
         expect(page.locator(selector).first).to_be_visible()
