@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator
-from itertools import groupby
-from operator import itemgetter
 
 import zstandard
 
@@ -16,8 +13,7 @@ MAX_BLOCK_SIZE = 128 * 1024
 # A smaller block shares its LMDB page with others, so compressing it gains little.
 _MIN_COMPRESSED_SIZE = 1900
 _MAX_SHORT_BLOCK = 16 * 1024
-_RAW, _ZSTD = b"\0", b"\1"
-_ENCODING, _CONTENT = itemgetter(slice(1)), itemgetter(slice(1, None))
+RAW, _ZSTD = b"\0", b"\1"
 
 
 class _Contexts(threading.local):
@@ -38,7 +34,7 @@ def compress_block(block: Buffer, least: int = _MIN_COMPRESSED_SIZE) -> bytes:
         compressed = _contexts.compressor.compress(block)
         if len(compressed) < len(block):
             return _ZSTD + compressed
-    return _RAW + block
+    return RAW + block
 
 
 def compress_loose_rows(block: bytes) -> bytes:
@@ -46,7 +42,7 @@ def compress_loose_rows(block: bytes) -> bytes:
     if len(block) > _MAX_SHORT_BLOCK:
         return compress_block(block)
     compressed = zstandard.compress(block, 6)
-    return _ZSTD + compressed if len(compressed) < len(block) else _RAW + block
+    return _ZSTD + compressed if len(compressed) < len(block) else RAW + block
 
 
 def compress_whole(content: bytes) -> bytes:
@@ -63,7 +59,7 @@ def expand_whole(compressed: bytes) -> bytes:
 
 def expand_block(body: bytes) -> bytes:
     encoding = body[:1]
-    if encoding == _RAW:
+    if encoding == RAW:
         return body[1:]
     content = memoryview(body)[1:]
     try:
@@ -72,12 +68,3 @@ def expand_block(body: bytes) -> bytes:
     except zstandard.ZstdError as error:
         raise CorruptError("a block does not decompress") from error
     raise CorruptError("a block has an unknown encoding or size")
-
-
-def expand_blocks(bodies: Iterable[bytes]) -> Iterator[bytes]:
-    """Yield the blocks' contents, with each run of raw ones as one."""
-    for encoding, run in groupby(bodies, _ENCODING):
-        if encoding == _RAW:
-            yield b"".join(map(_CONTENT, run))
-        else:
-            yield from map(expand_block, run)

@@ -16,7 +16,7 @@ from lmstore.codec.compression import (
     MAX_BLOCK_SIZE,
     compress_block,
     compress_loose_rows,
-    expand_blocks,
+    expand_block,
 )
 from lmstore.codec.keys import encode_number
 from lmstore.codec.native import (
@@ -89,7 +89,7 @@ def _read_blocks(
 ) -> tuple[list[bytes], bytes]:
     bounds = prefix + encode_number(start), prefix + encode_number(end)
     rows = snapshot.items(Table.PAYLOADS, *bounds) if start < end else []
-    content = b"".join(expand_blocks([body for _, body in rows]))
+    content = b"".join(expand_block(body) for _, body in rows)
     if len(content) != end - start:
         raise CorruptError(f"a payload record is missing, between offsets {start} and {end}")
     return [key for key, _ in rows], content

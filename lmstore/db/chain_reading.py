@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 
-from lmstore.codec.compression import expand_block, expand_blocks
+from lmstore.codec.compression import RAW, expand_block
 from lmstore.codec.framing import Row, unpack_fields
 from lmstore.codec.keys import decode_number, encode_number
 from lmstore.codec.native import new_buffer
@@ -76,17 +75,17 @@ def _read_own_rows(
             rows[:0] = snapshot.items(Table.PAYLOADS, prefix, first, 1, True)
             offset = min(start, split_row_key(prefix, rows[0][0])[0]) if rows else start
         for key, content in _contents(rows):
-            if key and split_row_key(prefix, key)[0] != offset:
+            row_offset, target = split_row_key(prefix, key) if key else (offset, b"")
+            if row_offset != offset:
                 raise CorruptError(f"a payload record is missing, by offset {offset} of {end}")
-            skipped = max(0, start - offset)
+            skipped = start - offset if start > offset else 0
             if isinstance(content, bytes):
                 size = len(content)
                 yield content[skipped : limit - offset]
             else:
                 shift, size = content
-                bounds = skipped, min(size, end - offset), min(size, limit - offset)
-                low, high, most = (shift + bound for bound in bounds)
-                yield split_row_key(prefix, key)[1], low, high, most
+                high, most = min(size, end - offset), min(size, limit - offset)
+                yield target, shift + skipped, shift + high, shift + most
             if not size:
                 raise CorruptError("a payload record is empty")
             offset += size
@@ -98,18 +97,20 @@ def _read_own_rows(
 
 def _contents(rows: Sequence[Row]) -> Iterator[tuple[bytes, bytes | tuple[int, int]]]:
     """Yield blocks' contents, and links' starts and sizes. Only those to check have their keys."""
-    for are_links, run in groupby(rows, _is_link):
-        if are_links:
-            yield from ((key, unpack_fields(body[1:])) for key, body in run)
+    raw: list[bytes] = []  # Loose rows are many and small, so a run of them is yielded as one.
+    for row in rows:
+        key, body = row
+        encoding, is_last = body[:1], row is rows[-1]
+        if encoding == RAW and not is_last:
+            raw.append(body[1:])
+            continue
+        if raw:
+            yield b"", b"".join(raw)
+            raw.clear()
+        if encoding == LINK:
+            yield key, unpack_fields(body[1:])
         else:
-            blocks = list(run)
-            for content in expand_blocks([body for _, body in blocks[:-1]]):
-                yield b"", content
-            yield blocks[-1][0], expand_block(blocks[-1][1])
-
-
-def _is_link(row: Row) -> bool:
-    return row[1][:1] == LINK
+            yield key if is_last else b"", expand_block(body)
 
 
 def read_chain(

@@ -7,8 +7,8 @@ from typing import Any
 
 from lmstore.checkpoints import lookup
 from lmstore.codec.native import Buffer
+from lmstore.db.revisions import read_revision
 from lmstore.db.transaction import Snapshot
-from lmstore.db.whole_chain import WholeChainReader
 from lmstore.engines.base import Table
 from lmstore.extension.rows import entries, states
 from lmstore.extension.scanner import CheckpointScanner, Scanner
@@ -20,16 +20,13 @@ from lmstore.store.views.collections import EntryView, SessionView, StateView
 class SessionScanner(CheckpointScanner, SessionView):
     def prepare(self, snapshot: Snapshot, ids: list[str]) -> None:
         snapshot.prefetch(Table.CHECKPOINT_SESSIONS, map(self._key, ids))
-        self._chains = WholeChainReader(snapshot)
 
     def packed(self, snapshot: Snapshot, id: str) -> Iterable[Buffer]:
         found = lookup.find_session(snapshot, self._key(id))
         if not (found and (newest := found[1].newest)):
             return ()
-        object_id, state, read = found[0], found[1].revisions, self._chains.read
-        return [
-            ref if isinstance(ref, bytes) else read(object_id, ref, state) for ref in newest.refs
-        ]
+        object_id, state = found[0], found[1].revisions
+        return [read_revision(snapshot, object_id, ref, b"", state) for ref in newest.refs]
 
 
 class StateScanner(Scanner, StateView):
