@@ -42,6 +42,9 @@ def _newest_in(session):
 def records(data):
     with _refusable():
         native.survey(data)
+    part, whole = data[:5], data[5:]
+    assert native.contains(whole, part) == (part in whole)
+    assert native.contains(data, data[-3:].swapcase(), 0x20)
     with _refusable():
         unframe(data[:3], data[3:])
     with _refusable():

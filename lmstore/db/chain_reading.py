@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator, Sequence
 
-from lmstore.codec.compression import RAW, expand_block
+from lmstore.codec.compression import MAX_BLOCK_SIZE, RAW, expand_block
 from lmstore.codec.framing import Row, unpack_fields
 from lmstore.codec.keys import decode_number, encode_number
 from lmstore.codec.native import new_buffer
@@ -15,6 +15,7 @@ from lmstore.engines.base import Table
 from lmstore.errors import CorruptError
 
 _PAGE = 256
+_FIRST_ROW = encode_number(0)
 
 # A chain's length, the offset where its loose rows start, their count, its refcount and its tail.
 ChainState = tuple[int, int, int, int, bytes]
@@ -85,7 +86,10 @@ def _read_own_rows(
             else:
                 shift, size = content
                 high, most = min(size, end - offset), min(size, limit - offset)
-                yield target, shift + skipped, shift + high, shift + most
+                if block := _first_block(snapshot, target, shift + size):
+                    yield block[shift + skipped : shift + most]
+                else:
+                    yield target, shift + skipped, shift + high, shift + most
             if not size:
                 raise CorruptError("a payload record is empty")
             offset += size
@@ -93,6 +97,15 @@ def _read_own_rows(
         if length < end or offset < tail_start or (start < offset != tail_start):
             raise CorruptError(f"a payload ends early, at offset {offset} of {end}")
         yield tail[max(start, offset) - tail_start :]
+
+
+def _first_block(snapshot: Snapshot, target: bytes, end: int) -> bytes | None:
+    """Return a shared value's first block if it reaches `end`, which spares most links a scan."""
+    if target[:1] == VALUES and end <= MAX_BLOCK_SIZE:
+        body = snapshot.get(Table.PAYLOADS, target + _FIRST_ROW)
+        if body and len(block := expand_block(body)) >= end:
+            return block
+    return None
 
 
 def _contents(rows: Sequence[Row]) -> Iterator[tuple[bytes, bytes | tuple[int, int]]]:

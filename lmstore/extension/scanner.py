@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any
 
 from lmstore.codec.native import Buffer
-from lmstore.codec.text import texts_in
 from lmstore.db.transaction import Snapshot
 from lmstore.errors import CorruptError
 from lmstore.extension.checkpoint_view import CheckpointView
@@ -31,9 +30,6 @@ class Scanner(View):
 
     def prepare(self, snapshot: Snapshot, ids: list[str]) -> None:
         """Get ready for `packed` of these ids, such as by naming the rows to prefetch."""
-
-    def texts(self, value: Any) -> Iterator[str]:
-        return texts_in(value)
 
     def beside_messages(self, detail: Detail) -> Any:
         """Return the values that are searched as one, after the messages."""

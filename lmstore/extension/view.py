@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from lmstore.codec.json_form import to_form
-from lmstore.errors import InvalidArgumentError, InvalidIdError
+from lmstore.errors import CorruptError, InvalidArgumentError, InvalidIdError
 from lmstore.extension.key_space import AnyStore, key_space
 from lmstore.util.wording import format_time
 
@@ -183,8 +183,14 @@ class ConversationView(View):
 
 def paged(page: Callable[..., list[str]], prefix: str, after: str | None) -> Iterator[str]:
     while ids := page(prefix, after=after, limit=IDS_PER_PAGE):
+        if ids[-1] == after:  # Its key sorts after the id that it is listed as.
+            raise damaged_key(ids[-1])
         yield from ids
         after = ids[-1]
+
+
+def damaged_key(id: str) -> CorruptError:
+    return CorruptError("its key is not UTF-8", id)
 
 
 def escape_slashes(name: str) -> str:

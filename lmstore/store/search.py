@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from lmstore.codec.keys import check_limit, encode_id
 from lmstore.codec.phrase import Phrase
 from lmstore.codec.public_names import publish
+from lmstore.codec.text import texts_in
 from lmstore.errors import CorruptError, InvalidArgumentError, InvalidIdError
 from lmstore.extension.scanner import Scanner
+from lmstore.extension.view import damaged_key
 from lmstore.store.kinds import KINDS
 
 if TYPE_CHECKING:
@@ -36,48 +38,33 @@ class Match:
 
 
 class Searched(NamedTuple):
-    """One step of a search: every id up to this one has now been searched."""
+    """One step of a search: an id's matches or its damage, or neither if none may match."""
 
     kind: str
-    id: str
     matches: list[Match]
     damage: CorruptError | None = None
 
 
 def search_steps(
-    store: Store,
-    phrase: Phrase,
-    kind: str | None = None,
-    prefix: str = "",
-    after: tuple[str, str] | None = None,
+    store: Store, phrase: Phrase, kind: str | None = None, prefix: str = ""
 ) -> Iterator[Searched]:
     """Search kind by kind, and id by id. Each step is short, so a caller can stop between any two.
 
-    The store must have no `types`. To go on from a step, pass its kind and id as `after`.
+    The store must have no `types`.
     """
     if kind is not None and not (isinstance(kind, str) and kind in KINDS):
         raise InvalidArgumentError(f"kind must be None or one of {', '.join(KINDS)}, not {kind!r}")
     encode_id(prefix, "prefix", 0)
     store._db.check_open()
-    names = [kind] if kind else list(KINDS)
-    if after:
-        names = names[names.index(after[0]) :]
-
-    def steps() -> Iterator[Searched]:
-        for each in map(KINDS.__getitem__, names):
-            start = after[1] if after and after[0] == each.name else None
-            scanner = each.load(each.scanner)(store, each.name)
-            yield from _search_kind(scanner, phrase, prefix, start)
-
-    return steps()
+    kinds = [KINDS[kind]] if kind else KINDS.values()
+    scanners = (each.load(each.scanner)(store, each.name) for each in kinds)
+    return (step for scanner in scanners for step in _search_kind(scanner, phrase, prefix))
 
 
-def _search_kind(
-    scanner: Scanner, phrase: Phrase, prefix: str, after: str | None
-) -> Iterator[Searched]:
+def _search_kind(scanner: Scanner, phrase: Phrase, prefix: str) -> Iterator[Searched]:
     ids: list[str] = []
     damage = None
-    listing = _listing(scanner, prefix, after)
+    listing = _listing(scanner, prefix)
     while True:
         try:
             ids += islice(listing, _IDS_PER_SCAN - len(ids))
@@ -88,19 +75,25 @@ def _search_kind(
         verdicts = scanner.scan(ids, phrase.may_be_in)
         for id in compress(ids, verdicts):
             try:
-                step = Searched(scanner.kind, id, _matches(scanner, id, phrase))
+                step = Searched(scanner.kind, _matches(scanner, id, phrase))
             except CorruptError as error:
-                step = Searched(scanner.kind, id, [], error)
+                step = Searched(scanner.kind, [], error)
             yield step
-        after, ids = ids[len(verdicts) - 1], ids[len(verdicts) :]
-        yield Searched(scanner.kind, after, [])
+        del ids[: len(verdicts)]
+        yield Searched(scanner.kind, [])
     if damage:
-        yield Searched(scanner.kind, after or "", [], damage)
+        yield Searched(scanner.kind, [], damage)
 
 
-def _listing(scanner: Scanner, prefix: str, after: str | None) -> Iterator[str]:
+def _listing(scanner: Scanner, prefix: str) -> Iterator[str]:
     with suppress(InvalidIdError):  # No id of this kind can start with the prefix.
-        yield from scanner.ids(prefix, after)
+        for id in scanner.ids(prefix):
+            # A key that is no longer UTF-8 is listed with U+FFFD, so as an id that nothing has.
+            # Unlike an id that was deleted just now, it is then listed again.
+            start, is_suspect, _ = id.partition("\ufffd")
+            if is_suspect and not scanner.holds(id) and id in scanner.ids(start):
+                raise damaged_key(id)
+            yield id
 
 
 def _matches(scanner: Scanner, id: str, phrase: Phrase) -> list[Match]:
@@ -109,7 +102,7 @@ def _matches(scanner: Scanner, id: str, phrase: Phrase) -> list[Match]:
     return [
         Match(kind=scanner.kind, id=id, index=index, excerpt=excerpt)
         for index, value in [*enumerate(detail.messages), (None, scanner.beside_messages(detail))]
-        if (excerpt := next(filter(None, map(phrase.excerpt, scanner.texts(value))), None))
+        if (excerpt := next(filter(None, map(phrase.excerpt, texts_in(value))), None))
     ]
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+from itertools import islice
 from typing import Annotated, TypedDict
 
 import pytest
@@ -14,6 +15,7 @@ from langgraph.graph import add_messages
 
 import lmstore
 from lmstore.engines.base import Table
+from lmstore.extension.view import paged
 from lmstore.integrations.adk import LMStoreSessionService
 from lmstore.integrations.langgraph import LMStoreSaver, LMStoreStore
 from lmstore.integrations.openai_agents import LMStoreSession
@@ -153,11 +155,12 @@ class JsonSerializer:
 def test_json_is_searched_and_what_only_the_application_can_read_is_not(open_store):
     store = open_store(":memory:")
     for id, serde in ("json", JsonSerializer()), ("sealed", graphs.encrypting()):
-        values = {"messages": ["Hi", 'a "café" in bytes']}
+        values = {"messages": ["Hi", 'a "café" in bytes', "<image/png, 20 bytes>"]}
         graphs.put(LMStoreSaver(store, serde=serde), "1", values, thread_id=id)
 
-    for text in '"café"', "a", '"':
-        assert [(match.id, match.index) for match in store.search(text)] == [("json", 1)]
+    for text, indexes in {'"café"': [1], '"': [1], "a": [1, 2], "bytes>": [2], "<": [2]}.items():
+        found = [(match.id, match.index) for match in store.search(text)]
+        assert found == [("json", index) for index in indexes]
 
 
 @pytest.mark.damages_store
@@ -172,6 +175,38 @@ def test_damage_to_an_item_or_to_a_hashed_name_is_raised(store):
         with pytest.raises(lmstore.CorruptError):
             found += (match.id for match in store.search("x"))
         assert found == expected
+
+
+@pytest.mark.damages_store
+@pytest.mark.parametrize("byte", [b"\xe2", b"\xf2"], ids=["before U+FFFD", "after U+FFFD"])
+def test_a_key_that_is_no_longer_utf_8_is_reported(open_store, directory, byte):
+    def harm(txn):
+        for table, key in keys:
+            txn.change(table, {key.replace(b"bb", b"b" + byte): txn.get_framed(table, key)})
+            txn.delete(table, key)
+
+    store = open_store(directory)
+    for id in "a\ufffd", "bb":
+        store.checkpoints.put(id, ["needle"])
+        store.sessions.save(id, {"key": "needle"})
+        store.entries.put(id, "needle")
+        graphs.put(LMStoreSaver(store), "1", {"key": "needle"}, thread_id=id)
+        LMStoreStore(store).put(("n",), id, {"key": "needle"})
+        asyncio.run(LMStoreSession(id, store).add_items([{"content": "needle"}]))
+    kinds = [match.kind for match in store.search("needle")][::2]
+    tables = Table.CHECKPOINT_SESSIONS, Table.SESSIONS, Table.ENTRIES
+    keys = [(each, key) for each in tables for key in damage.keys_of(store, each) if b"bb" in key]
+    damage.change(store, harm)
+
+    assert len(kinds) == 6
+    for kind in kinds:
+        found = []
+        with pytest.raises(lmstore.CorruptError, match="b\ufffd' is damaged"):
+            found += (match.id.removeprefix("n/") for match in store.search("needle", kind=kind))
+        assert found == ["a\ufffd"]
+    if byte == b"\xf2":  # The page after the last id has that id again.
+        with pytest.raises(lmstore.CorruptError, match="not UTF-8"):
+            list(islice(paged(store.entries.list, "", None), 9))
 
 
 def test_grep_needs_no_framework(directory, tmp_path):

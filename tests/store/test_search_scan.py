@@ -10,7 +10,6 @@ from lmstore.bundles import WriteSession
 from lmstore.codec.phrase import Phrase
 from lmstore.codec.values import Codec
 from lmstore.engines.base import Table
-from lmstore.store.search import search_steps
 from tests.support import damage, internals
 from tests.support.searching import phrases_from, random_message, strings_in
 
@@ -58,19 +57,12 @@ def test_the_filter_passes_every_value_that_holds_the_phrase():
     assert held > 3500 and passed < 0.6 * held
 
 
-def test_a_search_goes_on_from_any_of_its_steps(open_store):
+def test_a_scan_that_stops_early_loses_no_id(open_store):
     store = open_store(":memory:")
     for id in "abc":
         store.checkpoints.put(id, [noise(0, 1000) * 3000, "x"])  # Two fill a scan's snapshot.
-        store.entries.put(id, "y" if id == "c" else "x")
-    steps = list(search_steps(store, Phrase("x", False)))
 
-    assert [match.id for step in steps for match in step.matches] == [*"abcab"]
-    for done, step in enumerate(steps, 1):
-        rest = search_steps(store, Phrase("x", False), after=step[:2])
-        assert [s.matches for s in rest if s.matches] == [
-            s.matches for s in steps[done:] if s.matches
-        ]
+    assert [match.id for match in store.search("x")] == [*"abc"]
 
 
 def test_a_checkpoint_that_is_pruned_while_it_is_decoded_still_counts(store, monkeypatch):

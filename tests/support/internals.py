@@ -170,14 +170,19 @@ def record_ids_read_by_search(monkeypatch):
 
 def count_payload_bytes_read(monkeypatch):
     """Return a list that gets the size of every block that a read expands."""
-    sizes, contents = [], chain_reading._contents
+    sizes, contents, first_block = [], chain_reading._contents, chain_reading._first_block
 
     def counted(rows):
         for key, content in contents(rows):
             sizes.append(len(content))
             yield key, content
 
+    def counted_block(*arguments):
+        sizes.append(len((block := first_block(*arguments)) or b""))
+        return block
+
     monkeypatch.setattr(chain_reading, "_contents", counted)
+    monkeypatch.setattr(chain_reading, "_first_block", counted_block)
     return sizes
 
 

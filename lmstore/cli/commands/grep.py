@@ -45,7 +45,7 @@ def command(
     def noting_damage(steps: Iterator[Searched]) -> Iterator[Searched]:
         for step in steps:
             if step.damage:
-                damaged.append(step.id)
+                damaged.append(step.damage)
                 note(f"{step.kind}: {step.damage}")
             yield step._replace(damage=None)
 

@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from urllib.parse import unquote
 
 from lmstore import InvalidArgumentError
+from lmstore.extension.names import PART_END, is_hashed
+from lmstore.extension.rows import entries, under
 from lmstore.extension.toolkit import time_of
-from lmstore.extension.view import Detail, ListRow, Preview, View, escape_slashes
-from lmstore.integrations.langgraph._store_layout import Memories, Namespace, path_of
+from lmstore.extension.view import IDS_PER_PAGE, Detail, ListRow, Preview, View, escape_slashes
+from lmstore.integrations.langgraph._store_layout import (
+    _ITEM,
+    Memories,
+    Namespace,
+    _leading_parts,
+    path_of,
+)
 
 
 def _parse(id: str) -> tuple[Namespace, str]:
@@ -25,13 +33,27 @@ class ItemView(View):
         return Memories(self.collections)
 
     def ids(self, prefix: str, after: str | None = None) -> Iterator[str]:
+        """Only an item whose key is hashed is decoded for its id."""
         labels = _parse(prefix)[0]
-        passed = b"" if after is None else path_of(*_parse(after))
-        for page in self._memories.pages(labels if "/" in prefix else labels[:-1]):
-            for item in (self._memories.decode(found) for found in page if found.path > passed):
-                id = f"{'.'.join(map(escape_slashes, item.namespace))}/{item.key}"
-                if id.startswith(prefix):
-                    yield id
+        first = _leading_parts(labels if "/" in prefix else labels[:-1])[0]
+        start, stop = under(self._memories._key(_ITEM, first))
+        if after is not None:
+            start = max(start, self._memories._key(_ITEM, path_of(*_parse(after))) + b"\0")
+        while keys := self.db.read(
+            partial(entries.keys, start=start, stop=stop, limit=IDS_PER_PAGE)
+        ):
+            ids = map(self._id_at, map(self._memories._path, keys))
+            yield from (id for id in ids if id and id.startswith(prefix))
+            start = keys[-1] + b"\0"
+
+    def _id_at(self, path: bytes) -> str | None:
+        labels, _, key = path.decode(errors="replace")[:-1].partition(2 * PART_END)
+        namespace = tuple(labels.split(PART_END))
+        if is_hashed(labels + key):
+            if not (item := self.db.read(partial(self._memories._fetch, path=path))):
+                return None
+            namespace, key, *_ = self._memories.decode(item)
+        return f"{'.'.join(map(escape_slashes, namespace))}/{key}"
 
     def has(self, id: str) -> bool:
         return "/" in id and self._memories.get(*_parse(id)) is not None

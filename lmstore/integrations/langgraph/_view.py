@@ -26,6 +26,7 @@ from lmstore.integrations.langgraph._values import decode, pieces_of
 # The extensions of LangGraph's serializer that hold a module, a name, and then the content.
 _OBJECTS = range(6)
 _PULL = "~__pregel_pull, "  # What a task's path has before the name of its node.
+_STAND_IN = "<{}, {} bytes>"  # For a value that cannot be decoded: its tag and its size.
 
 
 def _simplified(code: int, content: Any) -> Any:
@@ -36,7 +37,7 @@ def _simplified(code: int, content: Any) -> Any:
     return content[2]
 
 
-def _plain(typed: Typed) -> Any:
+def _plain(typed: Typed, stand_in: str = _STAND_IN) -> Any:
     tag, data = typed
     if tag == "null":
         return None
@@ -49,14 +50,15 @@ def _plain(typed: Typed) -> Any:
             return json.loads(data.decode())
     except (ValueError, TypeError, LookupError, RecursionError):
         pass  # A custom serializer may mean something else by the tag.
-    return f"<{tag}, {len(data)} bytes>"
+    return stand_in.format(tag, len(data))
 
 
-def _plain_value(value: Value) -> Any:
-    return decode(as_list(value), partial(map, _plain), lambda snapshot: snapshot)
+def _plain_value(value: Value, stand_in: str = _STAND_IN) -> Any:
+    plain = partial(_plain, stand_in=stand_in)
+    return decode(as_list(value), partial(map, plain), lambda snapshot: snapshot)
 
 
-def _replayed(channel: str, history: History) -> list[Any]:
+def _replayed(channel: str, history: History, stand_in: str) -> list[Any]:
     """Return a delta channel's value, without its reducer, which only the graph has.
 
     `messages` is assumed to use `add_messages`. For any other channel, and for values that cannot
@@ -64,15 +66,15 @@ def _replayed(channel: str, history: History) -> list[Any]:
     """
     values = [history.seed] if history.seed else []
     values += [value for _, _, value in history.writes]
-    parts = list(map(_plain_value, values))
+    parts = [_plain_value(value, stand_in) for value in values]
     tags = {piece[0] for value in values for piece in pieces_of(value)}
     if channel == "messages" and tags <= {"msgpack", "json", "null"}:
         return fold_messages(parts.pop(0) if history.seed else None, parts)
     return [item for part in parts for item in (part if isinstance(part, list) else [part])]
 
 
-def _metadata(typed: Typed) -> dict[Any, Any]:
-    metadata = _plain(typed)
+def _metadata(typed: Typed, stand_in: str = _STAND_IN) -> dict[Any, Any]:
+    metadata = _plain(typed, stand_in)
     return metadata if isinstance(metadata, dict) else {"serialized": metadata}
 
 
@@ -91,6 +93,7 @@ class ThreadView(CheckpointView):
     checkpoint_noun = "LangGraph checkpoint"
     has_namespaces = True
     id_prefix = layout.ROOT
+    stand_in = _STAND_IN
     _namespace = ""
 
     @cached_property
@@ -153,8 +156,10 @@ class ThreadView(CheckpointView):
         if not (found := reading.fetch(self._threads, id, self.id_prefix, checkpoint_id, _load)):
             return None
         loaded, histories = found
-        values = {channel: _plain_value(value) for channel, value in loaded.channels.items()}
-        values |= {channel: _replayed(channel, history) for channel, history in histories.items()}
+        plain = partial(_plain_value, stand_in=self.stand_in)
+        values = {channel: plain(value) for channel, value in loaded.channels.items()}
+        for channel, history in histories.items():
+            values[channel] = _replayed(channel, history, self.stand_in)
         return self.detail(
             id,
             loaded.described.key.checkpoint_id,
@@ -163,10 +168,10 @@ class ThreadView(CheckpointView):
             messages=values.pop("messages") if isinstance(values.get("messages"), list) else [],
             values=values,
             pending_writes=[
-                {"task_id": task_id, "channel": channel, "value": _plain_value(value)}
+                {"task_id": task_id, "channel": channel, "value": plain(value)}
                 for task_id, channel, value in loaded.writes
             ],
-            metadata=_metadata(loaded.described.metadata),
+            metadata=_metadata(loaded.described.metadata, self.stand_in),
             namespaces=[name for name in self.namespaces(id) if name],
         )
 

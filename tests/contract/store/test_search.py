@@ -162,6 +162,14 @@ def test_each_value_of_the_newest_checkpoint_is_searched(open_store):
         assert places(store, text) == [("checkpoints", "run", None)]
 
 
+def test_a_name_inside_a_string_of_json_is_text(open_store):
+    store = open_store(":memory:")
+    store.checkpoints.put("run", [{"city": "Tromsø"}, json.dumps({"city": "Tromsø"})])
+
+    assert [match.excerpt for match in store.search("Tromsø")] == ["Tromsø"] * 2
+    assert [match.excerpt for match in store.search("city")] == ['{"city": "Troms\\u00f8"}']
+
+
 def test_no_match_joins_two_strings_or_lies_in_a_key_or_in_bytes(open_store):
     store = open_store(":memory:")
     store.checkpoints.put("run", [["ab", "cd"], {"secret": b"bytes", "n": 12345}])

@@ -53,6 +53,8 @@ def test_a_killed_run_resumes_from_a_trimmed_export(example, tmp_path, monkeypat
     assert capsys.readouterr().out == "It snows. I have read 7 messages.\n"
     with lmstore.open(second) as store:
         messages = store.checkpoints.messages(CONVERSATIONS[example])
+        found = [(match.id, match.index) for match in store.search("Snow in Oslo")]
+    assert found == [(CONVERSATIONS[example], 2), (CONVERSATIONS[example], 6)]
     assert ["Snow in Oslo" in str(message) for message in messages] == [
         False,
         False,
