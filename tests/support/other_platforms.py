@@ -119,7 +119,9 @@ def windows(arguments):
         WINEPREFIX=str(BUILD / "wine"),
         WINEPATH=f"Z:{prefix}/Library/bin",
         WINEDEBUG="-all",
-        WINEDLLOVERRIDES="mscoree,mshtml=",  # Or wine would download Mono and Gecko.
+        # Wine must not download Mono or Gecko, or wait in its debugger after a crash. Its own C
+        # runtime lacks functions that NumPy calls, so Microsoft's, which came with Python, is used.
+        WINEDLLOVERRIDES="mscoree,mshtml,winedbg.exe=;ucrtbase=n,b",
     )
 
 

@@ -104,6 +104,7 @@ def test_a_killed_holders_lease_lasts_its_ttl_even_if_the_clock_is_set_back(
         assert lease.token > token
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_does_not_free_its_parents_lease(open_store, directory):
     store = open_store(directory)
     with store.lease("name") as lease:
@@ -146,6 +147,7 @@ def test_misuse_is_named(open_store, directory):
             call()
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_lease_made_before_a_fork_is_not_one_holder_in_both(open_store, directory):
     store, (has_taken, taken) = open_store(directory), os.pipe()
     lease = store.lease("name")

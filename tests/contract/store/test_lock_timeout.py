@@ -1,5 +1,6 @@
 import contextlib
 import signal
+import sys
 import threading
 import time
 
@@ -12,6 +13,8 @@ from tests.support.disk import write_lock_held
 
 @pytest.mark.parametrize("has_journal", [False, True])
 def test_a_write_gives_up_and_is_never_stored(open_store, directory, durability, has_journal):
+    if has_journal and sys.platform == "win32":
+        pytest.skip("Windows has no journal")
     store = open_store(directory, lock_timeout=0.01, durability=durability)
     count = 6 if has_journal else 1
     for number in range(count):

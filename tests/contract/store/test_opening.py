@@ -1,6 +1,7 @@
 import os
 import random
 import stat
+import sys
 
 import lmdb
 import pytest
@@ -36,7 +37,8 @@ def test_a_directory_is_made_with_its_parents_for_its_owner_only(open_store, tmp
 
     modes = [stat.S_IMODE(path.stat().st_mode) for path in [directory, *directory.iterdir()]]
     assert len(modes) > 1
-    assert [mode & 0o077 for mode in modes] == [0] * len(modes)
+    if sys.platform != "win32":  # Windows has no such modes.
+        assert [mode & 0o077 for mode in modes] == [0] * len(modes)
 
 
 def test_an_empty_directory_becomes_a_store(open_store, directory):

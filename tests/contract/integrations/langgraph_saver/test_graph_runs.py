@@ -1,7 +1,6 @@
 """Real graphs, with scripted models."""
 
 import asyncio
-import signal
 from collections import Counter
 
 import pytest
@@ -67,8 +66,9 @@ def test_interrupted_and_running_graphs_resume_in_a_new_process_after_sigkill(sh
     with python_process(_RUN_UNTIL_KILLED, shared_location) as process:
         while int(process.stdout.readline()) < 30:
             pass
-        process.send_signal(signal.SIGKILL)
-        assert process.wait() == -signal.SIGKILL
+        assert process.poll() is None
+        process.kill()
+        process.wait()
         last_seen = max([30, *map(int, process.stdout.read().split())])
 
     with LMStoreSaver(shared_location) as saver:
