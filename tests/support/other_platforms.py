@@ -112,6 +112,8 @@ def windows(arguments):
     compile_extensions(checkout, ".pyd", [compiler], *options)
     library = prefix / "bcryptprimitives.dll"
     run(compiler, "-shared", "-xc", "-", "-o", library, input=PROCESS_PRNG)
+    # Wine 8 lacks this call too, and `shutil` can do without it.
+    (prefix / "Lib/site-packages/wine.pth").write_text("import _winapi; del _winapi.CopyFile2")
     run_tests(
         ["wine", prefix / "python.exe"],
         checkout,
@@ -119,9 +121,9 @@ def windows(arguments):
         WINEPREFIX=str(BUILD / "wine"),
         WINEPATH=f"Z:{prefix}/Library/bin",
         WINEDEBUG="-all",
-        # Wine must not download Mono or Gecko, or wait in its debugger after a crash. Its own C
-        # runtime lacks functions that NumPy calls, so Microsoft's, which came with Python, is used.
-        WINEDLLOVERRIDES="mscoree,mshtml,winedbg.exe=;ucrtbase=n,b",
+        # Wine must not download Mono or Gecko, wait in its debugger after a crash, or offer WMI,
+        # which crashes `platform.uname`. The C runtime is Microsoft's, which came with Python.
+        WINEDLLOVERRIDES="mscoree,mshtml,winedbg.exe,wbemprox=;ucrtbase=n,b",
     )
 
 
