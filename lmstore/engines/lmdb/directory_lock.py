@@ -17,8 +17,8 @@ def _close(descriptors: list[int]) -> None:
 class DirectoryLock:
     """Shared by all who have the store open, or exclusive for work that must be done alone.
 
-    A forked child inherits it, so it lasts until both have released it. On Windows it does nothing:
-    that has no journal to remove, and refuses to replace a file that is open.
+    A forked child inherits it, so it lasts until both have released it. On Windows it does nothing,
+    since there is no journal to remove there, and an open file cannot be replaced.
 
     Descriptors enter and leave the list through `map`, which runs in C, so an interrupt cannot come
     between a system call and the list's update.
