@@ -25,7 +25,7 @@ jobs:
         with:
           python-version: "3.12"
       - run: python -m pip install "pip>=25.1"
-      - run: python -m pip install -e ".[adk,agent-framework,claude-agent-sdk,encryption,langgraph,openai-agents,postgres,pydantic-ai,replication,strands,ui]" --group test
+      - run: python -m pip install -e ".[adk,agent-framework,claude-agent-sdk,encryption,langgraph,openai-agents,postgres,pydantic-ai,replication,strands,ui]" --group test --group lint
       - run: python -m pytest -q -n auto tests/native/test_kernels.py tests/engines/test_platform.py tests/contract
 
   wheels:

@@ -51,7 +51,8 @@ def install_requirements(platform, site_packages):
     run(
         tool("uv"), "pip", "install", "-q", "--system-certs", "--only-binary", ":all:",
         "--python", sys.executable, "--python-version", PYTHON, "--python-platform", platform,
-        "--target", site_packages, "-r", "pyproject.toml", "--all-extras", "--group", "test",
+        "--target", site_packages, "-r", "pyproject.toml", "--all-extras",
+        "--group", "test", "--group", "lint",
     )  # fmt: skip
 
 

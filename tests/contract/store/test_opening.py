@@ -164,6 +164,8 @@ def test_a_location_opened_twice_is_one_store_with_two_lifetimes(open_store, sha
 def test_a_directory_may_be_opened_under_two_names(open_store, directory, tmp_path):
     open_store(directory).entries.put("id", 1)
     (tmp_path / "link").symlink_to(directory)
+    if sys.platform == "win32" and not (tmp_path / "link").exists():
+        pytest.skip("wine makes no symbolic links")
 
     assert open_store(tmp_path / "link").entries.load("id") == 1
 
