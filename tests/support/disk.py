@@ -7,6 +7,8 @@ import lmdb
 import msgpack
 
 import lmstore
+from lmstore.engines.lmdb.header import checked_extent
+from lmstore.util.platform import MAP_SETS_FILE_LENGTH
 from tests.golden.reader.store import frame
 from tests.support.processes import python_process
 
@@ -27,8 +29,15 @@ os._exit(gave_up)
 """
 
 
+def file_bytes(path):
+    """On Windows a data file is as long as its map, so count only up to its last page."""
+    if MAP_SETS_FILE_LENGTH and path.name == "data.mdb":
+        return checked_extent(str(path))
+    return path.stat().st_size
+
+
 def disk_bytes(directory):
-    return sum(path.stat().st_size for path in Path(directory).rglob("*") if path.is_file())
+    return sum(file_bytes(path) for path in Path(directory).rglob("*") if path.is_file())
 
 
 def format_version(directory):

@@ -4,7 +4,7 @@ import types
 import pytest
 
 import lmstore
-from tests.support.disk import disk_bytes
+from tests.support.disk import disk_bytes, file_bytes
 from tests.support.sameness import assert_same
 from tests.support.samples import KIB, MIB, noise
 from tests.support.slots import assert_empty
@@ -139,7 +139,7 @@ def test_disk_use_does_not_grow_with_the_number_of_commits(open_store, directory
         state["scratch"] = noise(rng, 10 * KIB)
         store.sessions.commit("run", state)
 
-    assert (directory / "data.mdb").stat().st_size < MIB
+    assert file_bytes(directory / "data.mdb") < MIB
     assert store.sessions.load("run") == state.snapshot()
 
 
