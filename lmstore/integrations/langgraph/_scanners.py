@@ -19,7 +19,7 @@ _ADDED_WORDS = f"{_OWN_FIELDS} tool_call {OVERWRITE}".encode()
 
 
 class ThreadScanner(CheckpointScanner, ThreadView):
-    stand_in = ""
+    stand_in = ""  # What is shown for a value that cannot be decoded is no stored text.
 
     def packed(self, snapshot: Snapshot, id: str) -> Iterable[Buffer]:
         thread = self._threads.find(snapshot, id)
