@@ -20,12 +20,11 @@ NO_BACKGROUND_NETWORKING = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update"),
 ]
-# Compiling scripts and drawing a toolbar cost more than they save in pages that live so briefly.
-LESS_WORK = ["--js-flags=--jitless", "--kiosk", "--disable-software-rasterizer"]
-# Two processes, since importing the frameworks takes most of these tests' time.
+# Drawing a toolbar, and a process for the GPU, only cost time here.
+LESS_WORK = ["--kiosk", "--in-process-gpu", "--disable-software-rasterizer"]
 RUNS = [
-    ["langgraph", "openai_agents", "claude_transcript.py", "agent_framework_workflow.py"],
-    ["adk", "pydantic_conversation.py", "strands_session.py"],
+    *("langgraph", "openai_agents", "adk", "claude_transcript.py", "agent_framework_workflow.py"),
+    *("pydantic_conversation.py", "strands_session.py"),
 ]
 FRAMEWORKS = [
     *("agent_framework", "agents", "claude_agent_sdk", "google", "langchain_core"),
@@ -54,8 +53,7 @@ def demo(tmp_path_factory):
     location = folder / "demo.lmstore"
     subprocess.check_call([sys.executable, PROJECT_ROOT / "examples/demo_store.py", location])
     command = [sys.executable, "-m", "tests.viewer.browser.framework_runs", location]
-    runs = [subprocess.Popen([*command, *names], cwd=PROJECT_ROOT) for names in RUNS]
-    assert [run.wait() for run in runs] == [0, 0]
+    subprocess.check_call([*command, *RUNS], cwd=PROJECT_ROOT)
     for name in FRAMEWORKS:
         (folder / f"{name}.py").write_text("raise SystemExit(99)")
     with running_ui(location, cwd=folder, env={"BROWSER": "echo"}) as (viewer, process):
@@ -102,7 +100,7 @@ def page(tab, request):
         "console": note_message,
         "request": note_request,
     }
-    tab.set_viewport_size({"width": 1100, "height": 700})
+    tab.set_viewport_size({"width": 900, "height": 480})
     tab.emulate_media(color_scheme="light")
     for event, listener in listeners.items():
         tab.on(event, listener)

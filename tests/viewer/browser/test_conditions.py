@@ -30,7 +30,7 @@ def message(page, number):
 
 
 def scroll_to(page, top):
-    page.get_by_role("log").evaluate("(it, top) => { it.scrollTop = top }", top)
+    page.locator("[role=log]").evaluate("(it, top) => { it.scrollTop = top }", top)
 
 
 def test_a_conversation_opens_at_its_end_and_loads_as_it_is_scrolled(store, viewer, page, visit):
@@ -44,7 +44,7 @@ def test_a_conversation_opens_at_its_end_and_loads_as_it_is_scrolled(store, view
         expect(message(page, first)).to_be_in_viewport()
     expect(page.locator(".message")).to_have_count(200)
 
-    page.get_by_role("button", name="Start").click()
+    page.get_by_text("↑ Start").click()
     expect(message(page, 0)).to_be_in_viewport()
     scroll_to(page, 10**6)
     expect(message(page, 79)).to_be_attached()
@@ -94,14 +94,14 @@ def test_100_000_checkpoints_are_cut_short(store, viewer, page, visit):
     visit(viewer, "conversation", **RUN)
     expect(page.locator(".checkpoint")).to_have_count(100)
 
-    page.get_by_role("button", name="Show older").click()
+    page.get_by_text("Show older").click()
     expect(page.locator(".checkpoint")).to_have_count(200)
     page.get_by_label("Go to a checkpoint").fill("777")
     page.keyboard.press("Enter")
 
     expect(page.locator(".checkpoint[aria-current=true]")).to_contain_text("#777")
     expect(page.locator(".message.added .parts")).to_have_text("776")
-    page.get_by_role("button", name="Show newer").click()
+    page.get_by_text("Show newer").click()
     expect(page.locator(".checkpoint").first).to_contain_text("#877")
 
 

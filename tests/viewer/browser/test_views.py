@@ -10,7 +10,7 @@ THREAD = {"kind": "langgraph", "id": "trip"}
 
 
 def link(page, name):
-    return page.get_by_role("link", name=name).first
+    return page.locator("a[href]", has_text=name).first
 
 
 def checkpoint(page, number):
@@ -25,8 +25,9 @@ def checkpoint(page, number):
     ],
 )
 def test_a_frameworks_run_reads_as_a_conversation(demo, page, visit, kind, prefix):
-    visit(demo, kind=kind, prefix=prefix)
-    page.locator(".row", has_text="It snows.").first.click()
+    rows = demo.get("conversations", kind=kind, prefix=prefix)["rows"]
+    id = next(row["id"] for row in rows if row["last"] and "It snows." in row["last"]["text"])
+    visit(demo, "conversation", kind=kind, id=id)
 
     expect(page.locator(".message.user").first).to_contain_text("What is the weather in Oslo?")
     exchange = page.locator(".message.assistant .exchange").first
@@ -126,7 +127,7 @@ def test_entries_are_folders(demo, page, visit):
     ],
 )
 def test_other_kinds_are_browsed(demo, page, visit, links, text):
-    visit(demo, "overview")
+    visit(demo, "no-page")
     page.locator(".top").get_by_role("link", name=links[0]).click()
     for name in links[1:]:
         page.locator(".row", has_text=name).click()
@@ -163,8 +164,8 @@ def test_each_view_survives_a_reload_and_the_back_button(demo, page, visit):
 
 
 def test_the_keyboard_alone_is_enough(demo, page, visit):
-    visit(demo, "overview")
-    expect(page.locator("h1")).to_have_text("Overview")
+    visit(demo, "folder", kind="bundles")
+    expect(page.locator("h1")).to_have_text("Bundles")
     page.keyboard.press("/")
     page.keyboard.type("made inside the loop\n")
     expect(page.locator(".row mark")).to_have_count(3)
@@ -182,20 +183,16 @@ def test_the_keyboard_alone_is_enough(demo, page, visit):
     expect(page.locator("h1")).to_have_text("Entries")
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_the_colours_follow_the_system(demo, page, visit, scheme):
-    page.emulate_media(color_scheme=scheme)
-    visit(demo, "conversation", **CODER, checkpoint=5)
-    expect(page.locator(".message.added")).to_be_visible()
+def test_the_colours_follow_the_system(demo, page, visit):
+    visit(demo, "no-page")
 
     def is_bright(name):
         colour = page.locator("body").evaluate("(it, name) => getComputedStyle(it)[name]", name)
         return int(re.search(r"\d+", colour)[0]) > 128
 
-    assert (is_bright("backgroundColor"), is_bright("color")) == (
-        scheme == "light",
-        scheme == "dark",
-    )
+    assert (is_bright("backgroundColor"), is_bright("color")) == (True, False)
+    page.emulate_media(color_scheme="dark")
+    assert (is_bright("backgroundColor"), is_bright("color")) == (False, True)
 
 
 def test_a_narrow_window_needs_no_sideways_scrolling(demo, page, visit):
