@@ -101,7 +101,9 @@ class CommitQueue(ForkAware):
         """Return the write's result once it is committed or, in buffered mode, queued."""
         if self.holds_writes and self._buffer(write):
             return write.return_early()
-        if self.queue or self._is_committing or self._expected_group_size:
+        # A signal handler inside `_lock` must not wait for the commit lock, whose holder needs it.
+        is_busy = self.queue or self._is_committing or self._expected_group_size
+        if is_busy or is_held_here(self._lock):
             outcome: T | Failed = self._enqueue_and_wait(write)
         else:
             with self._commit_lock:

@@ -110,3 +110,8 @@ def test_the_commit_thread_leaves_the_commit_lock_alone_until_they_are_due(never
     append(store, SEAL_BYTES + 4000)
     with ThreadPoolExecutor(1) as pool, internals.commit_lock(store):
         assert pool.submit(internals.run_commit_thread_once, store).result(PATIENCE_SECONDS) > 0
+
+
+def test_a_handler_inside_the_queues_lock_does_not_wait_for_a_commit_that_notes_them(store):
+    with internals.queue_lock(store), pytest.raises(lmstore.EngineError, match="signal handler"):
+        store.checkpoints.append("run", [MESSAGE])

@@ -81,6 +81,10 @@ def commit_lock(store):
     return commit_queue(store)._commit_lock
 
 
+def queue_lock(store):
+    return commit_queue(store)._lock
+
+
 def run_commit_thread_once(store):
     """Return how long the thread would then pause."""
     return commit_queue(store)._run_due()
