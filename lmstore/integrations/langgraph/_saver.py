@@ -239,15 +239,16 @@ class LMStoreSaver(SaverQueries, base.BaseCheckpointSaver[str], Closing):
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         """Keep each namespace's latest checkpoint and those that it needs, or "delete" all."""
-        if strategy not in ("keep_latest", "delete"):
+        # "delete_all" is the name that LangGraph's server has for "delete".
+        if strategy not in ("keep_latest", "delete", "delete_all"):
             raise InvalidArgumentError(
                 f"strategy must be 'keep_latest' or 'delete', not {strategy!r}"
             )
         for thread_id in _ids(thread_ids, "thread_ids"):
-            if strategy == "delete":
-                self.delete_thread(thread_id)
-            else:
+            if strategy == "keep_latest":
                 removal.keep_only(self._threads, thread_id, latest_ids, _GC_ROOTS)
+            else:
+                self.delete_thread(thread_id)
 
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         await in_thread(self.prune, thread_ids, strategy=strategy)

@@ -41,6 +41,12 @@ def test_a_thread_id_that_is_no_text_stands_for_its_text(saver):
     assert ids_in(saver) == []
 
 
+def test_prune_knows_the_name_that_langgraphs_server_gives_to_delete(saver):
+    put(saver, "1"), put(saver, "2", thread_id="other")
+    saver.prune(["thread"], strategy="delete_all")
+    assert ids_in(saver) == ["2"]
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
