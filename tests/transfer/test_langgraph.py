@@ -17,7 +17,7 @@ from langgraph.types import Command, Send, interrupt
 import lmstore
 from lmstore.codec.framing import pack_fields
 from lmstore.extension.import_run import Policy, SourceError
-from lmstore.integrations.langgraph import LMStoreSaver
+from lmstore.integrations.langgraph import LMStoreSaver, migrate
 from tests.support import internals
 from tests.support.graphs import put
 from tests.support.samples import noise
@@ -103,6 +103,29 @@ def test_an_interrupted_graph_resumes_with_its_whole_history(source, path, store
     assert ours["notes"] == theirs["notes"] == ["greeted", "charged"] * 2
     assert [m.content for m in ours["messages"]] == [m.content for m in theirs["messages"]]
     assert (ours["paid"], ours["messages"][-1].content) == ([1, 4], "yes")
+
+
+@since("langgraph", "1.3")
+@pytest.mark.parametrize("mode", ["sync", "exit"])
+@pytest.mark.parametrize("way", ["import", "migrate"])
+def test_a_delta_channel_that_comes_without_counters_is_safe(path, memory, bring_in, way, mode):
+    class State(TypedDict):
+        notes: Annotated[list, channels.DeltaChannel(extend)]
+
+    builder = StateGraph(State).add_node("note", lambda _: {"notes": ["b"]})
+    builder.add_node("idle", lambda _: None).add_edge(START, "note").add_edge("note", "idle")
+    saver = LMStoreSaver(memory)
+    with SqliteSaver.from_conn_string(str(path)) as source:
+        for _ in range(2):
+            builder.compile(checkpointer=source).invoke({"notes": ["a"]}, THREAD, durability=mode)
+        with source.cursor() as cursor:
+            cursor.execute(
+                "UPDATE checkpoints SET metadata = "
+                "CAST(replace(metadata, 'counters_since_delta_snapshot', 'renamed') AS BLOB)"
+            )
+        bring_in(memory, path) if way == "import" else migrate(source, saver)
+    saver.prune(["order/7"])
+    assert builder.compile(checkpointer=saver).get_state(THREAD).values == {"notes": [*"abab"]}
 
 
 def test_pruning_keeps_what_an_imported_delta_channel_needs(source, path, memory, bring_in):

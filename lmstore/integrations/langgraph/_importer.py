@@ -85,6 +85,8 @@ _COMMON_COLUMNS = {
 # What LangGraph 0.1 and earlier called two of them, and what `PostgresSaver` calls a third.
 _OTHER_NAMES = {"checkpoint_id": "thread_ts", "parent_checkpoint_id": "parent_ts", "value": "blob"}
 
+_Versions = dict[tuple[str, str], dict[str, Any]]  # By namespace and checkpoint id.
+
 
 @dataclass(slots=True)  # No tuple, which a mistake could pack as an array without an error.
 class _Serialized:
@@ -262,9 +264,12 @@ def _value(kind: Any, content: Any, complaint: str) -> Any:
 
 
 def _read_checkpoint(
-    run: ImportRun, tables: _Tables, place: CheckpointKey
+    run: ImportRun, tables: _Tables, place: CheckpointKey, versions: _Versions | None = None
 ) -> tuple[str | None, int, writing.CapturedCheckpoint, dict[str, list[TaskWrite]]]:
-    """Return a checkpoint's parent's id, its time, its contents, and its writes by task."""
+    """Return a checkpoint's parent's id, its time, its contents, and its writes by task.
+
+    `versions` holds the channels' versions in the checkpoints read so far, and gets this one's.
+    """
     [(parent_id, kind, content, metadata_text)] = tables.rows(_CHECKPOINT, *place)
     encoder = _CutEncoder(_PassThrough(), snapshot_class=_DeltaSnapshot)
     if tables.has_blobs:
@@ -274,7 +279,13 @@ def _read_checkpoint(
     metadata = {} if metadata_text is None else json_in(metadata_text) or {}
     if not isinstance(metadata, dict):
         raise ValueError("its metadata is not a JSON object")
-    captured = writing.capture_checkpoint(encoder, checkpoint, metadata)._replace(core=core)
+    changed = []
+    if versions is not None and isinstance(own := checkpoint.get("channel_versions"), dict):
+        versions[place.namespace, place.checkpoint_id] = own
+        before = versions.get((place.namespace, parent_id), {})
+        changed = [channel for channel in own if own[channel] != before.get(channel)]
+    captured = writing.capture_checkpoint(encoder, checkpoint, metadata, new_versions=changed)
+    captured = captured._replace(core=core)
     tasks: dict[str, list[TaskWrite]] = {}
     for task_id, path, idx, channel, kind, value in tables.rows(_WRITES, *place):
         with run.reading("LangGraph write", f"{tables.where(place)}, write {idx!r} of {task_id!r}"):
@@ -369,10 +380,11 @@ def _import_thread(
         run.write(threads.delete(thread_id))
         missing = places
     run.advance(total - len(missing))
+    versions: _Versions = {}
     for place in missing:
         writes: list[Write[Any]] = []
         with run.reading("LangGraph checkpoint", tables.where(place)):
-            parent_id, created, captured, tasks = _read_checkpoint(run, tables, place)
+            parent_id, created, captured, tasks = _read_checkpoint(run, tables, place, versions)
             put = writing.put(threads, place, parent_id, captured, created)
             added = [writing.put_writes(threads, place, id, tasks[id], created) for id in tasks]
             writes = [put, *added]

@@ -28,6 +28,7 @@ DeltaSnapshot: Any = getattr(types, "_DeltaSnapshot", _OwnSnapshot)
 # The graph's package and the checkpoint's are released apart, so either may be the older.
 _HAS_DELTAS = hasattr(channels, "DeltaChannel")
 HAS_SNAPSHOTS = _HAS_DELTAS and DeltaSnapshot is not _OwnSnapshot
+HAS_COUNTERS = DELTA_COUNTERS in base.CheckpointMetadata.__annotations__
 HAS_TRANSCRIPTS = hasattr(base, "TranscriptConflictError") and all(
     hasattr(types, f"_Transcript{name}") for name in ("", "Entry", "Ref", "Write")
 )

@@ -71,13 +71,13 @@ def _now() -> int:
     return time.time_ns() // 1000  # The clock that LangGraph's ids have.
 
 
-def _runtime_of(config: Config) -> object:
+def runtime_of(config: Config) -> object:
     return config.get("configurable", {}).get("__pregel_runtime")
 
 
 def _run_of(config: Config) -> object:
     """Return an object that all of a run's configs share, and its subgraphs' too where possible."""
-    if (runtime := _runtime_of(config)) is None:
+    if (runtime := runtime_of(config)) is None:
         return object()  # No graph made this call.
     control = getattr(runtime, "control", None)
     return runtime if control is None else control
@@ -96,7 +96,7 @@ def start_run(thread_id: str, config: Config) -> None:
 
 
 def note_empty_thread(config: Config) -> None:
-    if (runtime := _runtime_of(config)) is not None:
+    if (runtime := runtime_of(config)) is not None:
         _starts.pop(id(runtime), None)
         _starts[id(runtime)] = _now()
         if len(_starts) > _MAX_STARTS:
@@ -105,7 +105,7 @@ def note_empty_thread(config: Config) -> None:
 
 def _began_before(tombstone: _Tombstone, config: Config, stored_id: str) -> bool:
     """Return whether a checkpoint with no parent comes from a run that began before the delete."""
-    started = _starts.get(id(_runtime_of(config))) if stored_id.startswith(ROOT) else None
+    started = _starts.get(id(runtime_of(config))) if stored_id.startswith(ROOT) else None
     return tombstone.is_later_than(stored_id) or bool(started and started < tombstone.stopped)
 
 

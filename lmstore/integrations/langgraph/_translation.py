@@ -28,7 +28,7 @@ from lmstore.integrations.langgraph._history import HistoryCache, history_of
 from lmstore.integrations.langgraph._layout import CheckpointKey, Value, plain
 from lmstore.integrations.langgraph._message_cache import MessageCache
 from lmstore.integrations.langgraph._reading import LoadedCheckpoint, fetch
-from lmstore.integrations.langgraph._stopping import RunStopped
+from lmstore.integrations.langgraph._stopping import RunStopped, runtime_of
 from lmstore.integrations.langgraph._transcripts import TranscriptWrite
 from lmstore.integrations.langgraph._value_cache import ValueCache
 from lmstore.integrations.langgraph._values import Encoder, decode
@@ -200,7 +200,11 @@ class Translator:
             for channel, value in checkpoint.get("channel_values", {}).items()
             if isinstance(value, optional.TRANSCRIPT_VALUES)
         }
-        parts = checkpoint, metadata, sent, new_versions or ()
+        # A run's step names all its delta channels. Guessing at more would cost it the fast path,
+        # and a wrong guess would keep its ancestors from being pruned.
+        is_step = metadata.get("source") == "loop" and runtime_of(config) is not None
+        uncounted = () if is_step and optional.HAS_COUNTERS else new_versions or ()
+        parts = checkpoint, metadata, sent, uncounted
         captured = self._encode(thread_id, writing.capture_checkpoint, *parts)
         return writing.put(self.threads, key, parent_id, captured, config=config)
 

@@ -49,7 +49,10 @@ def capture_checkpoint(
     transcripts: Mapping[str, TranscriptWrite] | None = None,
     new_versions: Iterable[str] = (),
 ) -> CapturedCheckpoint:
-    """`transcripts` stands in for the values of the channels that it names."""
+    """`transcripts` stands in for the values of the channels that it names.
+
+    If the metadata names no delta channel, `put` looks for them among `new_versions`.
+    """
     core, transcripts = dict(checkpoint), transcripts or {}
     channels, size = {}, 0
     counted = list(map(layout.plain, metadata.get(DELTA_COUNTERS) or ()))

@@ -2,13 +2,16 @@
 
 import importlib
 from typing import Annotated
+from unittest.mock import Mock
 
 import pytest
 from langgraph.channels import EphemeralValue, UntrackedValue
+from langgraph.checkpoint.base import CheckpointMetadata
 from langgraph.graph import START, StateGraph
+from langgraph.types import Command, interrupt
 
 import lmstore
-from lmstore.integrations.langgraph import LMStoreSaver, _optional
+from lmstore.integrations.langgraph import LMStoreSaver, _gc_roots, _optional
 from tests.support import internals
 from tests.support.graphs import (
     CHATS,
@@ -22,10 +25,11 @@ from tests.support.graphs import (
     texts,
     thread,
 )
-from tests.support.versions import needs_deltas, needs_transcripts, since
+from tests.support.versions import HAS_DELTAS, needs_deltas, needs_transcripts, since
 
 TYPES = "langgraph.checkpoint.serde.types"
 SNAPSHOT = f"{TYPES}._DeltaSnapshot"
+COUNTERS = "counters_since_delta_snapshot"
 # Each name, and the kind of channel that needs it.
 NAMES = {
     SNAPSHOT: "delta",
@@ -43,8 +47,16 @@ def store(open_store):
 @pytest.fixture
 def take_away():
     """LangGraph's own modules have imported the name already, so for lmstore it is a rename."""
+
+    def take(name):
+        if name == COUNTERS:
+            patch.delitem(CheckpointMetadata.__annotations__, name)
+        else:
+            patch.delattr(name)
+        importlib.reload(_optional)
+
     with pytest.MonkeyPatch.context() as patch:
-        yield lambda name: (patch.delattr(name), importlib.reload(_optional))
+        yield take
     importlib.reload(_optional)
 
 
@@ -86,7 +98,7 @@ def test_a_new_transcript_is_refused_too(saver, take_away, name):
 
 class WithoutCounters(LMStoreSaver):
     def put(self, config, checkpoint, metadata, new_versions):
-        kept = {k: v for k, v in metadata.items() if k != "counters_since_delta_snapshot"}
+        kept = {k: v for k, v in metadata.items() if k != COUNTERS}
         return super().put(config, checkpoint, kept, new_versions)
 
 
@@ -102,6 +114,8 @@ def test_pruning_keeps_a_delta_channel_whole(store, take_away, missing, frequenc
 
     if missing != "counters":
         take_away(SNAPSHOT)
+    if missing != "snapshots":
+        take_away(COUNTERS)
     saver = (LMStoreSaver if missing == "snapshots" else WithoutCounters)(store)
     builder = StateGraph(State).add_node("model", answer).add_node("idle", lambda _: None)
     graph = builder.add_edge(START, "model").add_edge("model", "idle").compile(checkpointer=saver)
@@ -123,7 +137,10 @@ def test_a_thread_of_updates_alone_is_safe_without_counters(store):
 
 
 @pytest.mark.parametrize("mode", ["sync", "async", "exit"])
-def test_other_channels_that_hold_no_value_are_not_taken_for_delta_channels(saver, mode):
+def test_other_channels_that_hold_no_value_are_not_taken_for_delta_channels(saver, take_away, mode):
+    if HAS_DELTAS:
+        take_away(COUNTERS)
+
     class State(Chat):
         hint: Annotated[str, EphemeralValue]
         calls: Annotated[int, UntrackedValue]
@@ -135,6 +152,39 @@ def test_other_channels_that_hold_no_value_are_not_taken_for_delta_channels(save
         graph.invoke(said(f"turn {turn}"), thread(), durability=mode)
     saver.prune(["thread"])
     assert len(ids_in(saver)) == 1
+
+
+@needs_deltas
+def test_a_value_that_was_pending_at_an_interrupt_is_not_taken_for_a_delta(saver):
+    class State(Chat):
+        hint: Annotated[str, EphemeralValue]
+
+    builder = StateGraph(State).add_node("plan", lambda _: {"hint": "be brief"})
+    builder.add_node("ask", lambda _: said(interrupt("more?"))).add_node("model", answer)
+    builder.add_edge(START, "plan").add_edge(START, "ask").add_edge("ask", "model")
+    graph = builder.compile(checkpointer=saver)
+    for given in said("turn"), Command(resume="yes"):
+        graph.invoke(given, thread(), durability="exit")
+    saver.prune(["thread"])
+    assert len(ids_in(saver)) == 1
+
+
+@needs_deltas
+def test_an_untracked_value_keeps_a_step_on_the_fast_path(open_store, tmp_path, monkeypatch):
+    class State(Chat):
+        calls: Annotated[int, UntrackedValue]
+
+    def slow_puts(name, update):
+        builder = StateGraph(State).add_node("model", lambda _: update).add_edge(START, "model")
+        graph = builder.compile(checkpointer=saver)
+        slow_step.reset_mock()
+        for turn in range(4):
+            graph.invoke(said(f"turn {turn}"), thread(name), durability="sync")
+        return slow_step.call_count
+
+    saver = LMStoreSaver(open_store(tmp_path / "store"))
+    monkeypatch.setattr(_gc_roots, "after_adding", slow_step := Mock(wraps=_gc_roots.after_adding))
+    assert slow_puts("untracked", {"calls": 1}) == slow_puts("plain", {}) < 12
 
 
 def test_a_run_is_stopped_without_its_runtime(store):
