@@ -54,7 +54,8 @@ def run_command(*arguments, code=0, input=b"", **options):
             streams = process.communicate(data, timeout=PATIENCE_SECONDS)
         finally:
             process.kill()
-    outcome = Outcome(*((stream or b"").decode() for stream in streams))
+    texts = [(stream or b"").decode() for stream in streams]
+    outcome = Outcome(*(text.replace(os.linesep, "\n") for text in texts))
     assert "Traceback (most recent call last)" not in outcome.stderr, outcome.stderr
     assert process.returncode == code, (process.returncode, outcome.stderr)
     return outcome

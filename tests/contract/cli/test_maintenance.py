@@ -1,6 +1,9 @@
 """`stats`, `verify`, `salvage`, `backup` and `compact`."""
 
 import os
+import sys
+
+import pytest
 
 import lmstore
 from tests.support.command import run_command
@@ -48,6 +51,7 @@ def test_backup_copies_a_store_in_use_and_never_over_another(
     assert open_store(tmp_path / "b").checkpoints.get("run-7").messages == conversation
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows compacts only a closed store")
 def test_compact_shrinks_the_file_while_it_is_open(filled):
     with lmstore.open(filled) as store:
         store.entries.put("large", os.urandom(2_000_000))
