@@ -6,7 +6,6 @@ It is kept outside the data file, so a compaction leaves it alone and no backup 
 from __future__ import annotations
 
 import os
-import sys
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from typing import Any, NamedTuple
@@ -15,13 +14,18 @@ from lmstore.codec.framing import frame, pack_fields, unframe, unpack_fields
 from lmstore.codec.public_names import publish
 from lmstore.engines.base import Engine
 from lmstore.engines.lmdb.backlog import Head, Position
-from lmstore.engines.lmdb.directory import copy_access, owner_only, sync_directory
+from lmstore.engines.lmdb.directory import owner_only
 from lmstore.engines.lmdb.rows import REPLICA_FOLDER
 from lmstore.errors import CorruptError, EngineError, IncompatibleFormatError
 from lmstore.util.forking import ForkAware
-
-if sys.platform != "win32":
-    import fcntl
+from lmstore.util.platform import (
+    IS_WINDOWS,
+    copy_access,
+    flush_file,
+    lock_file,
+    sync_directory,
+    unlock_file,
+)
 
 _STATE_FILE, _STATE_KEY = "state", b"lmstore:replica"
 UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
@@ -90,7 +94,7 @@ def save(path: str, state: State, like: str) -> None:
         copy_access(like, file.fileno())
         file.write(frame(_STATE_KEY, pack_fields(state)))
         file.flush()
-        os.fsync(file.fileno())
+        flush_file(file.fileno())
     os.replace(name + ".new", name)
     sync_directory(os.path.dirname(name))
 
@@ -99,7 +103,7 @@ class ShippingLock(ForkAware):
     """Held by whoever ships, for a segment or a few. A kill frees it. This makes the folder."""
 
     def __init__(self, path: str) -> None:
-        if sys.platform == "win32":
+        if IS_WINDOWS:
             raise EngineError("replication is not supported on Windows")
         folder = os.path.join(path, REPLICA_FOLDER)
         is_new = not os.path.isdir(folder)
@@ -116,14 +120,14 @@ class ShippingLock(ForkAware):
 
     def try_to_take(self) -> bool:
         try:
-            fcntl.flock(self._descriptors[0], fcntl.LOCK_EX | fcntl.LOCK_NB)
+            lock_file(self._descriptors[0], may_wait=False)
         except BlockingIOError:
             return False
         return True
 
     def close(self) -> None:
         for descriptor in self._descriptors:  # A child may have been forked with a copy of it.
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
+            unlock_file(descriptor)
         self.after_fork_in_child()
 
     def after_fork_in_child(self) -> None:

@@ -20,7 +20,6 @@ from lmstore.codec.json_form import Form, to_form
 from lmstore.codec.keys import decode_id, encode_id
 from lmstore.codec.packed_items import PackedItems
 from lmstore.db.transaction import Snapshot
-from lmstore.engines.lmdb.directory import sync_directory
 from lmstore.errors import AlreadyExistsError, NotFoundError
 from lmstore.maintenance.items import (
     AttachmentItem,
@@ -37,6 +36,7 @@ from lmstore.transfer.edits import WORTH_EDITING, message_steps, steps_between
 from lmstore.transfer.form_decoder import FormDecoder
 from lmstore.transfer.lines import OTHER_PARTS, Streamed
 from lmstore.transfer.store_items import bundles_of, items_of
+from lmstore.util.platform import flush_file, sync_directory
 
 # A graph's nodes alternate, so the best base for an attachment is seldom the one just before.
 _ATTACHMENTS_KEPT = 8
@@ -236,7 +236,7 @@ def replacing(name: str, is_first_line: Callable[[bytes], bool]) -> Iterator[IO[
         with open(descriptor, "wb") as file:
             yield file
             file.flush()
-            os.fsync(descriptor)
+            flush_file(descriptor)
         os.replace(draft, path)
     except BaseException:
         os.unlink(draft)

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -36,6 +37,12 @@ def test_an_unbuilt_checkout_says_what_to_do(tmp_path):
     message = done.stderr.splitlines()[-1]
     assert message.startswith(f"ModuleNotFoundError: lmstore was imported from {tmp_path}")
     assert "not built" in message and "pip install -e ." in message
+
+
+def test_only_the_platform_module_flushes_or_locks_files():
+    calls = re.compile(r"os\.f(data)?sync|fcntl\.")
+    modules = (PROJECT_ROOT / "lmstore").rglob("*.py")
+    assert [it.name for it in modules if calls.search(it.read_text("utf-8"))] == ["platform.py"]
 
 
 def test_all_who_race_to_create_a_store_open_the_same_one(tmp_path):
