@@ -24,7 +24,7 @@ _ROLES_BY_TYPE = {
     "reasoning": "assistant",
 }
 _ROLES_BY_PYDANTIC_KIND = {"request": "user", "response": "assistant"}
-_SAME_ROLES = {"model": "assistant", "ai": "assistant", "human": "user"}
+_SAME_ROLES = {"model": "assistant", "ai": "assistant", "gpt": "assistant", "human": "user"}
 _MEDIA_TYPES = {
     *("image", "image_url", "input_image", "audio", "input_audio", "video"),
     *("file", "input_file", "document", "hosted_file"),
@@ -98,6 +98,8 @@ def read_message(value: Any) -> Message:
     if (found := _as_dict(value)) is None:
         return Message("", "", [Part("text" if isinstance(value, str) else "value", value)], {})
     fields = _unwrapped(found)
+    if "role" not in found and all(isinstance(found.get(key), str) for key in ("from", "value")):
+        fields.rest |= {"role": fields.take("from"), "content": fields.take("value")}  # ShareGPT.
     kind = fields.text("type")
     role = fields.text("role").lower() or _role_of(kind)
     if not role and isinstance(fields.rest.get("parts"), list | tuple):

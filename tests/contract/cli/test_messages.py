@@ -49,6 +49,15 @@ LANGCHAIN_RESULT = {"type": "tool", "content": "Rain", "tool_call_id": "1", "sta
 PYDANTIC_CALL = {"tool_name": "weather", "tool_call_id": "1"}
 
 SHAPES = {
+    "ShareGPT": (
+        [{"from": "human", "value": "Weather?"}, {"from": "gpt", "value": "Rain"}],
+        """
+        [1] user
+            Weather?
+        [2] assistant
+            Rain
+        """,
+    ),
     "openai chat": (
         [
             {
