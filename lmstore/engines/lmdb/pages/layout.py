@@ -78,17 +78,21 @@ class PageFile:
 
     def read_metas(self) -> list[Meta]:
         """Return the readable meta pages, newest first."""
-        while True:
-            found = [self._read(offset, _META_SIZE) for offset in [0, *_PAGE_SIZES]]
-            # A commit may be writing one at this moment.
-            if found == [self._read(offset, _META_SIZE) for offset in [0, *_PAGE_SIZES]]:
-                break
-        first, *seconds = map(_parse_meta, found)
-        pairs = zip(seconds, _PAGE_SIZES, strict=True)
-        second = next((m for m, size in pairs if m and m.free.page_size == size), None)
-        if first and second and first.free.page_size != second.free.page_size:
-            first = None
-        return sorted(filter(None, [first, second]), key=lambda meta: -meta.commit)
+        # A commit may be writing one at this moment.
+        while (found := self._read_meta_pair()) != self._read_meta_pair():
+            pass
+        return sorted(filter(None, found), key=lambda meta: -meta.commit)
+
+    def _read_meta_pair(self) -> tuple[Meta | None, Meta | None]:
+        """The second is one page in. The first says how far that is, unless it is damaged."""
+        first = _parse_meta(self._read(0, _META_SIZE))
+        stated = [first.free.page_size] if first else []
+        for size in *stated, *_PAGE_SIZES:
+            if (
+                second := _parse_meta(self._read(size, _META_SIZE))
+            ) and second.free.page_size == size:
+                return first if size in stated else None, second
+        return first, None
 
     def _bytes_of(self, number: int, size: int) -> bytes:
         is_inside = FIRST_TREE_PAGE <= number <= self.page_count - size / self.page_size
