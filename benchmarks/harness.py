@@ -17,7 +17,7 @@ from pytest_benchmark.fixture import BenchmarkFixture
 from benchmarks.report import Report
 from benchmarks.results import Latency, Result, Target, at_most
 from lmstore.bench.rounds import Lap, Trial, flush_seconds, run_lap
-from lmstore.engines.lmdb.directory import sync_directory
+from lmstore.util.platform import sync_directory
 
 
 class Row:

@@ -24,7 +24,6 @@ from lmstore.engines.lmdb.directory import (
     DRAFT_PREFIX,
     LOCK_FILE,
     make_directory,
-    sync_directory,
 )
 from lmstore.engines.lmdb.pages.reader import PageReader
 from lmstore.engines.lmdb.pages.snapshot_read import read_snapshot
@@ -42,6 +41,7 @@ from lmstore.maintenance.store_files import (
     translating_errors,
 )
 from lmstore.maintenance.walker import walk
+from lmstore.util.platform import sync_directory
 
 
 def backup(engine: Engine, destination: str | os.PathLike[str], indexers: Indexers) -> BackupReport:

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
-from lmstore.engines.lmdb.directory import make_directory, sync_directory
+from lmstore.engines.lmdb.directory import make_directory
 from lmstore.errors import EngineError, InvalidArgumentError
+from lmstore.util.platform import sync_directory
 
 try:
     import obstore

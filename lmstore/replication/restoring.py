@@ -26,7 +26,6 @@ from lmstore.engines.lmdb.directory import (
     KEY_FILE,
     LOCK_FILE,
     make_directory,
-    sync_directory,
 )
 from lmstore.engines.lmdb.directory_lock import DirectoryLock
 from lmstore.engines.lmdb.engine import LmdbEngine
@@ -39,6 +38,7 @@ from lmstore.replication.bucket import Bucket, name_of
 from lmstore.replication.segment import Segment
 from lmstore.replication.state import BULK, UNIX_EPOCH, Header, Place, State, as_datetime
 from lmstore.util.backoff import pauses
+from lmstore.util.platform import sync_directory
 
 if TYPE_CHECKING:
     from lmstore.codec.cipher import Cipher

@@ -20,9 +20,10 @@ from typing import Any, NamedTuple
 
 from lmstore.codec.framing import Journal, check_record, frame
 from lmstore.engines.base import TABLES, RowChanges, local_now
-from lmstore.engines.lmdb.directory import DATA_FILE, copy_access, owner_only
+from lmstore.engines.lmdb.directory import DATA_FILE, owner_only
 from lmstore.engines.lmdb.rows import EPOCH_KEY, EPOCH_SIZE, REPLICA_FOLDER, STAMP_TABLE
 from lmstore.errors import CorruptError
+from lmstore.util.platform import copy_access
 from lmstore.util.settings import settings
 
 _SUFFIX = ".backlog"

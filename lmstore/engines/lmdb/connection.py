@@ -133,7 +133,7 @@ class Connection:
                 self.path, map_size=1, readonly=True, lock=False, **directory.LMDB_OPTIONS
             ) as env:
                 directory.check_is_lmstore(env, self.path)
-            directory.sync_directory(self.path)  # The data file's name may not be flushed yet.
+            platform.sync_directory(self.path)  # The data file's name may not be flushed yet.
         lockfile.allocate(self._lock_file)
         if is_new:  # Root must not lock the store's owner out.
             platform.copy_owner(self._data_file, self._lock_file)

@@ -20,9 +20,7 @@ from lmstore.errors import (
     NotFoundError,
     WrongKeyError,
 )
-from lmstore.util.platform import copy_access as copy_access
-from lmstore.util.platform import flush_file, path_lock
-from lmstore.util.platform import sync_directory as sync_directory
+from lmstore.util.platform import copy_access, flush_file, path_lock, sync_directory
 
 DATA_FILE, LOCK_FILE, JOURNAL_FILE = "data.mdb", "lock.mdb", "journal"
 KEY_FILE = "wrapped.key"
