@@ -73,6 +73,7 @@ def test_the_command_opens_the_store_read_only_with_a_new_token(directory, monke
     def make_app(store, token):
         tokens.add(token)
         store.entries.put("note", 1)
+        pytest.fail("the viewer's store took a write")
 
     monkeypatch.setattr("lmstore.viewer.server.make_app", make_app)
     for _ in range(2):
