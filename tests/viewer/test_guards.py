@@ -89,7 +89,7 @@ def test_an_abandoned_search_stops(viewer, monkeypatch):
         started.set()
         try:
             while not test_is_over.wait(0.001):
-                yield Searched("entries", "note", [])
+                yield Searched("entries", [])
         finally:
             stopped.set()
 
