@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import signal
 import sys
 import time
 from pathlib import Path
@@ -44,6 +45,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A shell's background job starts with SIGINT ignored, and so would every child of a test.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "damages_store: its stores are not verified when it ends")
     config.addinivalue_line("markers", "needs_no_server: `make test-s3` leaves it out")
 
