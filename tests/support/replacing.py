@@ -2,6 +2,7 @@
 
 import io
 import tempfile
+from pathlib import Path
 
 from lmstore.extension.import_run import ImportRun, Policy
 from lmstore.transfer.detection import ImportOptions, open_source
@@ -11,9 +12,9 @@ from lmstore.transfer.export import export
 def import_edited(store, old, new):
     exported = io.BytesIO()
     export(store, exported, "", lambda size: None)
-    with tempfile.NamedTemporaryFile(suffix=".jsonl") as file:
-        file.write(exported.getvalue().replace(old.encode(), new.encode()))
-        file.flush()
-        with open_source(file.name, ImportOptions(None, None, redact=True)) as source:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "edited.jsonl")
+        path.write_bytes(exported.getvalue().replace(old.encode(), new.encode()))
+        with open_source(str(path), ImportOptions(None, None, redact=True)) as source:
             dry_run = source.run(ImportRun(store, Policy.OVERWRITE, lambda size: None))
             source.run(ImportRun(store, Policy.OVERWRITE, lambda size: None, dry_run=dry_run))
