@@ -4,8 +4,8 @@ VENV ?= .venv
 RUN := PATH="$(abspath $(VENV))/bin:$$PATH" PYTHONDONTWRITEBYTECODE=
 # Given twice, -q hides warnings too. Errors still show, with the output of a build that fails.
 INSTALL := $(RUN) python -m pip install -qq
-# ADK, Agent Framework, LangGraph and Pydantic AI need Python 3.11.
-EXTRAS = $(shell $(VENV)/bin/python -c "import sys; print('adk,agent-framework,langgraph,pydantic-ai,' * (sys.version_info >= (3, 11)))")claude-agent-sdk,encryption,openai-agents,postgres,replication,strands,ui
+# ADK, Agent Framework, LangGraph, Pydantic AI and obstore need Python 3.11.
+EXTRAS = $(shell $(VENV)/bin/python -c "import sys; print('adk,agent-framework,langgraph,pydantic-ai,replication,' * (sys.version_info >= (3, 11)))")claude-agent-sdk,encryption,openai-agents,postgres,strands,ui
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard csrc/*.py csrc/*/*.[ch])
 # One more than there are cores, since many tests wait for a process or a disk.
 WORKERS = $(shell $(VENV)/bin/python -c "import os; print(os.cpu_count() + 1)")

@@ -30,6 +30,7 @@ if sys.version_info < (3, 11):  # ADK, Agent Framework, LangGraph and Pydantic A
         "maintenance/test_indexes.py",
         "native/test_external_append.py",
         "viewer/browser",
+        "replication",
         "*/langgraph_saver",
         "*/test_adk*.py",
         "*/test_langgraph*.py",
