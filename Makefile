@@ -4,6 +4,7 @@ VENV ?= .venv
 RUN := PATH="$(abspath $(VENV))/bin:$$PATH" PYTHONDONTWRITEBYTECODE=
 # Given twice, -q hides warnings too. Errors still show, with the output of a build that fails.
 INSTALL := $(RUN) python -m pip install -qq
+FROM_CONDA := command -v micromamba >/dev/null || { echo "This needs micromamba on the PATH"; exit 1; }; micromamba create -q -y -c conda-forge
 # ADK, Agent Framework, LangGraph, Pydantic AI and obstore need Python 3.11.
 EXTRAS = $(shell $(VENV)/bin/python -c "import sys; print('adk,agent-framework,langgraph,pydantic-ai,replication,' * (sys.version_info >= (3, 11)))")claude-agent-sdk,encryption,openai-agents,postgres,strands,ui
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard csrc/*.py csrc/*/*.[ch])
@@ -59,8 +60,8 @@ sanitize: $(VENV)/.test
 package: $(VENV)/.test
 	$(RUN) python .ci/package.py $(ARGS)
 
-package-wheel: $(VENV)/.test
-	$(RUN) python .ci/package.py --wheel-only
+package-wheel: $(VENV)/.test $(VENV)/python3.10/bin/python
+	$(RUN) python .ci/package.py --wheel-only --python $(VENV)/python3.10/bin/python
 
 bench: $(VENV)/.bench
 	$(RUN) python -m pytest -q --timeout 0 benchmarks $(TRANSCRIPTS_OPTION) $(ARGS)
@@ -98,8 +99,10 @@ $(VENV)/.test: $(BUILD_INPUTS) | $(VENV)/.uv
 	touch $@ $(VENV)/.core $(VENV)/.ui
 
 $(VENV)/seaweedfs/bin/weed: | $(VENV)/.pip
-	command -v micromamba >/dev/null || { echo "make test-s3 needs micromamba on the PATH"; exit 1; }
-	micromamba create -q -y -p "$(abspath $(VENV))/seaweedfs" -c conda-forge seaweedfs
+	$(FROM_CONDA) -p "$(abspath $(VENV))/seaweedfs" seaweedfs
+
+$(VENV)/python3.10/bin/python: | $(VENV)/.pip
+	$(FROM_CONDA) -p "$(abspath $(VENV))/python3.10" python=3.10
 
 $(VENV)/.bench: $(VENV)/.test
 	$(INSTALL) --group peers

@@ -20,6 +20,20 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 DIST = ROOT / "dist"
 ENVIRONMENT = {name: os.environ[name] for name in os.environ.keys() - {"PYTHONPATH", "PYTHONHOME"}}
+# This finds what an older Python refuses. A module may lack only a package that an extra installs.
+IMPORT_EVERY_MODULE = """
+import importlib, pathlib, lmstore
+root = pathlib.Path(lmstore.__file__).parent
+for file in set(root.rglob("*.py")) - {root / "__main__.py"}:
+    name = ".".join(file.relative_to(root.parent).with_suffix("").parts).removesuffix(".__init__")
+    try:
+        importlib.import_module(name)
+    except Exception as error:
+        while error.__context__:
+            error = error.__context__
+        if not isinstance(error, ModuleNotFoundError) or error.name.startswith("lmstore"):
+            raise
+"""
 
 
 def run(*command: str | Path, cwd: Path) -> str:
@@ -73,6 +87,7 @@ def try_installed(python: Path, folder: Path) -> None:
     package = run(python, "-c", "import lmstore; print(lmstore.__file__)", cwd=folder).strip()
     require(Path(package).parent != ROOT / "lmstore", "lmstore was imported from the checkout")
     require(Path(package).with_name("py.typed").exists(), "py.typed was not installed")
+    run(python, "-c", IMPORT_EVERY_MODULE, cwd=folder)
 
     (folder / "program.py").write_text(readme_program(), encoding="utf-8")
     run(python, "program.py", cwd=folder)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
 from operator import itemgetter
-from typing import Any, Generic, NamedTuple, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 from lmstore.checkpoints import indexes, lookup, schema
 from lmstore.checkpoints.indexes import Indexer
@@ -40,7 +41,8 @@ _NAMES_PER_ROW = 4  # So many names are listed in the time that one session is r
 _SESSIONS_PER_STEP = 48
 
 
-class Search(NamedTuple, Generic[T]):
+@dataclass(frozen=True)
+class Search(Generic[T]):
     """`choose_lists` gives the prefixes of lists that hold all the wanted sessions, or None.
 
     `describe` gives a session's order in those lists, and what is wanted of it, or else None.
