@@ -8,8 +8,10 @@ import struct
 import pytest
 
 import lmstore
+from lmstore.engines.lmdb import journal as journal_module
 from lmstore.engines.lmdb.pages import reader
 from tests.faults.rig.children import in_child
+from tests.support.command import run_command
 from tests.support.processes import run_python
 
 COUNT = 40
@@ -193,3 +195,18 @@ def test_a_journal_left_behind_revives_nothing(journal, directory):
     assert ids_in(directory, readonly=True) == IDS[10:]
     assert lmstore.verify(directory).ok
     assert ids_in(directory) == IDS[10:] and not journal.exists()
+
+
+def test_a_journal_that_is_removed_during_a_read_is_not_taken_for_a_missing_one(
+    open_store, directory, monkeypatch
+):
+    def compact_then_read_epoch(*arguments):
+        monkeypatch.undo()
+        run_command("compact", directory)
+        return journal_module.read_epoch(*arguments)
+
+    store = open_store(directory)
+    run_python(_WRITE_AND_DIE, directory, "crash_durable", COUNT)
+    monkeypatch.setattr(journal_module, "read_epoch", compact_then_read_epoch)
+
+    assert store.entries.list() == IDS

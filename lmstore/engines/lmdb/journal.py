@@ -175,8 +175,8 @@ class JournalFile:
 
     def current_epoch(self, rows: LmdbRows, env: Any) -> Epoch | None:
         """Return the epoch of a reader's snapshot, caught up, or None if it is overwritten."""
+        epoch, lmdb_commit = self.epoch, rows.txn.id()
         try:
-            epoch, lmdb_commit = self.epoch, rows.txn.id()
             if epoch.lmdb_commit != lmdb_commit:
                 epoch = self.adopt(rows, lmdb_commit, env)
             if epoch.catch_up() != BROKEN:
@@ -186,7 +186,9 @@ class JournalFile:
             if is_new and epoch.is_damaged():
                 self._recover(epoch, env)
         except OSError as error:
-            raise_from_journal(error, self._path)
+            # After a later commit, the snapshot's journal may rightly have been removed.
+            if env.info()["last_txnid"] == lmdb_commit:
+                raise_from_journal(error, self._path)
         return epoch if env.info()["last_txnid"] == lmdb_commit else None
 
     def commit(
