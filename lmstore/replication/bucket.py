@@ -20,7 +20,10 @@ try:
     from obstore.exceptions import AlreadyExistsError, BaseError
     from obstore.store import LocalStore, from_url
 except ImportError as error:
-    raise EngineError(f"a replica needs the extra lmstore[replication]: {error}") from error
+    # `from lmstore import *` loads this module, so only making a `Bucket` may fail.
+    _import_error: ImportError | None = error
+else:
+    _import_error = None
 
 T = TypeVar("T")
 
@@ -60,6 +63,8 @@ class Bucket:
     """Making one only checks the URL. `folder` is the directory of a file:// URL."""
 
     def __init__(self, url: object) -> None:
+        if _import_error:
+            raise EngineError(f"a replica needs the extra lmstore[replication]: {_import_error}")
         self.url = url.rstrip("/") if isinstance(url, str) else ""
         local = _FILE_URL.fullmatch(self.url.replace("%00", "\0"))
         if not local and not _CLOUD_URL.fullmatch(self.url):

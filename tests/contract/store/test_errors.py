@@ -4,6 +4,7 @@ import pickle
 import pytest
 
 import lmstore
+from tests.support.processes import run_python
 
 ERRORS = """
     InvalidIdError InvalidArgumentError UnsupportedValueError TooLargeError NotFoundError
@@ -46,3 +47,16 @@ def test_an_error_can_cross_to_another_process(open_store):
 
 def test_every_public_name_exists():
     assert [name for name in lmstore.__all__ if not hasattr(lmstore, name)] == []
+
+
+def test_the_public_names_need_no_extra_until_they_are_used(directory):
+    program = """
+        import sys
+        sys.modules.update(dict.fromkeys(["cryptography", "obstore", "psycopg", "starlette"]))
+        from lmstore import *
+        try:
+            restore("file:///replica", sys.argv[1])
+        except EngineError as error:
+            print(error)
+    """
+    assert "lmstore[replication]" in run_python(program, directory)
