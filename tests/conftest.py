@@ -1,6 +1,7 @@
 """The fixtures of the contract tests. Engines are chosen here and nowhere else."""
 
 import contextlib
+import gc
 import itertools
 import signal
 import sys
@@ -73,6 +74,10 @@ def pytest_collection_modifyitems(config, items):
     if config.option.postgres:
         config.hook.pytest_deselected(items=[item for item in items if not can_use_server(item)])
         items[:] = filter(can_use_server, items)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise each full collection walks all the objects of seven frameworks.
 
 
 @pytest.fixture(scope="session")
