@@ -25,7 +25,7 @@ ui: $(VENV)/.ui
 	$(RUN) LMSTORE_KEY= lmstore ui build/demo.lmstore $(ARGS)
 
 test: $(VENV)/.test
-	$(RUN) python -m pytest -q -n $(WORKERS) $(ARGS)
+	$(RUN) python -m pytest -q -n $(WORKERS) --dist worksteal $(ARGS)
 
 test-ui: $(VENV)/.test
 	$(RUN) python -m pytest -q tests/viewer/browser $(ARGS)
@@ -34,7 +34,7 @@ test-lowest: $(VENV)/.uv
 	$(RUN) python .ci/lowest.py $(VENV)/lowest $(ARGS)
 
 test-postgres: $(VENV)/.test
-	$(RUN) python -m pytest -q -n 3 --postgres $(ARGS)
+	$(RUN) python -m pytest -q -n 3 --dist worksteal --postgres $(ARGS)
 
 test-s3: $(VENV)/.test $(VENV)/seaweedfs/bin/weed
 	$(RUN) WEED="$(abspath $(VENV))/seaweedfs/bin/weed" python -m pytest -q tests/replication $(ARGS)

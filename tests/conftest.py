@@ -15,6 +15,8 @@ from tests.support import internals
 from tests.support.disk import make_format_1
 from tests.support.soundness import assert_sound
 
+pytest.register_assert_rewrite("tests.faults.rig")
+
 # The engines of each fixture. With --postgres, both have that one alone.
 ENGINES = {"engine": ["disk", "memory"], "shared_engine": ["disk"]}
 POSTGRES_TESTS = Path(__file__).parent / "engines" / "postgres"

@@ -3,9 +3,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("tests.faults.rig")
-
-from tests.faults.rig import IS_TORTURE  # noqa: E402
+from tests.faults.rig import IS_TORTURE
 
 _FIGURES = pytest.StashKey[list]()
 

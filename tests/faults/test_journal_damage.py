@@ -10,6 +10,7 @@ import pytest
 import lmstore
 from lmstore.engines.lmdb import journal as journal_module
 from lmstore.engines.lmdb.pages import reader
+from tests.faults.rig import sized
 from tests.faults.rig.children import in_child
 from tests.support.command import run_command
 from tests.support.processes import run_python
@@ -92,6 +93,7 @@ DAMAGE = {
 }
 
 
+@pytest.mark.parametrize("durability", sized(["buffered"], ["buffered", "crash_durable"]))
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_damage_is_named_and_salvage_saves_what_came_before(journal, directory, tmp_path, damage):
     offsets = record_offsets(journal)

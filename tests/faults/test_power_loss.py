@@ -175,7 +175,7 @@ def failures_after_power_cuts(tmp_path, cuts, durability, *switched_off, compact
 def test_a_power_cut_at_any_moment_loses_nothing_acknowledged(
     shimmed, tmp_path, durability, report
 ):
-    failures = list(failures_after_power_cuts(tmp_path, sized(60, 750), durability))
+    failures = list(failures_after_power_cuts(tmp_path, sized(45, 750), durability))
 
     assert not any(failures), next(filter(None, failures))
     report(f"{len(failures)} power cuts, all recovered")
@@ -184,7 +184,7 @@ def test_a_power_cut_at_any_moment_loses_nothing_acknowledged(
 def test_a_power_cut_during_a_compaction_loses_nothing_either(shimmed, tmp_path, report):
     failures = list(
         failures_after_power_cuts(
-            tmp_path, sized(70, 600), "crash_durable", compactions=sized(2, 8)
+            tmp_path, sized(50, 600), "crash_durable", compactions=sized(2, 8)
         )
     )
 

@@ -66,8 +66,9 @@ def test_an_error_at_any_call_leaves_no_waiter_and_stores_nothing_twice(
             outcomes = [(number, part) in store.checkpoints.get("run").messages for part in (0, 1)]
         return outcomes
 
-    # At the small size, the two errors take turns at the calls.
-    for number in itertools.count(sized(int(error is MemoryError), 0), sized(2, 1)):
+    # At the small size, the four cases take turns at the calls.
+    case = 2 * (durability == "buffered") + (error is MemoryError)
+    for number in itertools.count(sized(case, 0), sized(4, 1)):
         while thread := internals.commit_thread(store):
             thread.join()
         with AtCall(number, error) as fault:

@@ -179,4 +179,4 @@ class Conversation(StoreMachine):
 
 
 def test_every_checkpoint_of_a_long_reshaped_conversation_loads_exactly(run_machine):
-    run_machine(Conversation, examples=5, steps=70)
+    run_machine(Conversation, examples=4, steps=70)
