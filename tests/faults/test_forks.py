@@ -10,7 +10,7 @@ import pytest
 
 import lmstore
 from tests.faults.rig import ledger, sized
-from tests.faults.rig.checks import assert_sound, reader_slots
+from tests.faults.rig.checks import assert_sound, leaked_slots
 from tests.faults.rig.children import child, in_child
 from tests.support import internals
 from tests.support.disk import write_lock_held
@@ -48,7 +48,7 @@ def busy(store):
     counts = [work.result() for work in works]
     assert [ledger.count(store, name) for name in "ab"] == counts[:2]
     assert min(counts) > 0
-    assert reader_slots(store) == []
+    assert not leaked_slots(store)
     assert_sound(store)
 
 

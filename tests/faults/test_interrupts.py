@@ -13,7 +13,7 @@ import pytest
 import lmstore
 from lmstore.engines.lmdb import directory_lock
 from tests.faults.rig import ledger, sized
-from tests.faults.rig.checks import assert_sound, on_another_thread, reader_slots
+from tests.faults.rig.checks import assert_sound, leaked_slots, on_another_thread
 from tests.faults.rig.children import in_child
 from tests.faults.rig.interrupts import AtBytecode
 from tests.support import internals
@@ -127,7 +127,7 @@ def test_an_interrupt_at_any_bytecode_leaves_writes_whole_and_no_lock_held(
     for place, raised in at_every_bytecode(store, call, interrupt):
         assert not isinstance(raised, lmstore.LMStoreError), place
         assert_usable(store, place)
-        assert reader_slots(store) == [], place
+        assert not leaked_slots(store), place
         count += raised is not None
     assert count > 30
     report(f"interrupted at {count} bytecodes")
@@ -240,7 +240,7 @@ def test_a_hail_of_real_interrupts_leaves_a_whole_prefix(directory, durability, 
             assert done <= ledger.count(store, name) <= done + 1
         is_done.set()
         assert alongside.result() == ledger.count(store, "alongside")
-        assert reader_slots(store) == []
+        assert not leaked_slots(store)
         assert_sound(store)
 
     in_child(run, timeout=110)

@@ -1,8 +1,11 @@
 """Questions that many fault tests ask."""
 
 import threading
+import time
 
 from tests.support import internals
+
+_READ_SECONDS = 5
 
 
 def assert_sound(store):
@@ -16,6 +19,14 @@ def reader_slots(store):
     store.entries.contains("connects, if need be")
     table = internals.lmdb_handle(store).readers()
     return [int(line.split()[0]) for line in table.splitlines()[1:]]
+
+
+def leaked_slots(store):
+    """Return the slots that stay taken. The commit thread holds one while it plans a follow-up."""
+    deadline = time.monotonic() + _READ_SECONDS
+    while (taken := reader_slots(store)) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return taken
 
 
 def on_another_thread(function, timeout, what):
