@@ -44,11 +44,10 @@ def wait_for_shipments(writer, rng):
     time.sleep(rng.random() * 0.1)
 
 
-def shipped_and_written(directory):
-    with lmstore.open(directory, readonly=True) as store:
-        shipped, steps = store.stats().replica.shipped_at, store.checkpoints.list("run")
-        # A step was acknowledged before the next began.
-        return sum(each.created_at < shipped for each in steps) - 1, check(store)
+def steps_shipped(store):
+    shipped, steps = store.stats().replica.shipped_at, store.checkpoints.list("run")
+    # A step was acknowledged before the next began.
+    return sum(each.created_at < shipped for each in steps) - 1
 
 
 def test_kills_and_lost_disks(directory, url, restored):
@@ -56,7 +55,8 @@ def test_kills_and_lost_disks(directory, url, restored):
     for round, durability in enumerate(["crash_durable", "buffered", "buffered", "crash_durable"]):
         with python_process(WRITER, directory, url, durability) as writer:
             wait_for_shipments(writer, rng)
-        shipped, written = shipped_and_written(directory)
+        with lmstore.open(directory, readonly=True) as store:
+            shipped, written = steps_shipped(store), check(store)
         assert max(floor, shipped) <= (floor := check(restored())) <= written
         if round % 2:
             shutil.rmtree(directory)
@@ -70,8 +70,9 @@ def test_the_server_is_killed(s3_server, directory, url, restored):
         with lmstore.open(directory, readonly=True) as store:
             before = store.entries.load("step")
             wait_until(lambda: store.entries.load("step") > before + 20)
+            shipped, written = steps_shipped(store), store.entries.load("step")
+        # The stopped writer may hold the store's lock, so use only the replica until it resumes.
         writer.send_signal(signal.SIGSTOP)
-        shipped, written = shipped_and_written(directory)
         s3_server.restart_for_reading()
         assert 0 < shipped <= check(restored()) < written
         restarted_at = datetime.now(timezone.utc)
