@@ -1,15 +1,36 @@
-"""Finds the packed values that lie end to end, without decoding them."""
+"""Takes apart packed values that lie end to end."""
 
 from __future__ import annotations
 
 from array import array
 from collections.abc import Iterable, Iterator
 from io import BytesIO
+from typing import Any
 
 from msgpack import OutOfData, Unpacker
 
 from lmstore.codec.native import Buffer
 from lmstore.errors import CorruptError
+
+_CHUNK_SIZE = 32 * 1024
+
+
+def unpack_each(packed: Buffer, count: int) -> Iterator[Any]:
+    """Yield `count` values as `unpack_fields` would, but in chunks, so that memory is reused.
+
+    A second copy of a long list costs more in page faults than it does to decode.
+    """
+    reader = Unpacker(use_list=False, max_buffer_size=0, read_size=_CHUNK_SIZE)
+    for start in range(0, len(packed), _CHUNK_SIZE):
+        reader.feed(packed[start : start + _CHUNK_SIZE])
+        try:
+            values = list(reader)
+        except ValueError as error:
+            raise CorruptError("a record is malformed") from error
+        count -= len(values)
+        yield from values
+    if count:
+        raise CorruptError("a list does not have as many values as its record counts")
 
 
 def slice_values(packed: Buffer, skipped: int, count: int) -> Buffer:

@@ -19,6 +19,7 @@ from lmstore.codec.keys import encode_id as encode_id
 from lmstore.codec.loaded_classes import LoadedClassesCodec as LoadedClassesCodec
 from lmstore.codec.native import Buffer as Buffer
 from lmstore.codec.packed_items import PackedItems as PackedItems
+from lmstore.codec.packed_items import unpack_each as unpack_each
 from lmstore.codec.public_names import publish as publish
 from lmstore.codec.shapes import is_model as is_model
 from lmstore.codec.times import microseconds_of as microseconds_of

@@ -110,7 +110,7 @@ def _walk(
             raise CorruptError("the history of a checkpoint's delta channels is missing")
 
     take_detached(checkpoint, thread.attachments(checkpoint, HISTORY))
-    runs = _ancestors(thread, checkpoint, last.start.position if last else 0)
+    runs = ancestors(thread, checkpoint, last.start.position if last else 0)
     while remaining and (run := next(runs, None)):
         held: list[set[str]] = []
         unseeded = set(remaining)
@@ -141,8 +141,8 @@ def _walk(
 _identity = attrgetter("position", "id", "parent_id")
 
 
-def _ancestors(
-    thread: SessionSnapshot, child: StoredCheckpoint, likely_end: int
+def ancestors(
+    thread: SessionSnapshot, child: StoredCheckpoint, likely_end: int = 0
 ) -> Iterator[list[StoredCheckpoint]]:
     """Follow parents, in runs that were written close together and so are read together."""
     seen = {child.id}

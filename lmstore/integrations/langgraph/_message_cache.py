@@ -7,7 +7,7 @@ the serializer's allow-list blocks comes back as other types, and so is never ke
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from itertools import starmap
 from typing import Any
 
@@ -39,7 +39,8 @@ class MessageCache:
             self._templates = {t: kept for t, kept in self._templates.copy().items() if t in used}
             self.memory = sum(starmap(_size_of, self._templates.copy().items()))
 
-    def load_all(self, pieces: Sequence[Typed]) -> list[Any]:
+    def load_all(self, lazy_pieces: Iterable[Typed]) -> list[Any]:
+        pieces = list(lazy_pieces)
         found = zip(pieces, map(self._templates.get, pieces), strict=True)
         values = [self._load(t) if kept is None else copy_traced(kept.trace) for t, kept in found]
         self._used.update(filter(self._templates.__contains__, pieces))

@@ -8,6 +8,7 @@ and deltas keep the repeats from taking space. The session keeps each transcript
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import NamedTuple, TypeAlias
 
 from lmstore import ConflictError, InvalidArgumentError
@@ -63,7 +64,7 @@ def _value(transcript_id: str, head: int, packed: bytes) -> Value:
 def _first(value: Value, count: int) -> bytes:
     if count == value.pieces:
         return bytes(value.packed)
-    return b"".join(map(pack_fields, pieces_of(value)[:count]))
+    return b"".join(map(pack_fields, islice(pieces_of(value), count)))
 
 
 def _name(namespace: str, transcript_id: str) -> bytes:

@@ -143,7 +143,7 @@ class Translator:
 
     def __init__(self, serde: SerializerProtocol, threads: ExternalSessions) -> None:
         self.serde = serde
-        self._load_all: Callable[[Sequence[layout.Typed]], Iterable[Any]]
+        self._load_all: Callable[[Iterable[layout.Typed]], Iterable[Any]]
         self._load_all = partial(map, serde.loads_typed)
         self.threads = threads
 

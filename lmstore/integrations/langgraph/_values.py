@@ -6,11 +6,11 @@ that encrypts.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import chain, islice
 from typing import Any, Protocol
 
-from lmstore.extension.toolkit import array_header, model_base, pack_fields, unpack_fields
+from lmstore.extension.toolkit import model_base, pack_fields, unpack_each
 from lmstore.integrations.langgraph._layout import DICT, SNAPSHOT, Shape, Typed, Value
 from lmstore.integrations.langgraph._value_cache import ValueCache
 
@@ -92,14 +92,13 @@ class Encoder:
         return False
 
 
-def pieces_of(value: Value) -> tuple[Any, ...]:
-    pieces: tuple[Any, ...] = unpack_fields(b"".join((array_header(value.pieces), value.packed)))
-    return pieces
+def pieces_of(value: Value) -> Iterator[Any]:
+    return unpack_each(value.packed, value.pieces)
 
 
 def decode(
     value: Value,
-    load_all: Callable[[Sequence[Typed]], Iterable[Any]],
+    load_all: Callable[[Iterable[Typed]], Iterable[Any]],
     make_snapshot: Callable[[Any], Any],
 ) -> Any:
     def join(shape: Shape, members: Iterator[Any]) -> Any:

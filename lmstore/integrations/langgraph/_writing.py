@@ -7,6 +7,7 @@ a `Write`, whose `apply` later runs inside a transaction.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
+from itertools import chain
 from typing import Any, NamedTuple
 
 from lmstore import ConflictError, InvalidArgumentError
@@ -17,6 +18,7 @@ from lmstore.extension.toolkit import Transaction, Write
 from lmstore.integrations.langgraph import _gc_roots as gc_roots
 from lmstore.integrations.langgraph import _layout as layout
 from lmstore.integrations.langgraph import _stopping as stopping
+from lmstore.integrations.langgraph._history import ancestors
 from lmstore.integrations.langgraph._latest import IdOrder
 from lmstore.integrations.langgraph._layout import CheckpointKey, Value, check_name, outline_of
 from lmstore.integrations.langgraph._transcripts import Transcripts, TranscriptWrite
@@ -190,7 +192,9 @@ def put(
             (messages, data, layout.pack_outline(outline), metadata),
             message_count=count,
             base=parent,
-            messages_base=_last_snapshot(thread, snapshots[0], parent) if snapshots else parent,
+            messages_base=_last_snapshot(thread, snapshots[0], parent)
+            if parent and snapshots
+            else parent,
             depends_on=depends_on,
             created=created,
             replaces=old,
@@ -213,18 +217,15 @@ def _written_at(thread: SessionSnapshot, checkpoint: StoredCheckpoint) -> set[st
 
 
 def _last_snapshot(
-    thread: SessionSnapshot, channel: str, parent: StoredCheckpoint | None
-) -> StoredCheckpoint | None:
+    thread: SessionSnapshot, channel: str, parent: StoredCheckpoint
+) -> StoredCheckpoint:
     """Return the best base for a snapshot's delta: the channel's last one, or else the parent."""
-    ancestor, seen = parent, set()
-    while ancestor and ancestor.id not in seen:
+    for ancestor in chain([parent], chain.from_iterable(ancestors(thread, parent))):
         deltas = outline_of(thread, ancestor).deltas
         if channel not in deltas:
             break
         if deltas[channel]:
             return ancestor
-        seen.add(ancestor.id)
-        ancestor = thread.find(ancestor.parent_id) if ancestor.parent_id else None
     return parent
 
 
