@@ -38,12 +38,15 @@ def _messages_in(record: Any) -> tuple[tuple[str, ...], list[Any]] | None:
         return ((), record) if isinstance(record, list) else None
     lists = (((name,), _list_in(record[name])) for name in _FIELDS if name in record)
     if known := [(path, messages) for path, messages in lists if messages is not None]:
-        return max(known, key=lambda pair: bool(pair[1]))
+        return next((pair for pair in known if pair[1]), known[0])
     # In a field of any other name, or one level down, a list counts only if it names speakers.
-    others = [
-        ((n, "messages"), v.get("messages")) for n, v in record.items() if isinstance(v, dict)
-    ]
-    for path, value in *others, *(((name,), value) for name, value in record.items()):
+    # The names are sorted, so that the order of a record's keys does not choose between two.
+    names = sorted(record, key=lambda name: (name != "prompt", name))
+    nested = [name for name in names if isinstance(record[name], dict)]
+    candidates: dict[tuple[str, ...], Any]
+    candidates = {(name, "messages"): record[name].get("messages") for name in nested}
+    candidates |= {(name,): record[name] for name in names}
+    for path, value in candidates.items():
         if (messages := _list_in(value)) and _has_speakers(messages):
             return path, messages
     return None

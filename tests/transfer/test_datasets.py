@@ -136,21 +136,21 @@ def test_the_command_names_and_counts_what_it_skips(directory):
             {"preferred_output": CHATS[1], "input": {}},
         ),
         ({"chat_messages": [{"sender": "human", "text": "Hi"}]}, "chat_messages", None),
+        ({"prompt": CHATS[0], "completion": CHATS[1]}, "prompt", {"completion": CHATS[1]}),
+        ({"right": CHATS[0], "left": CHATS[1]}, "left", {"right": CHATS[0]}),
         ({"dialog": ["Hi", "Hello"], "act": [1, 2]}, "dialog", {"act": [1, 2]}),
     ],
 )
-def test_messages_are_found_by_their_speakers(memory, bring_in, write, record, field, rest):
-    assert (
-        bring_in(memory, write("a.jsonl", as_lines([record] * 2)))["conversation"]["written"] == 2
-    )
-    found, messages = memory.checkpoints.get("a/2"), record
+def test_messages_are_found_by_their_speakers_in_any_order_of_keys(
+    memory, bring_in, write, record, field, rest
+):
+    path = write("a.jsonl", as_lines([record, dict(reversed(record.items()))]))
+    assert bring_in(memory, path) == {"conversation": {"written": 2}}
+    messages = record
     for name in field.split("."):
         messages = messages[name]
-    assert (found.messages, found.data, found.metadata) == (
-        messages,
-        rest,
-        {"messages_field": field},
-    )
+    assert sessions_of(memory) == dict.fromkeys(["a/1", "a/2"], (messages, rest))
+    assert memory.checkpoints.get("a/2").metadata == {"messages_field": field}
 
 
 def test_a_shorter_record_with_other_fields_is_not_taken_for_the_stored_one(
