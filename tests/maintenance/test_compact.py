@@ -56,8 +56,10 @@ def test_the_file_keeps_its_permissions(filled):
     assert stat.S_IMODE((filled / "data.mdb").stat().st_mode) == 0o640
 
 
-@pytest.mark.skipif(os.name != "posix" or os.geteuid(), reason="only root can give a file away")
-def test_root_leaves_a_backup_to_its_owner(directory):
+def test_root_leaves_the_files_to_their_owner(directory):
+    if os.name != "posix" or os.geteuid():
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("this test needs root, since only root can give a file away")
     lmstore.open(directory).close()
     (directory / "lock.mdb").unlink()
     os.chown(directory / "data.mdb", 1234, 1234)
