@@ -23,6 +23,7 @@ from lmstore.engines.lmdb.directory import (
     DATA_FILE,
     DRAFT_PREFIX,
     LOCK_FILE,
+    is_empty_directory,
     make_directory,
 )
 from lmstore.engines.lmdb.pages.reader import PageReader
@@ -52,7 +53,7 @@ def backup(engine: Engine, destination: str | os.PathLike[str], indexers: Indexe
             saved = in_child(
                 copy_directory, engine.directory, Draft(draft), indexers, engine.cipher
             )
-        return BackupReport(saved=saved, file_bytes=_data_bytes(draft))
+        return BackupReport(saved=saved, file_bytes=Path(draft, DATA_FILE).stat().st_size)
 
 
 def _copy(engine: Engine, draft: str, indexers: Indexers) -> Counts:
@@ -143,10 +144,6 @@ def _draft_in(parent: str) -> Iterator[str]:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def _drafts_in(parent: str) -> list[str]:
-    return [name for name in os.listdir(parent) if name.startswith(DRAFT_PREFIX)]
-
-
 @contextmanager
 def _new_store(path: str, source: str | None) -> Iterator[str]:
     """Yield a directory to build in, which becomes `path` unless the block raises."""
@@ -156,9 +153,7 @@ def _new_store(path: str, source: str | None) -> Iterator[str]:
     with translating_errors(path):
         # A directory that is there already may be a mount point, which cannot be replaced.
         is_there = os.path.lexists(path)
-        if is_there and not (
-            os.path.isdir(path) and len(os.listdir(path)) == len(_drafts_in(path))
-        ):
+        if is_there and not is_empty_directory(path):
             raise taken
         parent = path if is_there else os.path.dirname(path)
         make_directory(parent)
@@ -167,7 +162,8 @@ def _new_store(path: str, source: str | None) -> Iterator[str]:
             sync_directory(draft)
             try:
                 if is_there:
-                    for name in sorted(os.listdir(draft), key=DATA_FILE.__eq__):  # That one last.
+                    # The data file makes the directory a store, so it is linked last.
+                    for name in sorted(os.listdir(draft), key=DATA_FILE.__eq__):
                         os.link(os.path.join(draft, name), os.path.join(path, name))
                 else:
                     os.rename(draft, path)
@@ -176,7 +172,3 @@ def _new_store(path: str, source: str | None) -> Iterator[str]:
                     raise taken from None
                 raise
         sync_directory(parent)
-
-
-def _data_bytes(path: str) -> int:
-    return os.path.getsize(os.path.join(path, DATA_FILE))

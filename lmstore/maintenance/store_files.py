@@ -18,21 +18,22 @@ from lmstore.engines.paths import expand_home
 from lmstore.errors import InvalidArgumentError, LMStoreError, NotFoundError
 from lmstore.maintenance.reports import Kind, Problem
 
+if TYPE_CHECKING:
+    from lmstore.codec.cipher import Cipher
+
 _KEYED_BY_ID: dict[str, Kind] = {
     Table.CHECKPOINT_SESSIONS: "checkpoints",
     Table.SESSIONS: "sessions",
     Table.ENTRIES: "entries",
 }
 
-if TYPE_CHECKING:
-    from lmstore.codec.cipher import Cipher
-
 
 def as_directory(location: str | os.PathLike[str], what: str) -> str:
     if not isinstance(location, str | os.PathLike):
         raise InvalidArgumentError(f"{what} must be a str or path, not {type(location).__name__}")
     path = os.fsdecode(location)
-    if not path or "\0" in path or location == MEMORY or is_url(path):
+    is_for_a_server = is_url(path) or shown(path) != path  # `shown` hides a mistyped URL too.
+    if not path or "\0" in path or location == MEMORY or is_for_a_server:
         raise InvalidArgumentError(f"{what} must name a directory, not {shown(path)!r}")
     return os.path.realpath(expand_home(path))
 

@@ -25,6 +25,7 @@ from lmstore.engines.lmdb.directory import (
     DRAFT_PREFIX,
     KEY_FILE,
     LOCK_FILE,
+    is_empty_directory,
     make_directory,
 )
 from lmstore.engines.lmdb.directory_lock import DirectoryLock
@@ -87,7 +88,7 @@ def restore_with_progress(
     until = None if at is None else (at - UNIX_EPOCH) // timedelta(microseconds=1)
     taken = AlreadyExistsError(f"{path!r} exists, and is not an empty directory")
     with _translating_errors(path):
-        if (was_there := os.path.lexists(path)) and not _is_empty(path):
+        if (was_there := os.path.lexists(path)) and not is_empty_directory(path):
             raise taken
         if not (numbers := bucket.numbers()):
             raise NotFoundError(f"there is no replica at {bucket.url}")
@@ -128,12 +129,6 @@ def _translating_errors(path: str) -> Iterator[None]:
 
 def _has_store(path: str) -> bool:
     return os.path.exists(os.path.join(path, DATA_FILE))
-
-
-def _is_empty(path: str) -> bool:
-    return os.path.isdir(path) and all(
-        name.startswith(DRAFT_PREFIX) or name == "lost+found" for name in os.listdir(path)
-    )
 
 
 def _restore(

@@ -131,6 +131,12 @@ def test_an_empty_directory_will_do(open_store, tmp_path):
     assert os.listdir(tmp_path) == ["data.mdb"]
 
 
+def test_the_root_of_a_new_filesystem_counts_as_empty(open_store, tmp_path):
+    (tmp_path / "lost+found").mkdir()
+    open_store(":memory:").backup(tmp_path)
+    assert sorted(os.listdir(tmp_path)) == ["data.mdb", "lost+found"]
+
+
 @pytest.mark.parametrize("name", ["file", "."])
 def test_nothing_is_overwritten(open_store, tmp_path, name):
     (tmp_path / "file").write_text("mine")
@@ -139,11 +145,25 @@ def test_nothing_is_overwritten(open_store, tmp_path, name):
     assert damage.files_of(tmp_path) == {"file": b"mine"}
 
 
-@pytest.mark.parametrize("destination", ["", ":memory:", None, "postgresql://me:hunter2@host/db"])
-def test_the_destination_must_be_a_directory(open_store, destination):
+_URL = "postgresql://me:hunter2@host/db"
+_MISTYPED_URLS = [Path(_URL), "host=db password=hunter2"]
+
+
+@pytest.mark.parametrize("destination", ["", ":memory:", None, _URL, *_MISTYPED_URLS])
+def test_the_destination_must_be_a_directory(open_store, destination, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     with pytest.raises(lmstore.InvalidArgumentError, match="destination must") as refusal:
         open_store(":memory:").backup(destination)
     assert "hunter2" not in str(refusal.value)
+    assert os.listdir() == []
+
+
+@pytest.mark.parametrize("location", _MISTYPED_URLS)
+def test_no_call_quotes_the_password_of_a_mistyped_url(location, directory):
+    for call in lmstore.verify, lmstore.compact, lambda source: lmstore.salvage(source, directory):
+        with pytest.raises(lmstore.LMStoreError) as refusal:
+            call(location)
+        assert "hunter2" not in str(refusal.value)
 
 
 @pytest.mark.damages_store

@@ -53,6 +53,13 @@ def make_directory(path: str) -> None:
         sync_directory(parent)
 
 
+def is_empty_directory(path: str) -> bool:
+    """Drafts do not count, and neither does the `lost+found` at the root of a filesystem."""
+    return os.path.isdir(path) and all(
+        name.startswith(DRAFT_PREFIX) or name == "lost+found" for name in os.listdir(path)
+    )
+
+
 def read_wrapped_key(path: str) -> bytes | None:
     try:
         with open(os.path.join(path, KEY_FILE), "rb") as file:
