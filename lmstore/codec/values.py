@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, ClassVar
 
 from msgpack import ExtType, OutOfData, Packer, Timestamp, Unpacker, unpackb
@@ -220,6 +220,14 @@ class Codec:
             return self._decoders[tag](items)
         except Misfit:
             return tags.decode_placeholder(tag, items)
+
+
+def codec_for(types: Types) -> Codec:
+    """Return a codec. Callers that list no types share one, since making it is slow."""
+    return _plain_codec() if isinstance(types, tuple) and not types else Codec(types)
+
+
+_plain_codec = cache(Codec)
 
 
 def _refuse_extension(value: Any) -> list[Any]:

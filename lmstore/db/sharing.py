@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from lmstore.codec.compression import MAX_BLOCK_SIZE, compress_block
 from lmstore.codec.framing import pack_fields, unpack_fields
 from lmstore.codec.keys import END, encode_number, split_object_id
 from lmstore.codec.native import Buffer
@@ -62,8 +61,10 @@ def share_value(txn: Transaction, value: Buffer) -> bytes | None:
 
     Return None if the stored copy is damaged, so that a new write does not depend on it.
     """
-    import hmac  # Both are slow to import.
+    import hmac  # These are slow to import, and every `open` loads this module.
     from hashlib import sha256
+
+    from lmstore.codec.compression import MAX_BLOCK_SIZE, compress_block
 
     hashed = hmac.new(txn.hash_key, value, sha256) if txn.hash_key else sha256(value)
     target = VALUES + hashed.digest()

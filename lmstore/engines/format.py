@@ -16,6 +16,8 @@ FORMAT_RECORD, ENCRYPTED_FORMAT_RECORD = (
 
 def check_format(framed: bytes | None, location: str) -> int:
     """Return the format's version, if this lmstore can read it."""
+    if framed in (FORMAT_RECORD, ENCRYPTED_FORMAT_RECORD):
+        return FORMAT_VERSION
     if framed is None:
         raise IncompatibleFormatError(f"{location!r} is an LMDB database, but not an lmstore")
     record = unpack_fields(unframe(FORMAT_KEY, framed))

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import ItemsView, Iterator, Mapping, MutableMapping, ValuesView
-from functools import cache
 from typing import Any
 
 from lmstore.codec.classes import Types
-from lmstore.codec.values import Codec, as_dict
+from lmstore.codec.values import Codec, as_dict, codec_for
 from lmstore.errors import InvalidArgumentError
 from lmstore.sessions.delta import StateDelta
 from lmstore.sessions.tracker import Tracker
@@ -30,7 +29,7 @@ class SessionState(MutableMapping[str, Any]):
 
     def __init__(self, types: Types = ()) -> None:
         try:
-            self._tracker = Tracker(_codec_for(types), {})
+            self._tracker = Tracker(codec_for(types), {})
         except InvalidArgumentError as error:
             hint = "to start with contents, use SessionState.with_data(mapping)"
             raise InvalidArgumentError(f"{error}; {hint}") from None
@@ -200,7 +199,7 @@ class SessionState(MutableMapping[str, Any]):
 
     def __setstate__(self, pickled: tuple[Any, ...]) -> None:
         types, values, revision, pending, *matched = pickled  # An older pickle has no `matched`.
-        self._tracker = Tracker(_codec_for(types), values, revision)
+        self._tracker = Tracker(codec_for(types), values, revision)
         self._tracker.mark(pending)
         if matched:
             self._tracker.matched = matched[0]
@@ -211,13 +210,8 @@ def values_of(state: Mapping[str, Any]) -> dict[str, Any]:
     return state._tracker.peek() if isinstance(state, SessionState) else as_dict(state, "state")
 
 
-def _codec_for(types: Types) -> Codec:
-    return _plain_codec() if types == () else Codec(types)
-
-
 Codec.own_classes["lmstore.SessionState"] = (
     SessionState,
     values_of,
     lambda codec, values: SessionState._around(Tracker(codec, values)),
 )
-_plain_codec = cache(Codec)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from lmstore.codec.classes import Types
 from lmstore.codec.keys import check_count
-from lmstore.codec.values import Codec
+from lmstore.codec.values import codec_for
 from lmstore.db.api import Api, sync_call, sync_iterator
 from lmstore.db.database import Database
 from lmstore.engines import MEMORY, open_engine
@@ -194,7 +194,7 @@ def open(
             raise InvalidArgumentError(
                 f"retention must be an lmstore.Retention, not {type(retention).__name__}"
             )
-    codec, mirrors = Codec(types), None
+    codec, mirrors = codec_for(types), None
     if bundle_mirrors:
         if key:
             raise InvalidArgumentError("an encrypted store takes no mirror, which is plain text")

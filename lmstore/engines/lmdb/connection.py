@@ -176,9 +176,9 @@ class Connection:
             status = os.stat(self._data_file)
             for descriptor in platform.open_descriptors():
                 with suppress(OSError):
-                    if os.path.samestat(os.fstat(descriptor), status):
-                        if os.get_inheritable(descriptor):
-                            self._data_descriptor = descriptor
+                    is_inheritable = os.get_inheritable(descriptor)
+                    if is_inheritable and os.path.samestat(os.fstat(descriptor), status):
+                        self._data_descriptor = descriptor
                         os.set_inheritable(descriptor, False)
 
     def _open_tables(self, env: Any) -> dict[str, Any]:

@@ -169,12 +169,12 @@ def finish_swap(path: str) -> None:
 def prepare(path: str, *, create: bool, key: Key) -> None:
     """Make sure that `path` has a data file."""
     data_file = os.path.join(path, DATA_FILE)
-    if os.path.lexists(path) and not os.path.isdir(path):
-        raise IncompatibleFormatError(
-            f"{path!r} is a file, and a store is a directory: name a new one, and if the file is "
-            "another store's database, `lmstore import` it"
-        )
     if not os.path.exists(data_file):
+        if os.path.lexists(path) and not os.path.isdir(path):
+            raise IncompatibleFormatError(
+                f"{path!r} is a file, and a store is a directory: name a new one, and if the file "
+                "is another store's database, `lmstore import` it"
+            )
         if not create:
             raise NotFoundError(f"there is no store at {path!r}")
         _create(path, key)

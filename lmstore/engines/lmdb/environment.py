@@ -23,11 +23,11 @@ from lmstore.util.locks import is_held_here, needed_by_commits
 class Environment:
     """`connection` may be used under `remap_lock`, and changed only while that lock is closed."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, identity: tuple[int, int, int]) -> None:
         self.path = path
         self.engines: set[object] = set()
         self.connection = Connection(path)
-        self.connection.identity = directory.identify(path)
+        self.connection.identity = identity
         # Kept here and not in each engine, so that an unclosed store holds no descriptor.
         self.directory_lock: DirectoryLock | None = None
         self.has_had_writer = False
@@ -137,7 +137,7 @@ class _Registry(ForkAware):
             found = directory.identify(path)
             environment = next((it for it in self._environments if it.serves(path, found)), None)
             if environment is None:
-                self._environments.append(environment := Environment(path))
+                self._environments.append(environment := Environment(path, found))
             environment.engines.add(engine)
             if not (environment.directory_lock and environment.directory_lock.is_held):
                 environment.directory_lock = DirectoryLock(path)

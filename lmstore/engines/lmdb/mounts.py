@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from functools import lru_cache
 
 from lmstore.util.log import logger
 from lmstore.util.platform import IS_LINUX
@@ -14,7 +15,6 @@ _NETWORK_FILESYSTEMS = {
     *("ceph", "ceph-fuse", "glusterfs", "lustre", "gpfs", "beegfs", "gfs2", "ocfs2", "juicefs"),
     *("rclone", "s3fs", "mountpoint-s3", "goofys", "gcsfuse", "blobfuse", "blobfuse2"),
 }
-_warned: set[str] = set()
 
 
 def filesystem_of(path: str) -> str | None:
@@ -35,11 +35,10 @@ def filesystem_of(path: str) -> str | None:
     return None
 
 
+@lru_cache(1024)
 def warn_if_on_network(path: str) -> None:
-    """Warn once for each directory in a process."""
-    filesystem = filesystem_of(path) if IS_LINUX and path not in _warned else None
-    if filesystem in _NETWORK_FILESYSTEMS:
-        _warned.add(path)
+    """The cache makes a process look, and warn, only once for each directory."""
+    if IS_LINUX and (filesystem := filesystem_of(path)) in _NETWORK_FILESYSTEMS:
         logger().warning(
             "%r is on a network filesystem (%s), where LMDB's locks and memory map are unreliable "
             "and the store can be damaged: use a local disk or a postgresql:// location",

@@ -109,14 +109,14 @@ class Schema:
     def upgrade(self, wire: Wire) -> None:
         """The store's lock waits for the writes under way. An older lmstore's next write fails."""
         wire.exchange(*self.begin_write, self._lock_store)
-        if self.check_format(self._read_format(wire)) < FORMAT_VERSION:
+        self._read_format(wire)
+        if self.format_version < FORMAT_VERSION:
             wire.exchange((b"UPDATE lmstore_format SET record = $1", [FORMAT_RECORD]), COMMIT)
             self.format_version = FORMAT_VERSION
 
     def check_format(self, record: bytes) -> int:
         try:
-            is_current = record in (FORMAT_RECORD, ENCRYPTED_FORMAT_RECORD)
-            return FORMAT_VERSION if is_current else check_format(record, self._location)
+            return check_format(record, self._location)
         except CorruptError as error:
             raise CorruptError(f"the format record of {self._location}: {error}") from None
 
