@@ -14,11 +14,11 @@ PATIENCE_SECONDS = 60
 
 
 @contextlib.contextmanager
-def python_process(source, *arguments):
+def python_process(source, *arguments, cwd=PROJECT_ROOT):
     """Start a fresh interpreter with piped input and output, and kill it when the block ends."""
     with subprocess.Popen(
         [sys.executable, "-c", textwrap.dedent(source), *map(str, arguments)],
-        cwd=PROJECT_ROOT,
+        cwd=cwd,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
@@ -29,9 +29,9 @@ def python_process(source, *arguments):
             process.kill()
 
 
-def run_python(source, *arguments):
+def run_python(source, *arguments, cwd=PROJECT_ROOT):
     """Run a program to a successful end and return what it printed."""
-    with python_process(source, *arguments) as process:
+    with python_process(source, *arguments, cwd=cwd) as process:
         output, _ = process.communicate(timeout=PATIENCE_SECONDS)
         assert process.returncode == 0, output
     return output.strip()
