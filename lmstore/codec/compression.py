@@ -13,6 +13,7 @@ MAX_BLOCK_SIZE = 128 * 1024
 # A smaller block shares its LMDB page with others, so compressing it gains little.
 _MIN_COMPRESSED_SIZE = 1900
 _MAX_SHORT_BLOCK = 16 * 1024
+_MAX_RATIO = 2**15  # At best, 4 bytes of a zstd frame stand for 128 KiB.
 RAW, _ZSTD = b"\0", b"\1"
 
 
@@ -52,6 +53,9 @@ def compress_whole(content: bytes) -> bytes:
 
 def expand_whole(compressed: bytes) -> bytes:
     try:
+        # The size that a frame states is allocated before any of it is checked.
+        if zstandard.frame_content_size(compressed) > _MAX_RATIO * len(compressed):
+            raise CorruptError("it states a size that it cannot hold")
         return zstandard.decompress(compressed)
     except zstandard.ZstdError as error:
         raise CorruptError("it does not decompress") from error

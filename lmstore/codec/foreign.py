@@ -7,15 +7,20 @@ from typing import Any
 
 from msgpack import unpackb
 
+# Each level takes about 40 KiB of the C stack, which overflows before Python's recursion limit.
+_MAX_NESTING = 64
 
-def unpack_foreign(packed: bytes, simplify: Callable[[int, Any], Any]) -> Any:
+
+def unpack_foreign(packed: bytes, simplify: Callable[[int, Any], Any], depth: int = 0) -> Any:
     """Each extension holds msgpack too, and becomes `simplify(code, content)`.
 
     Raises ValueError or TypeError for any other bytes.
     """
+    if depth > _MAX_NESTING:
+        raise ValueError("extensions are nested too deeply")
     return unpackb(
         packed,
-        ext_hook=lambda code, data: simplify(code, unpack_foreign(data, simplify)),
+        ext_hook=lambda code, data: simplify(code, unpack_foreign(data, simplify, depth + 1)),
         strict_map_key=False,
         unicode_errors="replace",
     )

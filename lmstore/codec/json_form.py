@@ -24,7 +24,7 @@ from lmstore.codec.native import Buffer
 from lmstore.codec.standard_types import DECODERS, ENCODERS, MICROSECOND, PATH_CLASSES
 from lmstore.codec.tags import MARKERS, WITH_ATTRIBUTES, Tag, read_tag
 from lmstore.codec.values import Codec
-from lmstore.errors import CorruptError, IncompatibleFormatError
+from lmstore.errors import CorruptError, IncompatibleFormatError, LMStoreError
 from lmstore.util.limits import MAX_DEPTH
 
 Form: TypeAlias = Any
@@ -85,15 +85,19 @@ def fingerprints(forms: list[Form]) -> list[bytes]:
 
 
 def to_form(packed: Buffer) -> Form:
-    return _form(
-        unpackb(
+    try:
+        raw = unpackb(
             packed,
             ext_hook=read_tag,
             object_pairs_hook=_Pairs,
             strict_map_key=False,
             unicode_errors="surrogatepass",
         )
-    )
+        return _form(raw)
+    except LMStoreError:
+        raise
+    except (ValueError, TypeError, LookupError, OverflowError) as error:
+        raise CorruptError(f"a value does not decode ({type(error).__name__})") from error
 
 
 def join_forms(items: list[Form], is_map: bool) -> Form | None:
@@ -198,7 +202,7 @@ def _moment_form(tag: Tag, raw: list[Any]) -> Form:
 
 
 def from_form(form: Form, path: str, max_depth: int = MAX_DEPTH) -> bytes:
-    """Pack a value that is sure to load. Raise ValueError if the form describes no value."""
+    """Pack a value that is sure to load and to export, or raise ValueError."""
     packer = Packer(default=lambda key: key.value, unicode_errors="surrogatepass", buf_size=1024)
     packed: bytes = packer.pack(_raw(form))
     if len(packed) > MAX_VALUE_BYTES:
@@ -207,6 +211,8 @@ def from_form(form: Form, path: str, max_depth: int = MAX_DEPTH) -> bytes:
     if tags or depth > max_depth:
         try:
             value = _PLAIN.unpack(packed)
+            if tags and depth <= max_depth:
+                to_form(packed)  # The codec leaves a Placeholder's parts unchecked.
         except CorruptError as error:
             raise ValueError(f"{path} is not a possible value: {error.__cause__}") from None
         if depth > max_depth:

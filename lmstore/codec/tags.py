@@ -110,6 +110,8 @@ class Placeholder:
 
 def decode_placeholder(tag: Tag, parts: list[Any]) -> Placeholder:
     if tag is Tag.OBJECT:
+        if type(parts[0]) is not str or type(parts[1]) is not dict:
+            raise ValueError("an object lacks its class's name or its fields")
         placeholder = Placeholder(parts[0], parts[1])
         placeholder._rest = parts[2:]
     else:

@@ -311,8 +311,10 @@ class _Loader:
 
     def add(self, commit: bytes) -> None:
         for table, key, record in changes_in(commit):
-            if table != STAMP_TABLE:
+            if table < len(TABLES):
                 self._tables[table][key] = record
+            elif table != STAMP_TABLE:
+                raise CorruptError(f"a commit in the replica changes an unknown table, {table}")
         self._size += len(commit)
         if self._size >= _BYTES_PER_COMMIT:
             self.commit()

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from hashlib import sha256
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lmstore.codec.compression import compress_whole, expand_whole
 from lmstore.codec.framing import frame, pack_fields, unframe, unpack_fields
 from lmstore.engines.base import TABLES
-from lmstore.engines.lmdb.backlog import changes_in, encode_change
+from lmstore.engines.lmdb.backlog import changes_in, encode_change, stamp, time_of
 from lmstore.errors import CorruptError, IncompatibleFormatError
 from lmstore.replication.bucket import Bucket, name_of
 from lmstore.replication.state import Header
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from lmstore.codec.cipher import Cipher
 
 _VERSION = 1
+_MAX_NUMBER = 2**57  # Above any counter. As microseconds, it is still a date.
 _CIPHER_TABLE = "replica"  # No table has this name, so no row can pass for a segment.
 
 
@@ -32,7 +33,16 @@ class Segment(NamedTuple):
     compressed: bytes
 
     def commits(self) -> tuple[bytes, ...]:
-        return tuple(unpack_fields(expand_whole(self.compressed)))
+        commits = unpack_fields(expand_whole(self.compressed))
+        if type(commits) is not tuple or not all(map(_is_stamped, commits)):
+            raise CorruptError(f"{name_of(self.header.number)} has a malformed commit")
+        return commits
+
+
+def _is_stamped(commit: object) -> bool:
+    if type(commit) is not bytes:
+        return False
+    return (time := time_of(commit)) < _MAX_NUMBER and commit.endswith(stamp(time))
 
 
 def digest_of(content: bytes) -> bytes:
@@ -65,12 +75,15 @@ def _fetch(bucket: Bucket, number: int) -> tuple[bytes, bytes, bytes]:
     if (content := bucket.get(number)) is None:
         raise _damage(bucket, number, "is missing")
     try:
-        version, *fields = unpack_fields(unframe(name_of(number).encode(), content))
+        fields = unpack_fields(unframe(name_of(number).encode(), content))
     except (CorruptError, IncompatibleFormatError):
-        raise _damage(bucket, number, "is damaged, or was moved") from None
-    if version != _VERSION:
-        raise IncompatibleFormatError(f"a later lmstore wrote {bucket.url}: upgrade lmstore")
-    return content, fields[0], fields[1]
+        fields = None
+    match fields:
+        case int(version), *_ if version > _VERSION:
+            raise IncompatibleFormatError(f"a later lmstore wrote {bucket.url}: upgrade lmstore")
+        case version, bytes(wrapped), bytes(inner) if version == _VERSION:
+            return content, wrapped, inner
+    raise _damage(bucket, number, "is damaged, or was moved")
 
 
 def wrapped_key_in(bucket: Bucket, number: int) -> bytes:
@@ -82,10 +95,23 @@ def read(bucket: Bucket, number: int, cipher: Cipher | None) -> Segment:
     key = name_of(number).encode() + wrapped
     try:
         opened = cipher.open(_CIPHER_TABLE, key, inner) if cipher else inner
-        header, compressed = unpack_fields(unframe(key, opened))
+        fields = unpack_fields(unframe(key, opened))
     except CorruptError:
-        raise _damage(bucket, number, "was changed or moved, or is another store's") from None
-    return Segment(Header(*header), digest_of(content), len(content), compressed)
+        fields = None
+    match fields:
+        case tuple(header), bytes(compressed) if _is_header_of(number, header):
+            return Segment(Header(*header), digest_of(content), len(content), compressed)
+    raise _damage(bucket, number, "was changed or moved, or is another store's")
+
+
+def _is_header_of(number: int, fields: tuple[Any, ...]) -> bool:
+    """Without a key, anyone who can write to the bucket can give an object a right checksum."""
+    if list(map(type, fields)) != list(map(type, Header())):
+        return False
+    header = Header(*fields)
+    is_placed = header.number == number and 0 <= header.base <= number
+    numbers = header.time, header.base_time, header.sequence
+    return is_placed and all(0 <= each < _MAX_NUMBER for each in numbers)
 
 
 def header_as_of(

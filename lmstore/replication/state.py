@@ -80,11 +80,11 @@ def load(path: str) -> State | None:
     try:
         with open(name, "rb") as file:
             place, candidates, error = unpack_fields(unframe(_STATE_KEY, file.read()))
+        return State(_place(place), tuple(map(_place, candidates)), error)
     except FileNotFoundError:
         return None
-    except (CorruptError, IncompatibleFormatError):
+    except (CorruptError, IncompatibleFormatError, TypeError, ValueError):
         raise CorruptError(f"{name!r} is damaged: delete it, and name a new replica") from None
-    return State(_place(place), tuple(map(_place, candidates)), error)
 
 
 def save(path: str, state: State, like: str) -> None:

@@ -42,8 +42,8 @@ def encode_change(table: int, key: bytes, record: bytes | None) -> bytes:
 
 
 def changes_in(commit: bytes) -> Iterator[Change]:
-    at, unpack = 0, _CHANGE.unpack_from
-    while at < len(commit):
+    at, last, unpack = 0, len(commit) - _CHANGE.size, _CHANGE.unpack_from
+    while at <= last:
         table, key_size, size = unpack(commit, at)
         at += _CHANGE.size + key_size
         key = commit[at - key_size : at]
@@ -51,6 +51,8 @@ def changes_in(commit: bytes) -> Iterator[Change]:
             yield table, key, None
         else:
             yield table, key, commit[at : (at := at + size)]
+    if at != len(commit):
+        raise CorruptError("a commit's last change is cut off")
 
 
 def stamp(time: int) -> bytes:
@@ -62,10 +64,11 @@ def time_of(commit: bytes) -> int:
 
 
 def _bodies(records: bytes, at: int = 0) -> Iterator[bytes]:
-    while at < len(records):
-        start = at + _RECORD_HEADER.size
+    while (start := at + _RECORD_HEADER.size) <= len(records):
         at = start + _RECORD_HEADER.unpack_from(records, at)[0]
         yield records[start:at]
+    if at != len(records):
+        raise CorruptError("the last record of an epoch is cut off")
 
 
 class ChangeLog(bytearray):
@@ -180,7 +183,10 @@ def read(path: str, since: Position, head: Head) -> tuple[list[bytes], Position]
             following = Position(next_id, 0, b"")
         if records[max(since.offset - _TIME_SIZE, 0) : since.offset] != since.check:
             return None
-        commits += filter(None, _bodies(records, since.offset))
+        try:
+            commits += filter(None, _bodies(records, since.offset))
+        except CorruptError:
+            return None
         size, since = size + len(records) - since.offset, following
         if since == head.position:
             break
