@@ -1,1 +1,1 @@
-"""Hostile bytes for the C decoders and the value decoder. `make fuzz` runs them under libFuzzer."""
+"""Hostile input for every parser in lmstore. `make fuzz` runs it under libFuzzer."""

@@ -1,11 +1,15 @@
 """The fuzzer's targets in a small seeded form."""
 
 import random
+from importlib import import_module
 
 import pytest
 
-from fuzz.targets import TARGETS
+from fuzz.targets import NAMES
 from tests.support.processes import run_python
+
+# How many inputs each gets. These targets open stores or files, so they are slow.
+ROUNDS = {"imports": 60, "indexes": 200, "pages": 50, "replicas": 100, "texts": 200}
 
 
 def mutate(rng, data):
@@ -15,16 +19,18 @@ def mutate(rng, data):
     return data[:at] + new + data[at + rng.choice([0, 1, 1, 5]) :] or b"\0"
 
 
-@pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.parametrize("name", NAMES)
 def test_mutated_bytes_decode_or_give_one_of_our_errors(name):
-    target, seeds = TARGETS[name]
-    rng, seeds = random.Random(name), list(seeds())
+    target = import_module(f"fuzz.targets.{name}")
+    rng, seeds = random.Random(name), list(target.seeds())
     assert seeds
-    for _ in range(4000):
+    for seed in seeds:
+        target.check(seed)
+    for _ in range(ROUNDS.get(name, 4000)):
         data = rng.choice(seeds)
         for _ in range(rng.randint(1, 3)):
             data = mutate(rng, data)
-        target(data)
+        target.check(data)
 
 
 def test_an_error_from_a_patch_can_be_collected_in_a_cycle():
