@@ -17,7 +17,7 @@ from lmstore.codec.framing import Journal, append_header, encode_append, pack_fi
 from lmstore.codec.native import Buffer
 from lmstore.db.cache import SessionCache, StoredValues
 from lmstore.db.chain import when_to_seal
-from lmstore.db.transaction import ChangeSet, Transaction
+from lmstore.db.transaction import CommitEffects, Transaction
 from lmstore.engines.base import TABLES, Table, local_now
 
 _TABLES = Table.CHECKPOINT_HEADERS, Table.PAYLOADS, Table.CHECKPOINT_INDEX
@@ -44,7 +44,7 @@ def _append(
     if index:
         txn.change(Table.CHECKPOINT_INDEX, index)
     if when := when_to_seal(loose_bytes, loose_rows, len(addition[2]) + _REVISION_OVERHEAD):
-        follow_up(txn.changes, when, cache, name)
+        follow_up(txn.effects, when, cache, name)
     return record
 
 
@@ -60,18 +60,18 @@ def append_fast_path(
 
 def stage_fast_path(
     cache: SessionCache, cached: CachedSession, addition: Addition, journal: Journal
-) -> ChangeSet | None:
+) -> CommitEffects | None:
     """For a write that commits alone: C puts its rows straight into the journal."""
     place = cached.last_place
     staged = place and stage_append(place, addition, local_now(), journal, _TABLE_NUMBERS)
     if not place or not staged:
         return None
-    changes = ChangeSet()
-    changes.last_sequence, record, loose_bytes, loose_rows = staged
+    effects = CommitEffects()
+    effects.last_sequence, record, loose_bytes, loose_rows = staged
     if when := when_to_seal(loose_bytes, loose_rows, len(addition[2]) + _REVISION_OVERHEAD):
-        follow_up(changes, when, cache, cached.name)
+        follow_up(effects, when, cache, cached.name)
     cached.last_place = place[0], record
-    return changes
+    return effects
 
 
 def external_fast_path(

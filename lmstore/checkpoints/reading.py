@@ -14,11 +14,7 @@ from lmstore.checkpoints.lookup import Located
 from lmstore.checkpoints.message_index import read_slice
 from lmstore.checkpoints.model import Checkpoint, CheckpointInfo, ThreadState
 from lmstore.checkpoints.schema import MESSAGES, METADATA, SUMMARY, CheckpointRecord
-from lmstore.codec.keys import (
-    as_slice,
-    check_count,
-    check_limit,
-)
+from lmstore.codec.keys import as_slice, check_count, check_limit
 from lmstore.codec.native import Buffer
 from lmstore.codec.times import time_of
 from lmstore.codec.values import array_header
@@ -141,7 +137,9 @@ class CheckpointReading(Collection):
     ) -> builtins.list[Any] | None:
         """Return `get(...).messages[start:stop]` at a cost set by the slice, or None as `get` does.
 
-        last_page = store.checkpoints.messages("run-7", start=-20)
+        A negative bound counts from the end.
+
+            last_page = store.checkpoints.messages("run-7", start=-20)
         """
         name, bounds = self.name_of(session_id), as_slice(start, stop)
         wanted = self._parse(checkpoint_id, "checkpoint_id")

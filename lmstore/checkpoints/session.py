@@ -18,7 +18,7 @@ from lmstore.codec.native import INLINE_METADATA_SIZE, TAIL_ROOM, Buffer
 from lmstore.db.cache import SessionCache, StoredValues
 from lmstore.db.chain import LooseRows, read_due_rows
 from lmstore.db.revisions import INLINE_SIZE, NO_REVISIONS, Ref, Revisions
-from lmstore.db.transaction import ChangeSet, Snapshot, Transaction
+from lmstore.db.transaction import CommitEffects, Snapshot, Transaction
 from lmstore.db.write import Write
 from lmstore.engines.base import Table
 from lmstore.errors import CorruptError, format_1_error
@@ -57,10 +57,10 @@ def remembered_values(
     return dict(stored.values) if is_same else {}
 
 
-def follow_up(changes: ChangeSet, when: int, cache: SessionCache, name: bytes) -> None:
+def follow_up(effects: CommitEffects, when: int, cache: SessionCache, name: bytes) -> None:
     """Have the commit thread seal and index a session, so that no caller waits for that."""
     asked = {schema.lock_key(name): (when, partial(_seal_and_index, cache, name))}
-    changes.follow_ups = {**changes.follow_ups, **asked} if changes.follow_ups else asked
+    effects.follow_ups = {**effects.follow_ups, **asked} if effects.follow_ups else asked
 
 
 def _seal_and_index(
@@ -344,7 +344,7 @@ class SessionWriter:
             is_new = self._stored is None
             indexes.reindex(self.txn, self.indexer, *session, self.added, self.index_keys, is_new)
         if when := self.revisions.when_to_follow_up():
-            follow_up(self.txn.changes, when, self._cache, self.name)
+            follow_up(self.txn.effects, when, self._cache, self.name)
         if self._known is not None or (self.added and not is_users):  # For the fast path.
             self.txn.on_commit.append(self._remember)
 

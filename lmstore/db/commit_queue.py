@@ -13,40 +13,33 @@ from __future__ import annotations
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
 from itertools import islice
-from operator import methodcaller
-from time import monotonic, perf_counter
+from time import monotonic
 from typing import Any, TypeVar
 
-from lmstore.db.follow_ups import FollowUps
-from lmstore.db.group_commit import commit_group
-from lmstore.db.journal_upkeep import JournalUpkeep
+from lmstore.db.committer import Committer
 from lmstore.db.pending import PendingWrite, unwrap, wake
 from lmstore.db.scheduler import Job, is_exiting
 from lmstore.db.steps import PAUSE_SECONDS
-from lmstore.db.transaction import Snapshot
-from lmstore.db.trash import sweep_step
-from lmstore.db.write import COMMITTED, UNSET, Failed, Write
+from lmstore.db.write import UNSET, Failed, Write
 from lmstore.engines.base import Engine, UnavailableError
-from lmstore.errors import ClosedError, LMStoreError, StoreFullError, reentry_error
+from lmstore.errors import ClosedError, LMStoreError, reentry_error
 from lmstore.util.forking import ForkAware
 from lmstore.util.locks import is_held_here
-from lmstore.util.log import log_failure, logger
+from lmstore.util.log import log_failure
 from lmstore.util.settings import settings
 
 T = TypeVar("T")
 
-MAX_QUEUED_BYTES = 32 * 2**20
+_MAX_QUEUED_BYTES = 32 * 2**20
 _MAX_GROUP_SIZE = 1024
 _MAX_GROUP_WAIT_SECONDS = 0.005
 _STALL_RETRY_SECONDS = 0.25
 # A fork holds other modules' locks, such as logging's, and the commit thread may need one.
 _FORK_TIMEOUT_SECONDS = 10.0
-
-_must_flush = methodcaller("must_flush")
 
 
 class CommitQueue(ForkAware):
@@ -55,22 +48,22 @@ class CommitQueue(ForkAware):
     fork_order = 2
 
     def __init__(self, engine: Engine, *, is_buffered: bool, max_size: int | None) -> None:
-        self._engine = engine
-        self._journaling = journaling = engine.journaling
-        self._upkeep = journaling and JournalUpkeep(journaling)
-        self._defers_flushes = is_buffered and journaling is not None
-        self.holds_writes = is_buffered and not journaling
+        self._job = Job("commit", self._run_due, retry_seconds=0.005, is_daemon=False)
+        self._committer = Committer(engine, self._job, is_buffered=is_buffered)
+        self.commit_seconds = self._committer.commit_seconds
+        self.holds_writes = is_buffered and not engine.journaling
         # On a server, even two writes gain by waiting for each other: they save two round trips.
         self._min_expected_group_size = 2 if engine.is_remote else 4
         # Do not buffer a write larger than half of max_size: it might never commit, and would
         # block every write behind it.
         self.max_buffered_size = max_size // 2 if max_size else sys.maxsize
         self.is_closed = False
-        self.commits = 0
-        self.commit_seconds: deque[float] = deque(maxlen=1024)
-        self._job = Job("commit", self._run_due, retry_seconds=0.005, is_daemon=False)
         self.after_fork_in_child()
         self.watch_forks()
+
+    @property
+    def commits(self) -> int:
+        return self._committer.commits
 
     def after_fork_in_child(self) -> None:
         """Start empty. What was queued at the fork is the parent's to commit."""
@@ -78,14 +71,14 @@ class CommitQueue(ForkAware):
         self.queued_bytes = 0
         self._lock = threading.RLock()  # Guards the queue and the flags. Never held for long.
         self._commit_lock = threading.RLock()
-        self._is_committing = self._is_closing = self._has_trash = False
+        self._committer.reset(self._lock)
+        self._is_closing = False
         # How many writes shared the last commit or came during it. Their callers are likely to
         # write again, so the next commit waits briefly for as many. Otherwise they would split
         # into two groups that take turns, and flush twice as often.
         self._expected_group_size = 0
         self._was_queued_behind_caller = False  # The queue filled during a lone caller's commit.
         self._deadline: float | None = None  # When the queue is committed, however few it holds.
-        self._follow_ups = FollowUps()
         self._unwoken: Sequence[PendingWrite] = ()  # Finished, with callers still to be woken.
         self._stall: BaseException | None = None  # Why the first buffered write will not commit.
         self._loss: BaseException | None = None  # Why a buffered write had to be dropped.
@@ -102,16 +95,16 @@ class CommitQueue(ForkAware):
         if self.holds_writes and self._buffer(write):
             return write.return_early()
         # A signal handler inside `_lock` must not wait for the commit lock, whose holder needs it.
-        is_busy = self.queue or self._is_committing or self._expected_group_size
+        is_busy = self.queue or self._committer.is_committing or self._expected_group_size
         if is_busy or is_held_here(self._lock):
             outcome: T | Failed = self._enqueue_and_wait(write)
         else:
             with self._commit_lock:
                 if self._is_closing or self.is_closed:
                     raise _closed()
-                self._commit([write])
+                self._committer.commit([write])
                 self._was_queued_behind_caller = bool(self.queue)
-            if self._has_trash:
+            if self._committer.has_trash:
                 self._wake_commit_thread()
             outcome = write.outcome
         if isinstance(outcome, Failed):
@@ -135,8 +128,7 @@ class CommitQueue(ForkAware):
             raise _closed()
         if self.queue:
             unwrap(self._enqueue_and_wait(None))
-        if self._defers_flushes and self._journaling:
-            self._journaling.flush()
+        self._committer.flush()
         if (loss := self._loss) is not None:
             self._loss = None
             raise loss
@@ -148,7 +140,7 @@ class CommitQueue(ForkAware):
 
     def sweep(self) -> None:
         """Start deleting the rows that the trash table lists."""
-        self._has_trash = True
+        self._committer.has_trash = True
         self._wake_commit_thread()
 
     def close(self) -> None:
@@ -160,7 +152,7 @@ class CommitQueue(ForkAware):
             while not self.is_closed:
                 self._is_closing = True  # Otherwise busy writers would keep the queue filled.
                 self.flush()
-                while self._follow_ups:
+                while self._committer.follow_ups:
                     self._follow_up(is_closing=True)
                 with self._commit_lock, self._lock:
                     self.is_closed = not any(pending.write for pending in self.queue)
@@ -170,17 +162,13 @@ class CommitQueue(ForkAware):
             self._is_closing = False
         self._drain()  # Only other threads' flushes can be left.
         self._job.stop()
-        if self._upkeep and self._journaling:
-            self._upkeep.job.stop()
-            if self._defers_flushes:  # Another thread may have written since the flush above.
-                with suppress(ClosedError):  # Or it has closed the store, after its own flush.
-                    self._journaling.flush()
+        self._committer.close()  # It flushes, since a thread may have written after the last flush.
 
     # Queueing.
 
     def _buffer(self, write: Write[Any]) -> bool:
         """Queue a write without waiting, if it cannot be refused and the queue has room."""
-        if write.early_result is UNSET or self.queued_bytes > MAX_QUEUED_BYTES or self._stall:
+        if write.early_result is UNSET or self.queued_bytes > _MAX_QUEUED_BYTES or self._stall:
             return False
         if write.size > self.max_buffered_size:
             return False
@@ -240,17 +228,17 @@ class CommitQueue(ForkAware):
                 if (remaining := self._deadline - monotonic()) > 0:
                     return remaining
         self._commit_and_sweep()
-        if self._follow_ups:
+        if self._committer.follow_ups:
             self._follow_up(is_closing=False)
         if self.queue:
             return 0
-        if self._has_trash:
+        if self._committer.has_trash:
             return PAUSE_SECONDS
         with self._lock:
-            if not self._follow_ups:
+            if not self._committer.follow_ups:
                 return None
             # The program's exit waits for this thread, so it must not sleep for long.
-            due = min(self._follow_ups.seconds_until_due(), settings.idle_thread_life)
+            due = min(self._committer.follow_ups.seconds_until_due(), settings.idle_thread_life)
         return max(due, PAUSE_SECONDS)
 
     def _group_delay(self) -> float:
@@ -272,79 +260,23 @@ class CommitQueue(ForkAware):
 
     def _commit_and_sweep(self) -> None:
         self._deadline = None
-        if not (self.queue or self._has_trash):
-            # A thread that has waited for the lock blocks callers until it has the GIL too.
+        if not (self.queue or self._committer.has_trash):
+            # Avoid the commit lock: after waiting for it, this thread would hold it while it
+            # waits for the GIL, and so delay the next caller.
             return
         with self._commit_lock:
             if self.queue:
                 self._commit_queued()
-            if self._has_trash and not self.is_closed:
-                self._sweep_once()
+            if self._committer.has_trash and not self.is_closed:
+                self._committer.sweep_once()
 
     def _follow_up(self, is_closing: bool) -> None:
-        """Store some follow-ups. One that fails is asked for again by a later write."""
-        with self._lock:
-            due = self._follow_ups.take_due(is_closing)
-        writes = []
-        for follow_up in due:
-            with suppress(LMStoreError):
-                writes += follow_up(self._read)
-        if writes:
+        if writes := self._committer.prepare_follow_ups(is_closing):
             with self._commit_lock, suppress(LMStoreError):
                 if not self.is_closed:
-                    self._commit(writes, is_follow_up=True)
+                    self._committer.commit(writes, is_follow_up=True)
 
-    def _read(self, reading: Callable[[Snapshot], T]) -> T:
-        return self._engine.read(lambda rows: reading(Snapshot(rows)))
-
-    # Committing, under `_commit_lock`.
-
-    def _commit(self, writes: list[Write[Any]], is_follow_up: bool = False) -> None:
-        """Store the writes, and set their outcomes."""
-        started, first, changes = perf_counter(), writes[0], None
-        may_defer = self._defers_flushes and not any(map(_must_flush, writes))
-        flush = not (may_defer or (is_follow_up and self._journaling))
-        try:
-            self._is_committing = not is_follow_up  # It is quick, so callers wait for the lock.
-            if first.stage and self._journaling and len(writes) == 1 and not first.attempt:
-                changes = self._journaling.append(first.stage, flush)
-            if changes is not None:
-                first.attempt = COMMITTED
-            else:
-                commit = self._engine.write if flush else self._write_unflushed
-                changes = commit_group(commit, writes, self._engine.format_version == 1)
-        except StoreFullError:
-            if not self._has_trash:
-                raise
-            while self._has_trash:  # Deleted rows still take the room that is wanted.
-                self._sweep_once()
-            return self._commit(writes)
-        finally:
-            self._is_committing = False
-        self.commit_seconds.append(perf_counter() - started)
-        self.commits += 1
-        if changes is None or changes.adds_trash:
-            self._has_trash = True
-        if changes is not None and (changes.follow_ups or self._follow_ups) and not is_follow_up:
-            with self._lock:
-                is_earlier = self._follow_ups.note_commit(writes, changes.follow_ups)
-            if is_earlier:
-                self._job.wake()
-        if self._upkeep:
-            # A follow-up only tidies up, so it can wait for the next write's flush.
-            self._upkeep.after_commit(needs_flush=not (flush or is_follow_up))
-
-    def _write_unflushed(self, writing: Any, writes: Sequence[Write[Any]]) -> Any:
-        assert self._journaling
-        return self._journaling.write(writing, writes, False)
-
-    def _sweep_once(self) -> None:
-        self._has_trash = False
-        try:
-            self._commit([step := sweep_step()])
-            self._has_trash |= unwrap(step.outcome)
-        except Exception as error:
-            logger().warning("deleted rows are left for the next delete or opening: %s", error)
+    # Committing the queue, under `_commit_lock`.
 
     def _commit_queued(self) -> None:
         with self._lock:
@@ -368,7 +300,7 @@ class CommitQueue(ForkAware):
         """Commit and finish the writes, or return why the commit failed."""
         try:
             if writes := [pending.write for pending in group if pending.write]:
-                self._commit(writes)
+                self._committer.commit(writes)
         except MemoryError as error:
             return error.with_traceback(None)  # Its frames hold the memory that a retry needs.
         except BaseException as error:
@@ -392,7 +324,7 @@ class CommitQueue(ForkAware):
             count = len(self.queue) + (1 if self._was_queued_behind_caller else 0)
             self._was_queued_behind_caller = False
             is_crowded = count >= self._min_expected_group_size and not self.holds_writes
-            self._expected_group_size = count if is_crowded and self.commits else 0
+            self._expected_group_size = count if is_crowded and self.commit_seconds else 0
             self._unwoken = group
             for pending in group:
                 self.queue.remove(pending)

@@ -11,18 +11,18 @@ from typing import Any
 from lmstore.util.settings import settings
 
 NEVER, WHEN_QUIET, SOON = range(3)
-# An object is quiet once so many commits, or `settings.quiet_time`, have passed it by.
+# An object is quiet after this many commits to others, or after `settings.quiet_time`.
 _QUIET_COMMITS = 16
-# How many share a commit. Until the store closes, other writes may be waiting behind them.
+# How many follow-ups share a commit: few while other writes may be waiting behind them.
 _AT_ONCE, _AT_ONCE_WHEN_CLOSING = 4, 64
 
-# It is told whether its object is quiet, and given a function that runs another on a snapshot.
-# It returns `Write`s that only tidy up.
+# A follow-up is called with whether its object is quiet, and with a function like `Database.read`.
+# It returns `Write`s that change no value, so losing them loses nothing.
 FollowUp = Callable[[bool, Callable[[Callable[[Any], Any]], Any]], list[Any]]
 
 
 class FollowUps:
-    """Each has the lock key of its object. Call the methods under the commit queue's lock."""
+    """The waiting follow-ups, by their objects' lock keys. Use it under the queue's lock."""
 
     def __init__(self) -> None:
         self._soon: dict[bytes, FollowUp] = {}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-from lmstore.db.transaction import ChangeSet, Transaction
+from lmstore.db.transaction import CommitEffects, Transaction
 from lmstore.db.write import Attempt, Failed, Write
 from lmstore.engines.base import InDoubtError, RowWriter
 from lmstore.errors import AlreadyExistsError, ConflictError, CorruptError, NotFoundError
@@ -20,8 +20,8 @@ class _RollBack(Exception):
 
 def commit_group(
     commit: Callable[..., Any], writes: Sequence[Write[Any]], is_format_1: bool
-) -> ChangeSet | None:
-    """Commit the writes, set the `outcome` of each, and return what changed.
+) -> CommitEffects | None:
+    """Commit the writes, set the `outcome` of each, and return the commit's effects.
 
     `commit` is an engine's `write`. If this raises, the same writes may be given again, and none
     is stored twice. The result is then None if some had been committed already.
@@ -33,7 +33,7 @@ def commit_group(
             to_run = [other for other in to_run if other is not write]
     is_retry = to_run is not writes
 
-    def encode(rows: RowWriter) -> tuple[Attempt, ChangeSet]:
+    def encode(rows: RowWriter) -> tuple[Attempt, CommitEffects]:
         nonlocal to_run
         attempt, txn = Attempt(), Transaction(rows, is_format_1)
         attempt.callbacks = txn.on_commit
@@ -49,13 +49,13 @@ def commit_group(
                     continue
                 to_run = [other for other in to_run if other is not write]
                 raise _RollBack from None
-        changes = txn.finish()
+        effects = txn.finish()
         attempt.callbacks.reverse()  # They are popped from the end, in the order of their writes.
-        return attempt, changes
+        return attempt, effects
 
     while to_run:
         try:
-            attempt, changes = commit(encode, writes)
+            attempt, effects = commit(encode, writes)
             attempt.is_committed = True
         except _RollBack:
             continue
@@ -65,5 +65,5 @@ def commit_group(
             raise
         if attempt.callbacks:
             attempt.run_callbacks()
-        return None if is_retry else changes
-    return None if is_retry else ChangeSet()
+        return None if is_retry else effects
+    return None if is_retry else CommitEffects()

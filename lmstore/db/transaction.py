@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import starmap
 from types import MappingProxyType
 from typing import Any
@@ -87,12 +87,8 @@ def _checked(table: str, key: bytes, record: bytes) -> bytes:
         raise
 
 
-class ChangeSet(list[tuple[str, Collection[bytes]]]):
-    """All that one commit changed: tables, each with the keys that were put or deleted.
-
-    It does not keep the rows, since one transaction may write more than fits in memory. It lists
-    no keys for a write that C has staged: that write's journal record has them.
-    """
+class CommitEffects:
+    """What the committer and the engine must know of a commit, apart from its rows."""
 
     last_sequence = 0  # The greatest sequence number that the commit took, if it took any.
     adds_trash = False  # Whether the commit left rows to be swept.
@@ -106,16 +102,16 @@ class Transaction(Snapshot):
     Changes gather here, so a row that several writes change goes to the engine once. They are
     handed over at the end, or earlier when a range of their table is read.
 
-    `open_objects` holds decoded objects, such as a session, for the later writes of the same
-    transaction. Each has a `save` method, which `finish` calls.
-    `on_commit` holds functions to call once the transaction is known to have committed.
-    With `is_format_1`, it must store nothing that only format 2 has.
+    - `open_objects` holds decoded objects, such as a session, for the later writes of the same
+      transaction. Each has a `save` method, which `finish` calls.
+    - `on_commit` holds functions to call once the transaction is known to have committed.
+    - With `is_format_1`, a write must store nothing that only format 2 has.
     """
 
     __slots__ = (
         "_pending",
         "_writer",
-        "changes",
+        "effects",
         "is_format_1",
         "now",
         "on_commit",
@@ -126,7 +122,7 @@ class Transaction(Snapshot):
         self.is_format_1 = is_format_1
         self._reader = self._writer = writer
         self._pending: dict[str, RowChanges] = {}
-        self.changes = ChangeSet()
+        self.effects = CommitEffects()
         self.now = writer.now()
         self.open_objects: dict[bytes, Any] = {}
         self.on_commit: list[Callable[[], None]] = []
@@ -176,7 +172,7 @@ class Transaction(Snapshot):
 
     def add_to_trash(self, table: str, prefix: bytes) -> None:
         self.put(Table.TRASH, prefix + END + table.encode(), pack_fields((table, prefix)))
-        self.changes.adds_trash = True
+        self.effects.adds_trash = True
 
     def lock(self, lock_key: bytes) -> bool:
         """Take a lock that the write did not declare. Return whether earlier reads may be stale."""
@@ -184,17 +180,15 @@ class Transaction(Snapshot):
 
     def next_sequence(self, above: int = 0) -> int:
         """Take a number from the store's counter. It is greater than `above`."""
-        self.changes.last_sequence = sequence = self._writer.next_sequence(above)
+        self.effects.last_sequence = sequence = self._writer.next_sequence(above)
         return sequence
 
     def _range_reader(self, table: str) -> RowReader:
         if table in self._pending:
-            changes = self._pending.pop(table)
-            self._writer.apply(table, changes)
-            self.changes.append((table, list(changes)))
+            self._writer.apply(table, self._pending.pop(table))
         return self._writer
 
-    def finish(self) -> ChangeSet:
+    def finish(self) -> CommitEffects:
         """Hand the remaining changes to the engine, which commits next."""
         if self.open_objects:
             for each in self.open_objects.values():
@@ -202,5 +196,4 @@ class Transaction(Snapshot):
             self.open_objects.clear()  # They point back at this transaction.
         for table, changes in self._pending.items():
             self._writer.apply(table, changes)
-        self.changes += self._pending.items()
-        return self.changes
+        return self.effects

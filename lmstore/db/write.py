@@ -7,7 +7,7 @@ from enum import Enum
 from typing import Any, Final, Generic, TypeAlias, TypeVar
 
 from lmstore.codec.framing import Journal
-from lmstore.db.transaction import ChangeSet, Transaction
+from lmstore.db.transaction import CommitEffects, Transaction
 from lmstore.errors import ConflictError
 
 T = TypeVar("T")
@@ -119,7 +119,7 @@ class Write(Generic[T]):
         self.reads = reads
         self.is_delete = is_delete
         self.attempt: Attempt | None = None
-        self.stage: Callable[[Journal], ChangeSet | None] | None = None
+        self.stage: Callable[[Journal], CommitEffects | None] | None = None
 
     def touched(self) -> Collection[bytes]:
         """Return keys that this write shares with any delete of the same ids.

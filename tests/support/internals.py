@@ -91,7 +91,7 @@ def run_commit_thread_once(store):
 
 
 def postpone_sweeps(monkeypatch, store):
-    monkeypatch.setattr(commit_queue(store), "_sweep_once", lambda: None)
+    monkeypatch.setattr(commit_queue(store)._committer, "sweep_once", lambda: None)
 
 
 def commit_thread(store):
@@ -121,7 +121,7 @@ def follow_up_now(store):
     """Seal and index every session as if it had gone quiet."""
     queue = commit_queue(store)
     queue.wait_for_buffered()
-    while queue._follow_ups:
+    while queue._committer.follow_ups:
         queue._follow_up(is_closing=True)
 
 
@@ -199,7 +199,7 @@ def wait_for_sweep(store):
 
     def is_swept():
         with queue._commit_lock:
-            return not queue._has_trash
+            return not queue._committer.has_trash
 
     wait_until(is_swept)
 

@@ -7,6 +7,7 @@ import sys
 
 import lmstore
 from lmstore.db.commit_queue import CommitQueue
+from lmstore.db.committer import Committer
 from lmstore.db.pending import PendingWrite
 from lmstore.db.scheduler import Job
 from lmstore.engines.lmdb.engine import LmdbEngine
@@ -15,7 +16,7 @@ from lmstore.engines.lmdb.journal import JournalFile
 from tests.faults.rig import sized
 
 # The quick run interrupts the code that takes locks and starts threads, and the full run all.
-_LOCKING_CLASSES = CommitQueue, Job, PendingWrite, LmdbEngine, Environment, JournalFile
+_LOCKING_CLASSES = CommitQueue, Committer, Job, PendingWrite, LmdbEngine, Environment, JournalFile
 _TRACED = sized(tuple(map(inspect.getfile, _LOCKING_CLASSES)), lmstore.__path__[0])
 
 

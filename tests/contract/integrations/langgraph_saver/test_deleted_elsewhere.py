@@ -2,7 +2,7 @@
 
 import random
 
-from lmstore.db.commit_queue import CommitQueue
+from lmstore.db.committer import Committer
 from lmstore.integrations.langgraph import LMStoreSaver
 from tests.support.graphs import put
 
@@ -18,7 +18,7 @@ def test_the_unswept_writes_of_a_thread_that_another_store_deleted_are_no_damage
         theirs.put_writes(config, [*values.items()], str(task))
 
     with monkeypatch.context() as patch:
-        patch.setattr(CommitQueue, "_sweep_once", lambda queue: None)
+        patch.setattr(Committer, "sweep_once", lambda committer: None)
         theirs.delete_thread("thread")
         put(ours, "2", values, parent="1")
 

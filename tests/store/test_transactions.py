@@ -1,26 +1,26 @@
-"""Every row that a commit changes, and the counter, is in its change set."""
+"""Every row that a commit changes, and the counter, is changed through `Transaction`."""
 
 import contextlib
 import random
 
 import lmstore
-from lmstore.db import commit_queue
-from lmstore.db.group_commit import commit_group
+from lmstore.db.transaction import Transaction
 from lmstore.db.write import Write
 from tests.native.test_append import write_at_random
 from tests.support import internals
 
 
-def test_the_change_sets_of_a_store_rebuild_it(no_journal, store, open_store, monkeypatch):
-    change_sets = []
+def test_what_its_transactions_change_rebuilds_a_store(no_journal, store, open_store, monkeypatch):
+    changed, transactions, change = set(), set(), Transaction.change
     internals.postpone_follow_ups(monkeypatch)
 
-    def recorded(*arguments):
-        change_sets.append(commit_group(*arguments))
-        return change_sets[-1]
+    def recorded(txn, table, changes):
+        changed.update((table, key) for key in changes)
+        transactions.add(txn)
+        change(txn, table, changes)
 
     with monkeypatch.context() as patch:
-        patch.setattr(commit_queue, "commit_group", recorded)
+        patch.setattr(Transaction, "change", recorded)
         write_at_random(store, rng := random.Random(1))
         store.entries.put("large", rng.randbytes(300_000))
         store.sessions.save("run", {"notes": rng.randbytes(9000)})
@@ -34,15 +34,11 @@ def test_the_change_sets_of_a_store_rebuild_it(no_journal, store, open_store, mo
         internals.follow_up_now(store)
 
     def replay(txn):
-        for changes in change_sets:
-            for table, keys in changes:
-                for key in keys:
-                    body = internals.database(store).read(
-                        lambda rows, t=table, k=key: rows.get(t, k)
-                    )
-                    if body is not None:
-                        txn.put(table, key, body)
-        txn.next_sequence(max(changes.last_sequence for changes in change_sets) - 1)
+        for table, key in changed:
+            body = internals.database(store).read(lambda rows, t=table, k=key: rows.get(t, k))
+            if body is not None:
+                txn.put(table, key, body)
+        txn.next_sequence(max(each.effects.last_sequence for each in transactions) - 1)
 
     copy = open_store(":memory:")
     internals.database(copy).write(Write(replay, ()))
