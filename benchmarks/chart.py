@@ -1,4 +1,4 @@
-"""The README's chart: a few rows won and lost, each as a ratio of times."""
+"""The chart of docs/benchmarks.md: a few rows won and lost, each as a ratio of times."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.results import Result
 
-# A row, its peer, and what a reader of the README would call the work.
+# A row, its peer, and what a reader of the chart would call the work.
 BARS = [
     ("agent, a turn", "SqliteSaver", "A turn of LangChain's stock agent"),
     ("long, buffered append", "SqliteSaver", "Buffered append, flushed later"),

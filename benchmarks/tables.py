@@ -89,7 +89,7 @@ def stalls(results: Results) -> str:
 
 
 def make_tables(results: Results) -> dict[str, str]:
-    """By name. Redaction, and the server's costs for a step, are on their own pages."""
+    """By name. The tables of redaction and of the server's costs are not generated."""
 
     def of(*topics: str, growth: bool = False) -> list[Result]:
         return [

@@ -1,4 +1,4 @@
-"""One bundle's rows: the only code that reads or changes them. docs/bundles.md lists them."""
+"""One bundle's rows: the only code that reads or changes them. docs/format.md lists them."""
 
 from __future__ import annotations
 

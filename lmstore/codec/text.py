@@ -1,4 +1,4 @@
-"""What counts as the text of a value, for a search. docs/guide.md gives the same rule to users."""
+"""What counts as the text of a value, for a search. docs/edge-cases.md gives the same rule."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """Cross-compiles the C on Linux x86-64, and runs tests on it where an emulator can.
 
 The first argument is `arm`, `windows` or `macos`. Any others replace pytest's default ones. All
-that is downloaded and built is kept under build/. docs/install.md lists the tools that it needs.
+that is downloaded and built is kept under build/. docs/testing.md lists the tools that it needs.
 """
 
 import os
@@ -29,7 +29,7 @@ int ProcessPrng(void *out, unsigned long long size) { return SystemFunction036(o
 
 def run(*command, **options):
     if not shutil.which(command[0]):
-        sys.exit(f"{command[0]} is not installed: docs/install.md lists what this command needs")
+        sys.exit(f"{command[0]} is not installed: docs/testing.md lists what this command needs")
     if subprocess.run(list(map(str, command)), **options).returncode:
         sys.exit(f"{command[0]} failed")
 

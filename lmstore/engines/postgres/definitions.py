@@ -1,4 +1,4 @@
-"""The SQL that makes a store. What it makes is part of the format, which docs/scaling.md gives.
+"""The SQL that makes a store. What it makes is part of the format, which docs/format.md gives.
 
 The hot statements are functions, whose plans the server keeps even behind a pooler. They find
 their tables by the transaction's search path, so a schema can be renamed. One that has to change

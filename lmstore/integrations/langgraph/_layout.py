@@ -1,4 +1,4 @@
-"""How a thread is stored as a session of checkpoints. docs/langgraph.md describes each record."""
+"""How a thread is stored as a session of checkpoints. docs/format.md describes each record."""
 
 from __future__ import annotations
 

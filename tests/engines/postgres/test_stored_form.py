@@ -1,4 +1,4 @@
-"""What docs/scaling.md promises to other readers and writers, and to other versions."""
+"""What docs/format.md promises to other readers and writers, and to other versions."""
 
 import re
 from hashlib import blake2b, sha256
@@ -20,7 +20,7 @@ def test_the_documented_queries_read_a_store(server, schema, open_store, url):
     store = open_store(url)
     for id in ["log", "log:2", "log:1", "log;"]:
         store.entries.put(id, "text")
-    page = (PROJECT_ROOT / "docs" / "scaling.md").read_text("utf-8")
+    page = (PROJECT_ROOT / "docs" / "format.md").read_text("utf-8")
     script = re.search(r"^BEGIN .*?^COMMIT;", page, re.M | re.S)[0]
 
     with server.connect() as connection:

@@ -1,4 +1,4 @@
-"""The section "Stored form" of each adapter's page, and of docs/bundles.md."""
+"""docs/format.md, "Integrations"."""
 
 import hashlib
 import itertools
