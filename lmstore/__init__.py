@@ -20,6 +20,7 @@ except ModuleNotFoundError as _error:
 
 from lmstore.codec.public_names import publish as _publish
 from lmstore.codec.tags import Placeholder
+from lmstore.codec.values import Codec as _Codec
 from lmstore.db.write import UNSET, Unset
 from lmstore.db.write_batch import Handle
 from lmstore.errors import (
@@ -40,11 +41,9 @@ from lmstore.errors import (
     UnsupportedValueError,
     WrongKeyError,
 )
-from lmstore.sessions.delta import StateDelta
-
-# Not on first use: importing it is what lets a stored SessionState load.
-from lmstore.sessions.state import SessionState
 from lmstore.store.durability import Durability
+from lmstore.store.lazy import load_module as _load_module
+from lmstore.store.lazy import load_name as _load_name
 from lmstore.store.store import Store, open
 
 # A program that only stores does not wait for these to be imported. The names that are missing
@@ -56,6 +55,8 @@ _LAZY_MODULES = {
     "redaction": ("redact",),
     "replication.restoring": ("RestoreReport", "restore"),
     "replication.state": ("ReplicaStatus",),
+    "sessions.delta": ("StateDelta",),
+    "sessions.state": ("SessionState",),
     "store.aio": ("AsyncStore",),
     "store.batch": ("Batch",),
     "store.lease": ("Lease",),
@@ -82,6 +83,8 @@ if TYPE_CHECKING:
     from lmstore.redaction import redact
     from lmstore.replication.restoring import RestoreReport, restore
     from lmstore.replication.state import ReplicaStatus
+    from lmstore.sessions.delta import StateDelta
+    from lmstore.sessions.state import SessionState
     from lmstore.store.aio import AsyncStore
     from lmstore.store.batch import Batch
     from lmstore.store.lease import Lease
@@ -90,18 +93,13 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        from importlib import import_module
-
-        from lmstore.store.lazy import load
-
         if name == "bundles":
-            return load(lambda: import_module("lmstore.bundles"))
+            return _load_module("lmstore.bundles")
         if name not in __all__:
             raise AttributeError(f"module 'lmstore' has no attribute {name!r}")
         homes = (module for module, names in _LAZY_MODULES.items() if name in names)
         home = next(homes, "maintenance.reports")
-        found = load(lambda: getattr(import_module(f"lmstore.{home}"), name))
-        globals()[name] = found
+        globals()[name] = found = _load_name(f"lmstore.{home}", name)
         return found
 
     def __dir__():
@@ -165,4 +163,5 @@ __all__ = [
 ]
 
 
+_Codec.own_types = lambda codec: _load_name("lmstore.sessions.state", "own_types")(codec)
 _publish(__name__, *map(globals().get, __all__))

@@ -146,17 +146,24 @@ class Classes:
     """Maps classes to stored names and back. A stored name is looked up, never imported.
 
     A subclass is added when it is first written or read. Threads do that without a lock, since
-    `setdefault` lets only one class take a name.
+    `setdefault` lets only one class take a name. `own` returns lmstore's own classes. It is slow,
+    so unless `types` lists some too, it is called only when an unknown class or name is met.
     """
 
-    def __init__(self, types: Types, own: Types) -> None:
+    def __init__(self, types: Types, own: Callable[[], Types] = tuple) -> None:
         self.encoders: dict[type, Encoder] = {}
         self.shapes: dict[str, Shape] = {ORDERED_DICT_NAME: _ORDERED_DICT}
         self.unknown_names: set[str] = set()  # Avoids repeated searches within one value.
         self.rules: Rules = {}  # For the classes that the change detector may trace.
         self._bases: dict[type, Shape] = {}
+        self._own = own
+        if entries := list(_entries(types)):
+            self._add_entries(entries)
+
+    def _add_entries(self, entries: Iterable[tuple[str | None, Any]] = ()) -> None:
+        """Add lmstore's own classes, and then these entries of `types=`."""
         listed, aliases = [], []
-        for name, entry in (*_entries(own), *_entries(types)):
+        for name, entry in (*_entries(self._own()), *entries):
             if not _is_alias(entry):
                 listed.append((name, shape_of_entry(entry)))
             elif name is None:
@@ -210,6 +217,8 @@ class Classes:
 
     def find_encoder(self, cls: type) -> Encoder | None:
         """Return the encoder of a subclass, or of a class that a subclass's fields mention."""
+        if not self._bases:
+            self._add_entries()
         if cls not in self.encoders and (shape := self._subclass_shape(cls)):
             name = full_name(cls)
             namesake = find_loaded(name)  # A reader would take this class for the stored one.
@@ -220,6 +229,8 @@ class Classes:
         return self.encoders.get(cls)
 
     def _find_shape(self, name: str) -> Shape | None:
+        if not self._bases:
+            self._add_entries()
         if shape := self.shapes.get(public_name(name)):
             return shape
         if name not in self.unknown_names:

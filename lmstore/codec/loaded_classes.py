@@ -23,7 +23,7 @@ _written: WeakValueDictionary[str, type] = WeakValueDictionary()
 
 @lru_cache(256)
 def _classes_of(cls: type) -> Classes:
-    return Classes([cls], ())
+    return Classes([cls])
 
 
 class LoadedClassesCodec(Codec):

@@ -88,17 +88,13 @@ def join_map(pairs: Mapping[bytes, bytes]) -> bytes:
 class Codec:
     """Packs and unpacks values. Safe on any thread, and inside a conversion function."""
 
-    # lmstore's own storable classes, by stored name. `from_value` is also given the codec.
-    own_classes: ClassVar[dict[str, tuple[type, Callable[..., Any], Callable[..., Any]]]] = {}
+    # Returns lmstore's own storable classes, which a higher layer defines. `lmstore` sets it.
+    own_types: ClassVar[Callable[[Codec], Types]]
 
     def __init__(self, types: Types = ()) -> None:
         self.types = list(types) if isinstance(types, Iterator) else types
-        own = {
-            name: (cls, to_value, partial(from_value, self))
-            for name, (cls, to_value, from_value) in self.own_classes.items()
-        }
         self._left_out: set[tuple[str, str]] = set()
-        self._classes = classes = Classes(self.types, own)
+        self._classes = classes = Classes(self.types, self.own_types)
         self._encoders = {
             **standard_types.ENCODERS,
             tags.Placeholder: tags.encode_placeholder,

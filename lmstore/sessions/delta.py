@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import Any
 
+from lmstore.codec.public_names import publish
 from lmstore.errors import InvalidArgumentError
 
 
@@ -46,3 +47,6 @@ class StateDelta:
 
     def __repr__(self) -> str:
         return f"StateDelta(updated={self._updated!r}, removed={set(self._removed)!r})"
+
+
+publish("lmstore", StateDelta)

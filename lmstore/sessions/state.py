@@ -6,6 +6,7 @@ from collections.abc import ItemsView, Iterator, Mapping, MutableMapping, Values
 from typing import Any
 
 from lmstore.codec.classes import Types
+from lmstore.codec.public_names import publish
 from lmstore.codec.values import Codec, as_dict, codec_for
 from lmstore.errors import InvalidArgumentError
 from lmstore.sessions.delta import StateDelta
@@ -210,8 +211,13 @@ def values_of(state: Mapping[str, Any]) -> dict[str, Any]:
     return state._tracker.peek() if isinstance(state, SessionState) else as_dict(state, "state")
 
 
-Codec.own_classes["lmstore.SessionState"] = (
-    SessionState,
-    values_of,
-    lambda codec, values: SessionState._around(Tracker(codec, values)),
-)
+def own_types(codec: Codec) -> Types:
+    """Return the entry of `types=` with which every codec stores a `SessionState`."""
+
+    def from_value(values: dict[str, Any]) -> SessionState:
+        return SessionState._around(Tracker(codec, values))
+
+    return {"lmstore.SessionState": (SessionState, values_of, from_value)}
+
+
+publish("lmstore", SessionState)

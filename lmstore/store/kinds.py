@@ -6,14 +6,13 @@ strings, which are imported on first use, so a program loads only the integratio
 
 from __future__ import annotations
 
-from importlib import import_module
 from typing import Any, NamedTuple
 
 from lmstore.checkpoints.indexes import USER_INDEXERS, Indexers
 from lmstore.checkpoints.pruning import PruningHooks
 from lmstore.codec.keys import Space, unnamed_space
 from lmstore.extension.extras import deferring_adapters
-from lmstore.store.lazy import load
+from lmstore.store.lazy import load_name
 
 
 class Kind(NamedTuple):
@@ -36,7 +35,7 @@ class Kind(NamedTuple):
         """Import and return what one of the fields names, without importing the framework."""
         module, _, attribute = f"{self.package}.{path}".rpartition(".")
         with deferring_adapters():
-            return load(lambda: getattr(import_module(module), attribute))
+            return load_name(module, attribute)
 
     def pruning_hooks(self) -> PruningHooks:
         """Return `detach` and `indexer` in a form that imports them only when they are needed."""

@@ -15,7 +15,8 @@ T = TypeVar("T")
 _loading = fork_safe_lock()
 
 
-def load(importing: Callable[[], T]) -> T:
+def _load(importing: Callable[[], T]) -> T:
+    """Call `importing` under the lock that a fork waits for."""
     is_nested = is_held_here(_loading)
     with _loading:
         try:
@@ -25,6 +26,20 @@ def load(importing: Callable[[], T]) -> T:
             if is_nested and "partially initialized" in str(error):
                 raise reentry_error() from error
             raise
+
+
+def _import(module: str) -> Any:
+    from importlib import import_module  # `open` does not need it.
+
+    return import_module(module)
+
+
+def load_module(module: str) -> Any:
+    return _load(lambda: _import(module))
+
+
+def load_name(module: str, name: str) -> Any:
+    return _load(lambda: getattr(_import(module), name))
 
 
 class lazy_property(Generic[T]):
@@ -38,7 +53,7 @@ class lazy_property(Generic[T]):
         if instance is None:
             return self  # type: ignore[return-value]
         name, made = self.fget.__name__, vars(instance)
-        value: T = load(lambda: made.get(name) or made.setdefault(name, self.fget(instance)))
+        value: T = _load(lambda: made.get(name) or made.setdefault(name, self.fget(instance)))
         return value
 
 

@@ -31,7 +31,7 @@ def test_opening_imports_no_collection_and_nothing_slow(directory):
     assert "lmstore.store.store" in imported
     assert not imported & {"asyncio", "dataclasses", "inspect", "logging", "lmstore.store.aio"}
     assert "zstandard" not in imported
-    assert not imported & {"lmstore.checkpoints", "lmstore.entries", "lmstore.sessions.collection"}
+    assert not imported & {"lmstore.checkpoints", "lmstore.entries", "lmstore.sessions"}
     assert not imported & {"lmstore.store.kinds", "lmstore.extension", "lmstore.engines.memory"}
 
 
