@@ -15,7 +15,7 @@ from lmstore.db.database import Database
 from lmstore.db.large_values import PART_SIZE
 from lmstore.db.transaction import Snapshot, Transaction
 from lmstore.errors import CorruptError
-from lmstore.extension.rows import states, under
+from lmstore.extension.rows import entries, states, under
 
 BUNDLES, LISTING = "bundle/", "listing/"
 # A packed byte string starts with its length. A transcript is split into parts, so that appending
@@ -43,7 +43,10 @@ def read_root(snapshot: Snapshot, bundle_id: str) -> Root | None:
     if (fields := rows.get(snapshot, row(bundle_id, "root"))) is not None:
         summary = read_record(BundleSummary, fields["summary"], "summary")
         return Root(summary, fields["listing"], fields["change"])
-    if rows.names(snapshot, row(bundle_id, ""), limit=1):
+    # One damaged page can take all of a bundle's entries, so its transcripts count too. If the
+    # bundle were taken for deleted, a mirror would be told to delete the only sound copy.
+    own_rows = under(rows.key_of(row(bundle_id, "")))
+    if entries.keys(snapshot, *own_rows, 1) or states.keys(snapshot, *own_rows, 1):
         raise CorruptError("the bundle's root summary is missing")
     return None
 

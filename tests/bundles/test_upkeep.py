@@ -124,6 +124,29 @@ def test_a_bundle_with_any_record_damaged_is_mended_or_deleted(
 
 
 @pytest.mark.damages_store
+@pytest.mark.parametrize("mend", ["save", "delete"])
+def test_a_bundle_that_lost_all_its_entries_is_not_taken_for_deleted(open_store, remote, mend):
+    """A bundle's entries are neighbours, so one damaged page can take them all."""
+    store = open_store(":memory:", bundle_mirrors=[remote.location])
+    store.bundles.write(WriteSession(ID, "s"))
+    store.flush()
+    sound = store.bundles.load(ID)
+    lost = fnmatch.filter(keys_of(store, Table.ENTRIES), key_of(f"bundle/{ID}/*"))
+    change(store, lambda txn: txn.delete(Table.ENTRIES, *lost))
+
+    store.bundles.forget_mirror(remote.location)
+    store.flush()
+
+    assert remote.bundles == {ID: sound}
+    with pytest.raises(lmstore.CorruptError, match=ID):
+        store.bundles.load(ID)
+    store.bundles.save(sound) if mend == "save" else store.bundles.delete(ID)
+    store.flush()
+    assert remote.bundles == ({ID: sound} if mend == "save" else {})
+    assert [info.bundle_id for info in store.bundles.list()] == list(remote.bundles)
+
+
+@pytest.mark.damages_store
 def test_a_mirror_whose_record_is_damaged_is_filled_again(open_store, shared_location, remote):
     with open_store(shared_location, bundle_mirrors=[remote.location]) as store:
         write_some(store, 2)
