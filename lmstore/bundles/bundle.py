@@ -35,7 +35,7 @@ class SessionContent:
 
 @dataclass(frozen=True, kw_only=True)
 class Bundle:
-    """All of a bundle, with its sessions in slot order. Its id is always a valid one."""
+    """All of a bundle, with its sessions in slot order. Making one checks its id."""
 
     summary: BundleSummary
     sessions: list[SessionContent] = field(default_factory=list)

@@ -40,7 +40,7 @@ def _digits(number: int) -> str:
 
 
 def append(txn: Transaction, ending: str) -> str:
-    """Add a row under the next change number, and return its name."""
+    """Add the row `change/<the next number>/<ending>`, and return its name."""
     last = rows.names(txn, CHANGES, limit=1, reverse=True)
     taken = [_parse(name)[0] for name in last]
     taken += (record.cursor for record in read_mirrors(txn).values())
@@ -94,7 +94,9 @@ def read_mirror(snapshot: Snapshot, row: str) -> MirrorRecord | None:
 
 def read_mirrors(snapshot: Snapshot) -> dict[str, MirrorRecord]:
     try:
-        return {row: MirrorRecord(**fields) for row, fields in rows.last_first(snapshot, MIRRORS)}
+        return {
+            row: MirrorRecord(**fields) for row, fields in rows.items_in_reverse(snapshot, MIRRORS)
+        }
     except CorruptError:
         found = {row: read_mirror(snapshot, row) for row in rows.names(snapshot, MIRRORS)}
         return {row: record for row, record in found.items() if record}

@@ -37,7 +37,10 @@ _PAGE = 256
 
 
 class _BundleWrite(Write[None]):
-    """Bundles share one lock key, but a delete may overtake another bundle's stalled write."""
+    """All bundles share one lock key, so `touched` names this bundle's root instead.
+
+    On a full disk, a delete can then overtake the queued writes to other bundles.
+    """
 
     __slots__ = ()
 
@@ -159,7 +162,7 @@ class BundleCollection(Collection):
             if not (root := schema.read_root(snapshot, bundle_id)):
                 raise no_bundle(bundle_id)
             check_index(root.summary, index)
-            return reading(snapshot, bundle_id, int(index))
+            return reading(snapshot, bundle_id, int(index))  # An enum would format as its name.
 
         return self._read(bundle_id, checked)
 

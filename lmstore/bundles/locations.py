@@ -18,6 +18,7 @@ SCHEME = re.compile(r"[a-z][a-z0-9+.-]+")
 STORE_SCHEME, JSON_SCHEME = "lmstore", "json"
 
 _PORT_AND_PATH = re.compile(r"\d+/")
+# In each pattern, group 1 is the text to keep and group 2 is the password.
 _PASSWORDS = (
     re.compile(r"(://[^:/?@]*):([^?]*|.*)(?=@)", re.DOTALL),
     re.compile(

@@ -62,9 +62,10 @@ def names(
     return [decode_id(key) for key in keys]
 
 
-def last_first(
+def items_in_reverse(
     snapshot: Snapshot, prefix: str, before: str | None = None, limit: int | None = None
 ) -> list[tuple[str, Fields]]:
+    """Return the names under a prefix with their fields, from the last one below `before` down."""
     stop = key_of(prefix) + END if before is None else key_of(before)
     items = entries.items(snapshot, key_of(prefix), stop, limit, True)
     return [(decode_id(key), unpack(entry.read())) for key, entry in items]

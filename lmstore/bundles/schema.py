@@ -18,8 +18,6 @@ from lmstore.errors import CorruptError
 from lmstore.extension.rows import entries, states, under
 
 BUNDLES, LISTING = "bundle/", "listing/"
-# A packed byte string starts with its length. A transcript is split into parts, so that appending
-# to it changes only the last part's bytes. The others are shared with any bundle that has them.
 
 
 class Root(NamedTuple):
@@ -78,7 +76,7 @@ def read_content(snapshot: Snapshot, bundle_id: str, index: int) -> SessionConte
 
 def read_outline(snapshot: Snapshot, summary: BundleSummary) -> Bundle:
     """Return a bundle without its transcripts and prompts."""
-    found = dict(rows.last_first(snapshot, row(summary.bundle_id, "metadata", "")))
+    found = dict(rows.items_in_reverse(snapshot, row(summary.bundle_id, "metadata", "")))
     names = [row(summary.bundle_id, "metadata", index) for index in range(summary.session_count)]
     sessions = [_session_of(found.get(name) or _required(snapshot, name)) for name in names]
     return Bundle(summary=summary, sessions=sessions)
@@ -98,13 +96,17 @@ def read_bundle(snapshot: Snapshot, bundle_id: str) -> Bundle | None:
 def read_listing(snapshot: Snapshot, before: str | None, limit: int) -> dict[str, BundleInfo]:
     """Return a page of the listing, newest first, by row name."""
     page = {}
-    for name, fields in rows.last_first(snapshot, LISTING, before, limit):
+    for name, fields in rows.items_in_reverse(snapshot, LISTING, before, limit):
         fields["created_at"] = datetime.fromisoformat(fields["created_at"])
         page[name] = BundleInfo(bundle_id=name.rpartition("/")[2], **fields)
     return page
 
 
 def pack_transcript(transcript: bytes) -> bytes:
+    """Pack a transcript as parts, which bundles that start alike can share.
+
+    A packed byte string starts with its length, so in one piece an append would change its start.
+    """
     view = memoryview(transcript)
     return rows.pack(parts=[view[at : at + PART_SIZE] for at in range(0, len(view), PART_SIZE)])
 

@@ -32,7 +32,7 @@ from lmstore.db.write import UNSET, Unset, Write
 from lmstore.engines.base import Table
 from lmstore.entries import schema
 from lmstore.entries.folders import FolderListing
-from lmstore.entries.live import LiveEntries, live_keys
+from lmstore.entries.live import LiveEntries, live_keys, range_after
 from lmstore.entries.suffixes import SUFFIX_SIZE, BufferedSuffixes, make_keys
 from lmstore.errors import AlreadyExistsError, CorruptError, InvalidArgumentError
 from lmstore.util.backoff import pauses
@@ -43,11 +43,14 @@ _Page = list[tuple[str, Any]]
 _PAGE_SIZE = 256
 _PAGE_BYTES = 4 * 2**20
 _ENTRIES_PER_STEP = 1000
-_QUEUED_ENTRY_SIZE = 200
+_QUEUED_ENTRY_SIZE = 200  # What a queued entry takes in memory, besides its value.
 
 
 class _Append(Write[T]):
-    """An append locks its prefix and a delete locks an id, so `touched` names the new ids."""
+    """An append locks its prefix, and a delete locks an id.
+
+    So `touched` names the new ids, or on a full disk a delete of one could overtake the append.
+    """
 
     __slots__ = ("keys",)
     keys: Sequence[bytes]
@@ -290,7 +293,7 @@ class EntryCollection(Collection):
         """Like `list`, with each id's value, all from one snapshot."""
         check_limit(limit)
         bounds = id_range(self.space, prefix, after, reverse)
-        return self._decode(self.db.read(partial(_fetch, *bounds, limit, reverse, float("inf"))))
+        return self._decode(self.db.read(partial(_fetch, *bounds, limit, reverse, math.inf)))
 
     def scan(
         self, prefix: str = "", *, after: str | None = None, reverse: bool = False
@@ -301,8 +304,7 @@ class EntryCollection(Collection):
 
     def _pages(self, start: bytes, stop: bytes, reverse: bool) -> Iterator[_Page]:
         while page := self.db.read(partial(_fetch, start, stop, _PAGE_SIZE, reverse, _PAGE_BYTES)):
-            last = page[-1][0]
-            start, stop = (start, last) if reverse else (last + b"\0", stop)
+            start, stop = range_after(start, stop, page[-1][0], reverse)
             yield self._decode(page)
 
     def count(self, prefix: str = "") -> int:

@@ -49,5 +49,6 @@ class FolderListing:
                 stop = found[-1]
             else:
                 start = found[-1] + (END if self._folder_of(found[-1]) else b"\0")
-            size = 2 * len(names)  # Few keys among large folders, and ever more among plain ids.
+            # Most keys of a large folder are read in vain, so the size follows the names found.
+            size = 2 * len(names)
         return found[:limit]

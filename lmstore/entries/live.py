@@ -17,7 +17,8 @@ _PAGE_SIZE = 256
 _USED = (expiry_index.USED_KEY,)
 
 
-def _rest(start: bytes, stop: bytes, last: bytes, reverse: bool) -> tuple[bytes, bytes]:
+def range_after(start: bytes, stop: bytes, last: bytes, reverse: bool) -> tuple[bytes, bytes]:
+    """Return what is left of a range once it has been read as far as the key `last`."""
     return (start, last) if reverse else (last + b"\0", stop)
 
 
@@ -71,7 +72,7 @@ class LiveEntries:
             found += filter(self.has, page)
             if limit is None or len(found) >= limit:
                 break
-            start, stop = _rest(start, stop, page[-1], reverse)
+            start, stop = range_after(start, stop, page[-1], reverse)
             page = snapshot.keys(Table.ENTRIES, start, stop, _PAGE_SIZE, reverse)
         return found[:limit]
 
@@ -79,14 +80,14 @@ class LiveEntries:
         found: list[Row] = []
         size = limit
         while page := self.snapshot.items(Table.ENTRIES, start, stop, size, reverse):
-            # A row that expires starts with a set bit, so if any does, the greatest does.
+            # The first bit of a row says that it expires, so the greatest row shows if any does.
             if expires_at(max(map(itemgetter(1), page))) is None:
                 found += page
             else:
                 found += [row for row in page if not self.is_past(expires_at(row[1]))]
             if limit is None or len(found) >= limit or len(page) != size:
                 break
-            (start, stop), size = _rest(start, stop, page[-1][0], reverse), _PAGE_SIZE
+            (start, stop), size = range_after(start, stop, page[-1][0], reverse), _PAGE_SIZE
         return found[:limit]
 
     def count(self, start: bytes, stop: bytes) -> int:

@@ -76,12 +76,9 @@ def add_entries(
             for key, value in zip(keys, values, strict=True)
         ]
     written = txn.now if written is None else written
-    if expires is None:
-        stamp = written.to_bytes(_TIME_SIZE, "big")
-    else:
-        stamp = (written | _EXPIRES).to_bytes(_TIME_SIZE, "big") + expires.to_bytes(
-            _TIME_SIZE, "big"
-        )
+    stamp = (written if expires is None else written | _EXPIRES).to_bytes(_TIME_SIZE, "big")
+    if expires is not None:
+        stamp += expires.to_bytes(_TIME_SIZE, "big")
         expiry_index.add(txn, expires, keys)
     txn.put_all(Table.ENTRIES, keys, map(stamp.__add__, values))
 

@@ -22,6 +22,8 @@ def make_keys(prefix: bytes, sequence: int, first_serial: int, count: int) -> li
 
 
 class BufferedSuffixes(ForkAware):
+    """Gives rising suffixes to the buffered appends of one store in one process."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
         self.after_fork_in_child()

@@ -1,10 +1,12 @@
 """Finds secrets assigned to a name such as `password`, in code, configuration and JSON."""
 
 import re
+import string
 from collections.abc import Iterator
 
 from lmstore.redaction._escapes import backslashes_before, may_end_a_string, string_end
-from lmstore.redaction._literals import Assignment, NameKind, is_lookalike, is_secret
+from lmstore.redaction._literals import Assignment, NameKind, is_secret
+from lmstore.redaction._lookalikes import is_lookalike
 from lmstore.redaction._spans import Span
 
 _SUFFIX = r"(?:_?\d{1,2}|_(?:base|value|prod|production|staging|dev|test|hex|b64))?"
@@ -27,7 +29,7 @@ _KEYWORDS = [
     for word in ("pass(?:word|wd|phrase|code)?", "pwd", "secret", "token", "key", "credentials?")
 ]
 _NAME_LOOKBACK = 48
-_NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
+_NAME_CHARACTERS = string.ascii_letters + string.digits + "_-."
 _SECRET_KEY = re.compile(
     r"(?:api|access|secret|private|signing|encryption|master|auth|license|account|shared|app"
     r"|application|subscription|client|admin|service|role|hmac|jwt)[_.-]?$"

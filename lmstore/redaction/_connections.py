@@ -15,9 +15,8 @@ _URL = re.compile(
     rf"""://[^\s"'\\/:\[?#]*:{_NOT_A_PORT}"""
     rf"(?:({_IN_PASSWORD}+){_HOST}|(?![$<{{%])((?:{_IN_PASSWORD}|/(?!/))+?)(?<!/){_HOST})"
 )
-_URL_TOKEN = re.compile(
-    r"://([A-Za-z0-9]{20,})(?::|:x-oauth-basic)?@(?=\w)"
-)  # A token as the user.
+# A token in the place of a URL's user.
+_URL_TOKEN = re.compile(r"://([A-Za-z0-9]{20,})(?::|:x-oauth-basic)?@(?=\w)")
 _GENERATED_USER = re.compile(r"[0-9][A-Za-z]+[0-9]+[A-Za-z]")
 _CURL_USER = re.compile(
     rf"""-u(?:(?<= -u)|(?<= --u)ser)[ =]?(?:\\*["'])?[\w.@$-]{{1,64}}:"""

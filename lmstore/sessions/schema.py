@@ -27,7 +27,7 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 # A state of this size and the rest of its record fill one LMDB page, the least that any write
-# costs. Storing it in a chain would only make its writes and reads dearer.
+# costs. Storing it in a chain would only slow its writes and reads.
 _INLINE_SIZE = 3584
 # Patches are folded into the saved dict once replaying them costs about as much as loading it.
 # Each counts as its size plus `_PATCH_OVERHEAD` bytes.
@@ -89,9 +89,13 @@ def replay(state: dict[K, V], maps: list[dict[K, V]]) -> dict[K, V]:
     return state
 
 
-def fold(saved: Buffer, patches: Buffer) -> bytes:
+def _replay_packed(saved: Buffer, patches: Buffer) -> dict[bytes, bytes]:
     """Apply patches without decoding any value, whose class this process may not know."""
-    return join_map(replay(split_maps(saved)[0], split_maps(patches)))
+    return replay(split_maps(saved)[0], split_maps(patches))
+
+
+def fold(saved: Buffer, patches: Buffer) -> bytes:
+    return join_map(_replay_packed(saved, patches))
 
 
 def _merge_patches(patches: bytes) -> bytes:
@@ -117,7 +121,7 @@ def difference(
     if record:
         saved = read_revision(snapshot, record.object_id, record.saved)
         patches = read_revision(snapshot, record.object_id, record.patches)
-        stored = replay(split_maps(saved)[0], split_maps(patches))
+        stored = _replay_packed(saved, patches)
     updated = {key: value for key, value in wanted.items() if stored.get(key) != value}
     return updated, [key for key in stored if key not in wanted]
 

@@ -199,7 +199,7 @@ class SessionState(MutableMapping[str, Any]):
         return copy.codec.types, copy.values, copy.revision, list(copy.pending), copy.matched
 
     def __setstate__(self, pickled: tuple[Any, ...]) -> None:
-        types, values, revision, pending, *matched = pickled  # An older pickle has no `matched`.
+        types, values, revision, pending, *matched = pickled  # Version 0.1 pickled no `matched`.
         self._tracker = Tracker(codec_for(types), values, revision)
         self._tracker.mark(pending)
         if matched:
@@ -207,7 +207,7 @@ class SessionState(MutableMapping[str, Any]):
 
 
 def values_of(state: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a mapping as a dict to read. A SessionState need not watch for edits then."""
+    """Return a mapping as a dict that is only read, so a SessionState does not trace its values."""
     return state._tracker.peek() if isinstance(state, SessionState) else as_dict(state, "state")
 
 

@@ -108,7 +108,7 @@ class Tracker:
         self._source = source if revision else None  # The session that `revision` belongs to.
         # The session that equals this state but for the pending keys, and since which stamp.
         self._base, self._base_stamp = source, 0
-        self._saves: WeakSet[PendingSave] | None = None
+        self._saves: WeakSet[PendingSave] | None = None  # Captured, and not yet stored.
         # Each mutable value that the caller may hold, as it was last packed.
         self._exposed: dict[str, PackedValue] = {}
         self._lineage = _NO_LINEAGE  # A process id and a lineage: a forked child takes a new one.

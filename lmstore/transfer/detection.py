@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from lmstore.bundles import Bundle
-from lmstore.bundles.changes import redacted_bundle
 from lmstore.bundles.layouts import find_bundles, parse_document, read_bundle
+from lmstore.bundles.redactor import redacted_bundle
 from lmstore.engines import is_url, shown
 from lmstore.engines.lmdb.directory import DATA_FILE
 from lmstore.errors import CorruptError, NotFoundError

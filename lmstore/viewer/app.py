@@ -26,7 +26,7 @@ from lmstore.errors import (
 )
 from lmstore.store.store import Store
 from lmstore.viewer import contents, history, listing, overview
-from lmstore.viewer.guard import confined, needing_token
+from lmstore.viewer.guard import host_guard, token_guard
 from lmstore.viewer.query import Query
 
 # Each returns bytes, or what becomes JSON.
@@ -90,4 +90,4 @@ def make_app(store: Store, token: str) -> ASGIApp:
     mimetypes.add_type("text/javascript", ".js")  # Windows' registry may say otherwise.
     api = Router([_route(store, name) for name in ENDPOINTS], redirect_slashes=False)
     page = StaticFiles(directory=Path(__file__).with_name("static"), html=True)
-    return confined(Starlette(routes=[Mount("/api", needing_token(api, token)), Mount("/", page)]))
+    return host_guard(Starlette(routes=[Mount("/api", token_guard(api, token)), Mount("/", page)]))

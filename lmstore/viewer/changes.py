@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from lmstore.errors import NotFoundError
 from lmstore.extension.checkpoint_view import CheckpointView
 from lmstore.extension.view import Detail
-from lmstore.store.views.messages import changes_between
+from lmstore.store.views.comparison import changes_between
 from lmstore.viewer.nodes import Node, conversation_node, label, parent_of, value_node
 
 _MAX_RANGES = 200

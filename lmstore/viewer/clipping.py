@@ -69,7 +69,8 @@ def page(node: Node, path: list[int], start: int) -> dict[str, Any]:
 
 def preview(value: Any) -> dict[str, Any]:
     """Return about as much of a value as fits on a line."""
-    return clip(value_node(value), [], Budget(12, 240, 200, 40, 3))
+    budget = Budget(nodes=12, characters=240, max_text=200, min_text=40, max_depth=3)
+    return clip(value_node(value), [], budget)
 
 
 def _leaf(node: Node, path: list[int], start: int, count: int) -> dict[str, Any]:

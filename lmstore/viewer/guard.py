@@ -1,4 +1,4 @@
-"""What every request must pass, and the headers that confine the page in the browser."""
+"""Middleware that checks a request's Host and token, and sets the security headers."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-# Any port, since a tunnel may change it. Another name could be a web site's that resolves here.
+# Other names are refused, against DNS rebinding. Any port is allowed, since a tunnel may change it.
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]+)?", re.IGNORECASE)
 _POLICY = (
     "default-src 'none'",
@@ -38,11 +38,11 @@ def _refusal(status: int, message: str) -> JSONResponse:
     return JSONResponse({"problem": "refused", "message": message}, status)
 
 
-def confined(app: ASGIApp) -> ASGIApp:
+def host_guard(app: ASGIApp) -> ASGIApp:
     """Refuse a foreign Host, and add the security headers to every response."""
 
     async def guard(scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_confined(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
@@ -51,12 +51,12 @@ def confined(app: ASGIApp) -> ASGIApp:
         answer = (
             app if is_own else _refusal(403, "the viewer answers only as 127.0.0.1 or localhost")
         )
-        await answer(scope, receive, send_confined)
+        await answer(scope, receive, send_with_headers)
 
     return guard
 
 
-def needing_token(app: ASGIApp, token: str) -> ASGIApp:
+def token_guard(app: ASGIApp, token: str) -> ASGIApp:
     """The token comes in a header. A cookie would also go to every other port of this host."""
     expected = f"Bearer {token}".encode()
 

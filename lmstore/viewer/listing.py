@@ -66,14 +66,14 @@ def conversations(query: Query) -> dict[str, Any]:
     for row in rows:
         skip[row["kind"]] += 1
         try:
-            row["last"] = _last_words(views[row["kind"]], row["id"])
+            row["last"] = _last_text(views[row["kind"]], row["id"])
         except CorruptError:
             row["is_damaged"] = True
     following = {"skip": ".".join(map(str, skip.values()))} if has_more else None
     return {"rows": rows, "next": following, "unordered": unordered}
 
 
-def _last_words(view: View, id: str) -> dict[str, str] | None:
+def _last_text(view: View, id: str) -> dict[str, str] | None:
     """Return the last text that a speaker wrote, or else the last tool that was called."""
     assert isinstance(view, ConversationView)
     messages = list(map(read_message, view.last_messages(id, _MESSAGES_PREVIEWED)[1]))[::-1]

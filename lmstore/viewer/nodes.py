@@ -47,7 +47,7 @@ def _literal(value: Any) -> str:
         return hex(value)
     with suppress(ValueError):
         return str(value)
-    return f"<{type(value).__name__}>"  # A tuple with such an int in it.
+    return f"<{type(value).__name__}>"  # `str` refuses a tuple that holds a very long int.
 
 
 def parent_of(facts: dict[str, Any], items: Sequence[Any], make: Callable[[Any], Node]) -> Node:
@@ -56,14 +56,11 @@ def parent_of(facts: dict[str, Any], items: Sequence[Any], make: Callable[[Any],
 
 def value_node(value: Any, finds_messages: bool = False) -> Node:
     """With `finds_messages`, what looks like a message or a list of them is shown as that."""
-    if (
-        finds_messages
-        and isinstance(value, list)
-        and any(map(_is_message, value[:_MESSAGES_SAMPLED]))
-    ):
-        return conversation_node(value)
-    if finds_messages and _is_message(value):
-        return message_node(value)
+    if finds_messages:
+        if isinstance(value, list) and any(map(_is_message, value[:_MESSAGES_SAMPLED])):
+            return conversation_node(value)
+        if _is_message(value):
+            return message_node(value)
     if isinstance(value, Placeholder):
         return value_node(value.fields, finds_messages).having(name=label(value.name))
     if isinstance(value, Mapping):

@@ -53,10 +53,7 @@ def stats(query: Query) -> dict[str, Any]:
             if (view := views.get(session.space)) and (id := view.id_of(session.id)) is not None
         ],
         "replica": found.replica and asdict(found.replica),
-        "mirrors": [
-            {"name": mirror.name, "lag": mirror.lag, "last_error": mirror.last_error}
-            for mirror in found.mirrors
-        ],
+        "mirrors": list(map(asdict, found.mirrors)),
     }
 
 

@@ -17,9 +17,9 @@ from lmstore.bundles import (
     WriteSession,
     WriteSummary,
     WriteTranscript,
-    changes,
+    redactor,
 )
-from lmstore.bundles.changes import redacted_bundle
+from lmstore.bundles.redactor import redacted_bundle
 from tests.redaction.test_transcripts import random_text
 from tests.support.bundles import ID, decompressed_records, transcript_of
 
@@ -129,13 +129,13 @@ def test_a_request_takes_patterns_and_exempt_fields(open_store):
 
 
 def test_redacting_in_segments_gives_the_same_result(monkeypatch):
-    monkeypatch.setattr(changes, "SEGMENT_SIZE", 1)
-    monkeypatch.setattr(changes, "MAX_CACHE_SIZE", 4000)
+    monkeypatch.setattr(redactor, "SEGMENT_SIZE", 1)
+    monkeypatch.setattr(redactor, "MAX_CACHE_SIZE", 4000)
     rng = random.Random(0)
     for _ in range(150):
         text = "\n{".join(random_text(rng) for _ in range(4))
         for transcript in (text.encode(), text.encode(), text.encode("utf-16")):
-            assert changes.Redactor().transcript(transcript) == lmstore.redact(transcript)
+            assert redactor.Redactor().transcript(transcript) == lmstore.redact(transcript)
 
 
 def test_only_the_end_of_a_transcript_that_grew_is_searched_again(open_store, monkeypatch):
@@ -143,7 +143,7 @@ def test_only_the_end_of_a_transcript_that_grew_is_searched_again(open_store, mo
     transcript = TOKEN.encode() + b"\n" + transcript_of(500)
     bundles.write(WriteSession(ID, "s", transcript=transcript))
     monkeypatch.setattr(
-        changes, "redact", lambda text: searched.append(text) or lmstore.redact(text)
+        redactor, "redact", lambda text: searched.append(text) or lmstore.redact(text)
     )
     transcript += transcript_of(1) + TOKEN.encode()
     bundles.write(WriteTranscript(ID, "s", transcript=transcript))

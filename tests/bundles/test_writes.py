@@ -20,6 +20,7 @@ from lmstore.bundles import (
     check_id,
     new_id,
     open_backend,
+    redactor,
 )
 from lmstore.engines.base import Table
 from tests.support import internals
@@ -235,7 +236,7 @@ def test_the_async_api_captures_at_the_call_and_redacts_off_the_loop(store, monk
         threads.append(threading.current_thread())
         return text
 
-    monkeypatch.setattr(changes, "redact", redact)
+    monkeypatch.setattr(redactor, "redact", redact)
 
     async def main():
         bundles, prompts = store.aio.bundles, ["first"]
@@ -292,3 +293,16 @@ def test_a_copy_of_lmstore_without_its_metadata_can_write(open_store, monkeypatc
     bundles = open_store(":memory:").bundles
     bundles.write(WriteSession(ID, "s"))
     assert bundles.read(ID).cli_version == "unknown"
+
+
+def test_a_listing_passes_over_a_bundle_that_is_deleted_while_it_is_described(store, monkeypatch):
+    store.bundles.write(WriteSession(ID, "s"))
+    read = type(store.bundles).read
+
+    def read_then_delete(bundles, bundle_id):
+        summary = read(bundles, bundle_id)
+        bundles.delete(bundle_id)
+        return summary
+
+    monkeypatch.setattr(type(store.bundles), "read", read_then_delete)
+    assert internals.view(store, "bundles").describe(ID) is None

@@ -1,1 +1,1 @@
-"""The `BundleBackend` protocol, the built-in backends, and the locations that name them."""
+"""The `BundleBackend` protocol, the built-in backends, and the registry of their schemes."""

@@ -1,4 +1,4 @@
-"""Maps each scheme to its backend, and has the backend that is another store."""
+"""Maps each scheme to the factory of its backend."""
 
 from __future__ import annotations
 
@@ -6,42 +6,14 @@ import os
 from collections.abc import Callable
 from importlib.metadata import entry_points
 
-from lmstore.bundles.api import Bundles
 from lmstore.bundles.backends.json_files import JsonBackend
 from lmstore.bundles.backends.protocol import BundleBackend
-from lmstore.bundles.bundle import Bundle
-from lmstore.bundles.collection import BundleCollection
+from lmstore.bundles.backends.store import StoreBackend
 from lmstore.bundles.locations import JSON_SCHEME, SCHEME, STORE_SCHEME, BackendLocation
-from lmstore.codec.values import Codec
-from lmstore.db.database import Database
-from lmstore.db.transaction import Snapshot
-from lmstore.db.write import AtomicWrites, Write
-from lmstore.engines import SERVER_SCHEMES, open_engine
+from lmstore.engines import SERVER_SCHEMES
 from lmstore.errors import AlreadyExistsError, InvalidArgumentError
 
 Factory = Callable[[str], BundleBackend]
-
-
-class StoreBackend(Bundles, BundleBackend):
-    def __init__(self, location: str) -> None:
-        engine = open_engine(location, create=True, max_size=None)
-        try:
-            db = Database(engine, Codec(), is_buffered=False, is_readonly=False)
-            super().__init__(BundleCollection(db))
-        except BaseException:
-            engine.close()
-            raise
-
-    def deliver(
-        self, bundle_id: str, bundle: Bundle | None, check: Callable[[Snapshot], None]
-    ) -> None:
-        """Save or delete a bundle, unless `check`, which runs under the write lock, raises."""
-        write = self._collection.save(bundle) if bundle else self._collection.delete(bundle_id)
-        self._db.write(AtomicWrites([Write(check, (), is_delete=True), write]))
-
-    def close(self) -> None:
-        self._db.close()
-
 
 _ENTRY_POINT_GROUP = "lmstore.bundle_backends"
 _BUILT_IN: dict[str, Factory] = {

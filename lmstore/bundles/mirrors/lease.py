@@ -1,6 +1,7 @@
-"""A mirror's lease, which is kept in the mirror's record, where format 1 has it too.
+"""The lease that lets one process at a time deliver to a mirror. It is in the mirror's record.
 
-It also names the holder's process, so that one on the same machine takes over as soon as that dies.
+It names the holder's machine and process, so that another process on that machine can take over
+as soon as the holder dies, without waiting for the lease to expire.
 """
 
 from __future__ import annotations

@@ -9,7 +9,8 @@ from time import monotonic
 
 from lmstore.bundles import change_log
 from lmstore.bundles.backends.protocol import BundleBackend
-from lmstore.bundles.backends.registry import Factory, StoreBackend
+from lmstore.bundles.backends.registry import Factory
+from lmstore.bundles.backends.store import StoreBackend
 from lmstore.bundles.change_log import MirrorRecord
 from lmstore.bundles.collection import BundleCollection
 from lmstore.bundles.locations import BackendLocation
@@ -122,7 +123,7 @@ class MirrorWorker:
         return record, not record or bool(change_log.changes_after(snapshot, record.cursor, 1))
 
     def _deliver(self, is_flush: bool) -> bool:
-        """Make an attempt if there is anything to send. Return False if a flush must wait on."""
+        """Make an attempt if anything is due. Return False if a flush must keep waiting."""
         self._watch.disarm()  # A commit that this read misses must still count at the next `arm`.
         record, is_behind = self._db.read(self._read_progress)
         should_retry = is_flush or monotonic() >= self._retry_at
@@ -131,19 +132,16 @@ class MirrorWorker:
             self._watch.arm(self.job.notify)
             self._is_up_to_date = not record.owed
             return True
-        if (
-            record
-            and record.lease
-            and MirrorLease.is_in_force(record.lease, now := self._db.engine.now())
-        ):
-            if record.lease["expires"] < now and not record.lease["is_silent"]:
+        lease = record.lease if record else None
+        if record and lease and MirrorLease.is_in_force(lease, now := self._db.engine.now()):
+            if lease["expires"] < now and not lease["is_silent"]:
                 # The holder is a closed store of this process, which cannot record that it hangs.
                 raise TimeoutError("a call made before the store was last closed has not returned")
             if self._attempts_before_flush is None:
                 self._attempts_before_flush = record.attempts
             # Wait for two of the holder's attempts: the first may have begun before the flush.
             has_tried = record.attempts >= self._attempts_before_flush + 2
-            return not is_flush or has_tried or record.lease["is_silent"]
+            return not is_flush or has_tried or lease["is_silent"]
 
         self._attempt = attempt = DeliveryAttempt(
             self._db, self.row, self._location.name, self.hang_error
@@ -179,7 +177,10 @@ class MirrorWorker:
             else:
                 with backend.locked():
                     attempt.check_may_write()
-                    backend.save(bundle) if bundle else backend.delete(bundle_id)
+                    if bundle:
+                        backend.save(bundle)
+                    else:
+                        backend.delete(bundle_id)
         except BaseException as error:  # A user's backend may raise anything.
             self._close_backend()  # The next call gets a new connection.
             return f"bundle {bundle_id}: {self._location.explain(error)}"

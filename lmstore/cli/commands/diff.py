@@ -14,7 +14,7 @@ from lmstore.cli.screen import Line
 from lmstore.errors import NotFoundError
 from lmstore.extension.checkpoint_view import CheckpointView
 from lmstore.extension.view import Detail
-from lmstore.store.views.messages import Change, changes_between
+from lmstore.store.views.comparison import Change, changes_between
 
 _CONTEXT_LINES = 2
 _GAP = Line("…", "dim", "      ")

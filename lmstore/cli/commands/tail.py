@@ -14,7 +14,7 @@ from lmstore.db.notice import Watch
 from lmstore.entries.suffixes import SUFFIX_SIZE
 from lmstore.extension.view import ConversationView, View
 from lmstore.store.store import Store
-from lmstore.store.views.messages import changes_between
+from lmstore.store.views.comparison import changes_between
 
 _KINDS = (*selection.WITH_MESSAGES, "entries")
 _MIN_PAUSE = 0.01  # Between two reads, however busy the store is.

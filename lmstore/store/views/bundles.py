@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from lmstore.errors import CorruptError
+from lmstore.errors import CorruptError, NotFoundError
 from lmstore.extension.view import IDS_PER_PAGE, Detail, ListRow, Section, View
 from lmstore.store.store import Store
 from lmstore.util.wording import counted
@@ -47,7 +47,10 @@ class BundleView(View):
         if not (summary := self.store.bundles.read(id)):
             return None
         count, files = summary.session_count, len(summary.files_touched)
-        last = self.store.bundles.read_session_metadata(id, count - 1) if count else None
+        try:
+            last = self.store.bundles.read_session_metadata(id, count - 1) if count else None
+        except NotFoundError:  # The bundle was deleted or replaced between the two reads.
+            return self.describe(id)
         agent = last.agent if last else None
         words = [counted(count, "session"), counted(files, "file"), *filter(None, [agent])]
         facts = {"session_count": count, "file_count": files, "agent": agent}

@@ -1,4 +1,4 @@
-"""Parses a message of any of the usual formats into its speaker and parts, and compares lists.
+"""Parses a message of any of the usual formats into its speaker and parts.
 
 Known: OpenAI's chat messages and Responses items, Anthropic's blocks with the Claude Agent SDK's
 entries, LangChain's messages, Gemini's contents with ADK's events, Bedrock's blocks as Strands
@@ -8,8 +8,7 @@ a plain value.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from difflib import SequenceMatcher
+from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from lmstore.codec.tags import Placeholder
@@ -245,22 +244,3 @@ def _leaves(fields: dict[Any, Any]) -> Iterator[tuple[Any, Any]]:
     for key, value in fields.items():
         inner = _as_dict(value)
         yield from [(key, value)] if inner is None else _leaves(inner)
-
-
-class Change(NamedTuple):
-    """A run of positions removed from the old list, and the run in the new one that replaces it."""
-
-    removed: range
-    added: range
-
-
-def changes_between(old: Sequence[bytes], new: Sequence[bytes]) -> list[Change]:
-    """Compare packed messages: unpacked, `==` would take 1 and True for the same."""
-    pairs = enumerate(zip(old, new, strict=False))
-    same = next((at for at, (a, b) in pairs if a != b), min(len(old), len(new)))
-    matcher = SequenceMatcher(None, old[same:], new[same:])
-    return [
-        Change(range(same + a, same + b), range(same + c, same + d))
-        for action, a, b, c, d in matcher.get_opcodes()
-        if action != "equal"
-    ]

@@ -43,7 +43,7 @@ export class FolderPage {
           el("div.line", el("b.id", escaped(row.folder.slice(folderEnd)))),
         );
       }
-      const glimpse = row.is_damaged
+      const preview = row.is_damaged
         ? el("span.mark.error", "damaged")
         : (row.description ?? oneLine(row.preview));
       return el(
@@ -52,7 +52,7 @@ export class FolderPage {
         el(
           "div.line",
           el("b.id", escaped(row.id.slice(folderEnd) || row.id)),
-          el("span.glimpse", glimpse),
+          el("span.preview", preview),
           time(row.updated_at),
         ),
       );

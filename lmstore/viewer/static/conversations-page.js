@@ -81,7 +81,7 @@ export class ConversationsPage {
         row.is_damaged
           ? el("span.mark.error", "damaged")
           : el(
-              "div.glimpse",
+              "div.preview",
               row.last ? [el("span.speaker", row.last.role), row.last.text] : "No text to preview",
             ),
       );

@@ -123,8 +123,7 @@ export class History {
       el("div.edge", el("button", { "data-key": key, onclick }, `Show ${key}`));
     fill(
       this.list,
-      !is_newest &&
-        button("newer", () => this.#load({ checkpoint: rows[0].number })),
+      !is_newest && button("newer", () => this.#load({ checkpoint: rows[0].number })),
       rows.length ? tree.map(draw) : notice("No checkpoints"),
       has_older && button("older", () => this.#loadOlder()),
     );
@@ -154,7 +153,7 @@ export class History {
           el("span.marks", marks),
           time(row.created_at),
         ),
-        el("div.glimpse", details.filter(Boolean).join(" · ")),
+        el("div.preview", details.filter(Boolean).join(" · ")),
       ),
     );
   }
@@ -168,7 +167,7 @@ export class History {
       el(
         "div",
         el("div.id", el("b", escaped(id))),
-        el("div.glimpse", "A fork, in a session of its own"),
+        el("div.preview", "A fork, in a session of its own"),
       ),
     );
   }

@@ -101,7 +101,7 @@ function field(node, source, drawOther) {
   if (!(node.children && node.size)) return el("div.field", key, value(node, source, drawOther));
   const noun = { map: "field", list: "item", conversation: "message" }[node.type];
   const summary = [key, el("span.faint", noun ? counted(node.size, noun) : "message")];
-  if (isContainer(node) && node.stop) summary.push(el("span.glimpse", oneLine(node).slice(0, 200)));
+  if (isContainer(node) && node.stop) summary.push(el("span.preview", oneLine(node).slice(0, 200)));
   const isOpen = node.stop > 0 && (node.size <= MAX_UNFOLDED_ITEMS || !isContainer(node));
   return folded(summary, () => value(node, source, drawOther), isOpen);
 }
