@@ -38,6 +38,8 @@ _SEGMENT_SIZE = 32 * 1024
 _MAX_SEGMENTS = 1024  # Beyond about so many, segments grow instead.
 _READ_AHEAD = 4096
 _REVISIONS_AT_ONCE = 256
+# What a damaged or malformed index raises. Checking its every number first would slow each read.
+INDEX_FAULTS = CorruptError, LookupError, OverflowError, TypeError, ValueError
 
 # A size, how many bytes of its source to skip, and that source: the start and the end of some
 # revisions in the chain, and how many bytes they insert. With an end of 0, the source is the chain
@@ -263,7 +265,7 @@ class IndexedChain:
             if end:
                 yield self._inserted(start, end, skip + size)[skip:]
                 continue
-            stop = start + skip + size
+            stop = min(start + skip + size, self._end)
             for at in range(start + skip, stop, 32 * _SEGMENT_SIZE):
                 yield self._read(at, min(stop, at + 32 * _SEGMENT_SIZE))
 
@@ -303,7 +305,7 @@ def read_slice(
         found = _cut(pieces, _bounds(pieces), bounds[first], bounds[min(stop, len(bounds) - 1)])
         packed = b"".join(chain.contents(found))
         return slice_values(packed, wanted.start - numbers[first], len(wanted))
-    except CorruptError:
+    except INDEX_FAULTS:
         return slice_of_whole()  # The damage may be in the index alone.
 
 

@@ -3,7 +3,7 @@
 import sys
 
 from lmstore import CorruptError
-from lmstore.checkpoints.message_index import new_index
+from lmstore.checkpoints.message_index import INDEX_FAULTS, new_index
 from lmstore.db import chain_reading, trash
 from lmstore.db.revisions import read_revision
 from lmstore.db.transaction import Transaction
@@ -148,7 +148,7 @@ def forbid_index_errors(monkeypatch):
     """A slice and a follow-up both get by without an index, which would hide a wrong one."""
 
     def read_unless_the_index_failed(*arguments, **options):
-        assert not isinstance(sys.exc_info()[1], CorruptError)
+        assert not isinstance(sys.exc_info()[1], INDEX_FAULTS)
         return read_revision(*arguments, **options)
 
     def new_index_or_fail(*arguments):
