@@ -57,13 +57,13 @@ def assert_adapters(spaces):
     } == contents.ADK
     assert adapters.memories(spaces[MEMORIES]) == contents.MEMORIES
 
-    steps = adapters.thread(spaces[THREADS], contents.PLAIN_THREAD, _load_plain)
+    steps = adapters.thread(spaces[THREADS], contents.PLAIN_THREAD, load_plain)
     found = [(s.namespace, s.id, s.parent, s.values, s.writes) for s in steps]
     assert_same(found, contents.PLAIN_STEPS)
     assert [step.metadata for step in steps] == [{"at": step.id} for step in steps]
 
 
-def _load_plain(piece):
+def load_plain(piece):
     """What LangGraph's serializer does with the values that have no class."""
     tag, content = piece
     return {"null": lambda _: None, "bytes": bytes, "msgpack": msgpack.unpackb}[tag](content)

@@ -1,4 +1,4 @@
-"""What the sample of format 1 was given, and so must give back. None of it may change."""
+"""What the sample of each format was given, and so must give back. None of it may change."""
 
 import base64
 import hashlib

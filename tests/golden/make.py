@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import gzip
 import itertools
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -17,10 +18,10 @@ from lmstore.bundles import Bundle, BundleBackend, WriteSession, register_backen
 from lmstore.engines.postgres.definitions import definitions
 from lmstore.integrations.adk import LMStoreSessionService
 from lmstore.integrations.openai_agents import LMStoreSession
-from tests.golden import contents
-from tests.golden.frameworks import THREADS, memories_in, saver_for
+from lmstore.transfer.export import export as export_store
+from tests.golden import additions, contents, make_additions
+from tests.golden.frameworks import THREADS, memories_in, put_steps, saver_for
 from tests.golden.values import TYPES, VALUES
-from tests.support.command import run_command
 from tests.support.graphs import answer, approval_graph, chat_graph, put, thread
 
 
@@ -95,11 +96,7 @@ async def write_sessions(store):
 
 
 def write_plain_threads(saver):
-    for namespace, id, parent, values, writes in contents.PLAIN_STEPS:
-        place = {"parent": parent, "ns": namespace, "thread_id": contents.PLAIN_THREAD}
-        config = put(saver, id, values, **place, at=id)
-        for task, own in itertools.groupby(writes, lambda write: write[0]):
-            saver.put_writes(config, [write[1:] for write in own], task, f"~{task}")
+    put_steps(saver, contents.PLAIN_THREAD, contents.PLAIN_STEPS)
     task, *write = contents.EARLY_WRITE
     for thread_id in contents.EARLY_THREADS:
         saver.put_writes(thread(thread_id, checkpoint_ns="", checkpoint_id="4"), [write], task)
@@ -168,24 +165,32 @@ def fill(location):
         leave_trash(store)
 
 
+def export(store, file):
+    with lmstore.open(store, readonly=True) as opened, file.open("wb") as output:
+        export_store(opened, output, "", lambda size: None)
+
+
 def make(folder):
     if folder.exists():
         sys.exit(f"{folder} is frozen: it stands for the stores that a release has written")
     ticks = itertools.count(int(contents.MADE_AT.timestamp()) * 10**9, 10**6)
-    with tempfile.TemporaryDirectory() as scratch:
-        store, export = Path(scratch, "store"), Path(scratch, "export.jsonl")
+    with tempfile.TemporaryDirectory() as name:
+        scratch, files = Path(name), Path(name, "files")
         with mock.patch("time.time_ns", ticks.__next__):
-            fill(store)
-        files = {"data.mdb": (store / "data.mdb").read_bytes()}
-        run_command("export", store, export)
-        files[export.name] = export.read_bytes()
-    files["schema.sql"] = ";\n".join(definitions("sample")).encode()
-    folder.mkdir()
-    for name, content in files.items():
-        (folder / f"{name}.gz").write_bytes(gzip.compress(content, mtime=0))
+            fill(scratch / "store")
+            for kind, key in ("plain", None), ("encrypted", additions.KEY):
+                make_additions.fill(scratch / kind, files / kind, key)
+        shutil.copy(scratch / "store" / "data.mdb", files)
+        export(scratch / "store", files / "export.jsonl")
+        export(scratch / "plain" / "store", files / "plain" / "export.jsonl")
+        (files / "schema.sql").write_text(";\n".join(definitions("sample")))
+        for file in filter(Path.is_file, files.rglob("*")):
+            frozen = folder / f"{file.relative_to(files)}.gz"
+            frozen.parent.mkdir(parents=True, exist_ok=True)
+            frozen.write_bytes(gzip.compress(file.read_bytes(), 6, mtime=0))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="a new one, such as tests/golden/format-2")
+    parser.add_argument("folder", type=Path, help="a new one, such as tests/golden/format-3")
     make(parser.parse_args().folder)

@@ -4,7 +4,7 @@ from langgraph.types import Command
 import lmstore
 from tests.golden import checks, contents
 from tests.golden.contents import CONVERSATION, LENGTHS, PLAIN_THREAD
-from tests.golden.frameworks import THREADS, memories_in, saver_for
+from tests.golden.frameworks import THREADS, memories_in, saver_for, steps_of
 from tests.golden.frozen import frozen_store
 from tests.golden.reader import adapters
 from tests.support.graphs import approval_graph, chat_graph, put, texts, thread
@@ -20,16 +20,7 @@ def test_a_thread_that_was_put_by_hand_loads_and_goes_on(sample):
     saver = saver_for(sample, PLAIN_THREAD)
     found = list(saver.list(thread(PLAIN_THREAD)))[::-1]
 
-    steps = [
-        (
-            each.config["configurable"]["checkpoint_ns"],
-            each.checkpoint["id"],
-            each.parent_config and each.parent_config["configurable"]["checkpoint_id"],
-            each.checkpoint["channel_values"],
-            each.pending_writes,
-        )
-        for each in found
-    ]
+    steps = steps_of(saver, PLAIN_THREAD)
     assert_same(steps, contents.PLAIN_STEPS)
     assert [saver.get_tuple(each.config) for each in found] == found
     assert [each.metadata for each in found] == [{"at": step[1]} for step in steps]

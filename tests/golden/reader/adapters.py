@@ -167,6 +167,53 @@ def history(space, thread_id, checkpoint_id, loads):
     }
 
 
+def check_thread_lists(store, space=1):
+    """Check each thread's rows in the indexes. No key of theirs may be a dotted path."""
+    for owner, (keys, rows) in store.memberships.items():
+        if owner[0] != space or not rows:
+            continue
+        session_id, headers = store.heads[owner].name[1:].decode(), store.headers[owner].values()
+        bound, its_owner = rows[0].removeprefix(b"i").split(b"\0", 1)
+        assert its_owner == owner and all(h.id.split(":", 1)[1].encode() <= bound for h in headers)
+        if not (roots := [header for header in headers if header.id.startswith(":")]):
+            assert len(rows) == 1
+            continue
+        latest, parents = max(roots), {header.parent for header in roots}
+        mark = out_of_order(store.spaces[space], session_id).get(":", "")
+        if latest.id <= mark or latest.id in parents:
+            latest = [header for header in roots if header.id not in parents][-1]
+        checkpoints = store.spaces[space].checkpoints[session_id]
+        (tag, packed), *_ = (c.metadata["serialized"] for c in checkpoints if c.id == latest.id)
+        lists = store.lists(msgpack.unpackb(packed) if tag == "msgpack" else None, keys[1:])
+        order = struct.pack(">QQ", 2**62 + latest.created, latest.rank)
+        assert keys[0] == "" and rows[1:] == [each + order for each in [b"t", *lists]]
+
+
+def out_of_order(space, session_id):
+    found = space.attachments.get(session_id, {}).get(("", _attachment_name("order")))
+    return unpack(found) if found else {}
+
+
+def _encoded(name, limit, kept=""):
+    def escape(found):
+        content = found[0].encode(errors="surrogatepass")
+        return found[0] if found[0] == kept else "".join(f"%{byte:02X}" for byte in content)
+
+    whole = re.sub("[%:/\0-\x1f\x7f\ud800-\udfff]", escape, name).encode()
+    if len(whole) <= limit:
+        return whole.decode()
+    start = whole[: limit - 34].decode(errors="ignore")
+    return f"{start}%~{hashlib.sha256(whole).hexdigest()[:32]}"
+
+
+def prefixed_id(prefix, *names):
+    return f"{prefix}:" + "/".join(_encoded(name, 99) for name in names)
+
+
+def strands_id(prefix, key):
+    return f"{prefix}:{_encoded(key, 300, kept='/')}"
+
+
 def bundles(space):
     """Return each bundle as the document of the JSON layout, with its transcripts as bytes."""
     records = {id: record.value for id, record in (space.entries | space.states).items()}

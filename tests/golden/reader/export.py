@@ -130,6 +130,8 @@ class Export:
         assert end == {"type": "end", "records": len(lines)}
         self.counter, self.bundles = header["counter"], {}
         self.spaces, self._earlier = collections.defaultdict(Space), {}
+        for space, keys in header.get("indexes", {}).items():
+            self.spaces[SPACES.index(space)].indexes.update(keys)
         for line in lines:
             getattr(self, "_" + line["type"])(self.spaces[SPACES.index(line["space"])], line)
 
@@ -139,6 +141,8 @@ class Export:
         values = (_resolve(line, field, base) for field in Checkpoint._fields[4:])
         facts = line["id"], line["parent"], _microseconds(line), line.get("needs", [])
         space.checkpoints.setdefault(line["session"], []).append(Checkpoint(*facts, *values))
+        if line.get("pinned"):
+            space.pins.add(line["id"])
 
     def _attachment(self, space, line):
         attachments, base = space.attachments.setdefault(line["session"], {}), line["base"]

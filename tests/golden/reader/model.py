@@ -16,3 +16,5 @@ class Space:
     attachments: dict = field(default_factory=dict)
     states: dict = field(default_factory=dict)
     entries: dict = field(default_factory=dict)
+    pins: set = field(default_factory=set)  # The checkpoints' ids.
+    indexes: set = field(default_factory=set)  # The metadata keys.

@@ -1,17 +1,23 @@
 """docs/format.md, from the files to the collections. It asserts each rule that the page states."""
 
 from collections import Counter, defaultdict, namedtuple
-from hashlib import sha256
+from hashlib import blake2b
 from itertools import pairwise
+from pathlib import Path
 
 import lmdb
+import msgpack
 import zstandard
 
+from . import journal
+from .encryption import Plain
 from .model import Checkpoint, Entry, Space, State
+from .records import crc32c, frame, unframe
 from .values import unpack, unpack_all, unpack_first
 
 END = b"\xff"
 MAIN = ""  # Stands for LMDB's main database among the tables.
+COUNTER, EPOCH = b"lmstore:counter", b"lmstore:epoch"
 
 Header = namedtuple("Header", "id parent created rank message_count refs needs needed_by")
 Head = namedtuple(
@@ -23,7 +29,7 @@ ChainState = namedtuple("ChainState", "length sealed loose_rows users tail")
 
 
 def records_in(directory):
-    """Return each table's records by key, still framed."""
+    """Return each table's records by key, still framed, with the journal's changes made."""
     with lmdb.open(str(directory), readonly=True, lock=False, max_dbs=32) as environment:
 
         def rows(table):
@@ -33,32 +39,22 @@ def records_in(directory):
 
         main = rows(None)
         own = {key: main.pop(key) for key in list(main) if key.startswith(b"lmstore:")}
-        return {MAIN: own, **{table.decode(): rows(table) for table in main}}
+        records = {MAIN: own, **{table.decode(): rows(table) for table in main}}
+    for sequence, commit in journal_in(directory, own):
+        journal.apply(commit, records)
+        if sequence:
+            own[COUNTER] = frame(COUNTER, sequence.to_bytes(8, "big"))
+    return {table: dict(sorted(rows.items())) for table, rows in records.items()}
 
 
-def _crc_of_byte(crc):
-    for _ in range(8):
-        crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
-    return crc
-
-
-_CRCS = [_crc_of_byte(byte) for byte in range(256)]
-
-
-def crc32c(content):
-    crc = 0xFFFFFFFF
-    for byte in content:
-        crc = crc >> 8 ^ _CRCS[crc & 0xFF ^ byte]
-    return (crc ^ 0xFFFFFFFF).to_bytes(4, "big")
-
-
-def frame(key, body, first=b"\x10"):
-    return first + body + crc32c(key + first + body)
-
-
-def unframe(key, record):
-    assert record == frame(key, record[1:-4])
-    return record[1:-4]
+def journal_in(directory, own):
+    """Return each commit with its sequence number, given the records of the main database."""
+    epoch = unframe(EPOCH, own[EPOCH]) if EPOCH in own else bytes(20)
+    if not (size := int.from_bytes(epoch[16:20], "big")):
+        return []
+    content = Path(directory, "journal").read_bytes()
+    assert len(content) == size
+    return list(journal.commits(content, salt=epoch[8:16]))
 
 
 def number(value):
@@ -104,6 +100,7 @@ class Chain:
     def __init__(self, rows, state, expand):
         self.rows, self.state, self.users = rows, state and ChainState(*state), 0
         self.content, self.revisions, self._values = b"", {}, {}
+        self.ends_of_pieces = []  # In its message indexes.
         for offset, block in rows.items():
             assert offset == len(self.content)
             self.content += expand(block)
@@ -128,6 +125,7 @@ class Chain:
 
         value, its_end = self._values[start]
         assert (key, end) == (run_start, its_end)
+        self.ends_of_pieces += pieces[3]
         pieces, segments = zip(*pieces, strict=True), zip(*segments, strict=True)
         assert b"".join(source(a, b)[skip : skip + size] for size, skip, a, b, _ in pieces) == value
         for size, count in segments:
@@ -145,17 +143,20 @@ class Chain:
 class Store:
     """`spaces` has the contents. The other attributes tell how they were laid out."""
 
-    def __init__(self, records):
+    def __init__(self, records, keys=Plain, is_sealed=True):
+        """A replica's rows are not sealed, though their hashes are keyed."""
+        self.keys, sealing = keys, keys if is_sealed else Plain
         self.tables = {
-            table: {key: unframe(key, record) for key, record in rows.items()}
+            table: {key: (sealing if table else Plain).body(table, key, rows[key]) for key in rows}
             for table, rows in records.items()
         }
         format = unpack(self.tables[MAIN][b"lmstore:format"])
-        assert format in [{"version": version, "features": []} for version in (1, 2)]
+        assert format in [{"version": version, "features": keys.features} for version in (1, 2)]
         self.version = format["version"]
-        # The journal's size is 0 once the last writer has closed the store.
-        assert self.tables[MAIN].get(b"lmstore:epoch", bytes(20))[16:] == bytes(4)
-        self.counter = int.from_bytes(self.tables[MAIN][b"lmstore:counter"], "big")
+        self.counter = int.from_bytes(self.tables[MAIN][COUNTER], "big")
+        leases = self._under("trash", END + b"l").items()
+        self.leases = {name.decode(): unpack(body) for name, body in leases}
+        assert all(lease["token"] <= self.counter for lease in self.leases.values())
         self._check_counts()
         self.dead = self._sweep()
         self.spaces, self.chains, self.heads, self.headers = defaultdict(Space), {}, {}, {}
@@ -183,14 +184,41 @@ class Store:
             assert chain.users == (chain.state.users if chain.state else 1)
 
     def _check_indexes(self):
-        listed = {}
+        listed, self.memberships, self.definitions = {}, {}, {}
+        for key, body in self.tables["checkpoint_index"].items():
+            if key[1:] == b"d":
+                self.definitions[key[0]] = unpack(body)
+                self.spaces[key[0]].indexes.update(filter(None, self.definitions[key[0]]))
         for owner, head in self.heads.items():
             membership = self.tables["checkpoint_index"].get(owner + b"m")
             keys, rows = unpack(membership) if membership else ([], [])
             assert head.is_indexed == (owner[0] == 0 and bool(keys))
+            built = [k for k, state in self.definitions.get(owner[0], {}).items() if state is True]
+            assert set(built) <= set(keys)
+            if head.is_indexed:
+                metadata = self.spaces[0].checkpoints[head.name[1:].decode()][-1].metadata
+                assert rows == [each + number(head.rank) for each in self.lists(metadata, keys)]
+            self.memberships[owner] = keys, rows
             listed.update({owner[:1] + b"x" + row: owner + head.name for row in rows})
         rows = self.tables["checkpoint_index"].items()
         assert listed == {key: body for key, body in rows if key[1:2] == b"x"}
+
+    def lists(self, metadata, keys):
+        """Yield the list that this metadata belongs in, for each key that it has a value for."""
+        is_readable = type(metadata) is dict and all(type(key) is str for key in metadata)
+        for key in keys:
+            value, content = metadata.get(key) if is_readable else (), b""
+            if type(value) is str:
+                content = b"s" + value.encode(errors="surrogatepass")
+            elif type(value) in (bool, float) or (type(value) is int and -(2**63) <= value < 2**64):
+                content = b"n" + repr(float(value) or 0.0).encode()
+            if value is not None:
+                packed = msgpack.packb([key, content])
+                yield b"w" + blake2b(packed, digest_size=8, key=self.keys.hash_key).digest()
+
+    def tombstone(self, name):
+        body = self.tables["trash"].get(END + b"s" + blake2b(name, digest_size=16).digest())
+        return body and unpack(body)
 
     def _under(self, table, prefix):
         """Return the bodies by the rest of their keys."""
@@ -211,7 +239,7 @@ class Store:
         (start, size), length = unpack_first(block[1:])
         rows = self._blocks(self._under("payloads", target := block[1 + length :]))
         content = b"".join(self._expand(each) for _, each in rows)
-        assert target[0] != 0xFE or target[1:] == sha256(content).digest()
+        assert target[0] != 0xFE or target[1:] == self.keys.digest(content)
         assert start + size <= len(content)
         return content[start : start + size]
 
@@ -227,7 +255,7 @@ class Store:
     def _sweep(self):
         dead = Counter()
         for key, body in self.tables["trash"].items():
-            if key[:1] == END:  # The expiry index, or a lease.
+            if key[:1] == END:  # The expiry index, a lease or a tombstone.
                 continue
             table, prefix = unpack(body)
             assert key == prefix + END + table.encode()
@@ -306,6 +334,7 @@ class Store:
         space, session_id = self.spaces[owner[0]], head.name[1:].decode()
         if checkpoints:
             space.checkpoints[session_id] = checkpoints
+        space.pins.update(_shown(each.id) for each in headers.values() if each.needed_by >= 2**31)
         if attachments := dict(self._attachments_of(owner, packed_messages)):
             space.attachments[session_id] = attachments
 
