@@ -142,6 +142,18 @@ def test_a_malformed_key_is_refused_without_being_shown(directory, key):
     assert not directory.exists()
 
 
+def test_no_new_store_replaces_the_key_of_a_moved_data_file(open_store, directory, tmp_path):
+    with lmstore.open(directory, key=KEY) as store:
+        store.entries.put("kept", 1)
+    moved = (directory / "data.mdb").rename(tmp_path / "moved")
+    for key in KEY, None:
+        with pytest.raises(lmstore.CorruptError, match=KEY_FILE):
+            lmstore.open(directory, key=key)
+
+    moved.rename(directory / "data.mdb")
+    assert open_store(directory, key=KEY).entries.load("kept") == 1
+
+
 def test_a_lost_or_damaged_key_file_is_named(directory):
     lmstore.open(directory, key=KEY).close()
     (directory / KEY_FILE).write_bytes((directory / KEY_FILE).read_bytes()[:-1])

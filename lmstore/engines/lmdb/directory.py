@@ -124,6 +124,22 @@ def _create(path: str, key: Key) -> None:
             sync_directory(path)
 
 
+def _check_no_store_was_here(path: str) -> None:
+    """A new store would replace the journal or the key that a moved data file still needs.
+
+    A key with no lock file beside it is left by a kill while a store was being made.
+    """
+    journal, key, lock, data = (  # The data file is last, since another process may be making it.
+        os.path.exists(os.path.join(path, name))
+        for name in (JOURNAL_FILE, KEY_FILE, LOCK_FILE, DATA_FILE)
+    )
+    if (journal or (key and lock)) and not data:
+        raise CorruptError(
+            f"{path!r} has a store's {KEY_FILE if key else JOURNAL_FILE}, but not its {DATA_FILE}: "
+            "put that back, or move the whole directory away to start a new store"
+        )
+
+
 def check_is_lmstore(env: Any, path: str) -> None:
     with env.begin() as txn:
         record = txn.get(FORMAT_KEY)
@@ -177,6 +193,7 @@ def prepare(path: str, *, create: bool, key: Key) -> None:
             )
         if not create:
             raise NotFoundError(f"there is no store at {path!r}")
+        _check_no_store_was_here(path)
         _create(path, key)
     if not os.path.getsize(data_file):  # LMDB would take it for a new database.
         raise CorruptError(f"{data_file!r} is empty")
