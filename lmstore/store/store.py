@@ -172,9 +172,9 @@ def open(
     values may hold. The store grows as needed, up to `max_size` bytes. `retention` trims
     checkpoints in the background, and `bundle_mirrors` get a copy of each bundle. With `key`, which
     is 32 bytes or 64 hex digits, a new store is encrypted. It then opens only with that key. A
-    write that waits `lock_timeout` seconds for another process's lock raises `EngineError`. Every
-    commit to a directory is shipped to `replica`, an s3://, gs://, az:// or file:// URL, from which
-    a missing store is restored first.
+    write, or the opening of a directory, that waits `lock_timeout` seconds for another process's
+    commit raises `EngineError`. Every commit to a directory is shipped to `replica`, an s3://,
+    gs://, az:// or file:// URL, from which a missing store is restored first.
 
         with lmstore.open("agent.lmstore") as store:
             store.checkpoints.append("run-7", [{"role": "user", "content": "Hello"}])

@@ -19,6 +19,8 @@ class Settings:
     quiet_time = 1.0
     # How often a thread that waits for a commit checks whether it is blocking that commit itself.
     deadlock_check_interval = 1.0
+    # The least that `open` waits under `lock_timeout`, since its own work counts as waiting.
+    min_opening_timeout = 1.0
     # How long a background job keeps its thread when it has nothing to do.
     idle_thread_life = 0.05
     # How long one step of a long removal may keep other writers waiting.

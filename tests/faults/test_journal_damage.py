@@ -10,6 +10,8 @@ import pytest
 import lmstore
 from lmstore.engines.lmdb import journal as journal_module
 from lmstore.engines.lmdb.pages import reader
+from lmstore.util.platform import lock_file
+from lmstore.util.settings import settings
 from tests.faults.rig import sized
 from tests.faults.rig.children import in_child
 from tests.support.command import run_command
@@ -155,6 +157,27 @@ def test_a_flushed_record_whose_end_mark_never_arrived_is_kept(journal, director
     with lmstore.open(directory, readonly=True) as store:
         assert in_child(store.entries.list) == store.entries.list() == IDS
     assert lmstore.verify(directory).checked.entries == len(IDS)
+    assert ids_in(directory) == IDS
+
+
+def test_lock_timeout_bounds_the_wait_for_a_writer_in_mid_record(journal, directory, monkeypatch):
+    monkeypatch.setattr(settings, "min_opening_timeout", 0)
+    overwrite(journal, record_offsets(journal)[-1], bytes(32))
+
+    with open(journal, "rb") as writer:
+        lock_file(writer.fileno())
+        with pytest.raises(lmstore.EngineError, match="lock_timeout"):
+            lmstore.open(directory, readonly=True, lock_timeout=0.05)
+
+    assert ids_in(directory, readonly=True) == IDS
+
+
+def test_no_new_store_replaces_the_journal_of_a_moved_data_file(journal, directory, tmp_path):
+    moved = (directory / "data.mdb").rename(tmp_path / "moved")
+    with pytest.raises(lmstore.CorruptError, match=r"journal, but not its data\.mdb"):
+        lmstore.open(directory)
+
+    moved.rename(directory / "data.mdb")
     assert ids_in(directory) == IDS
 
 

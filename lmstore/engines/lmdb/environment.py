@@ -133,6 +133,7 @@ class _Registry(ForkAware):
             directory.prepare(path, create=create, key=key)
 
     def acquire(self, path: str, engine: object) -> Environment:
+        """Return the directory's environment, which may not be connected yet."""
         with self._lock:
             found = directory.identify(path)
             environment = next((it for it in self._environments if it.serves(path, found)), None)
@@ -141,9 +142,7 @@ class _Registry(ForkAware):
             environment.engines.add(engine)
             if not (environment.directory_lock and environment.directory_lock.is_held):
                 environment.directory_lock = DirectoryLock(path)
-        if not environment.remap_lock.is_open:
-            environment.ensure_open()
-        return environment
+            return environment
 
     def if_alone(self, engine: object, environment: Environment, work: Callable[[], None]) -> None:
         """Do `work` under the exclusive directory lock, unless the store is open elsewhere.

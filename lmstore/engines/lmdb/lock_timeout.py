@@ -2,7 +2,7 @@
 
 LMDB's write lock has no timeout, and no wait for it can be interrupted. So each commit runs on a
 thread of its own, which the caller abandons if it waits too long. When an abandoned commit does get
-the lock, it ends without having changed anything.
+the lock, it ends without having changed anything. The first read of `open` is run in the same way.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from lmstore.engines.base import RowWriter, S, WritePlan, lock_timeout_error
 from lmstore.engines.lmdb.engine import LmdbEngine
 from lmstore.engines.lmdb.environment import registry
 from lmstore.engines.lmdb.rows import LmdbRows
+from lmstore.util.settings import settings
 
 T = TypeVar("T")
 
@@ -81,26 +82,26 @@ class TimedEngine(LmdbEngine):
     def append(self, stage: Callable[[Journal], S | None], flush: bool) -> S | None:
         return self._run(partial(super().append, partial(_with_lock, stage), flush))
 
-    def _write_to_lmdb(
-        self, writing: Callable[[LmdbRows], T], plans: Sequence[WritePlan], **options: Any
-    ) -> T:
+    def _try_lmdb_commit(self, writing: Callable[[LmdbRows], Any], *arguments: Any) -> Any:
         locked = partial(_with_lock, writing)
-        return self._run(partial(super()._write_to_lmdb, locked, plans, **options))
+        return self._run(partial(super()._try_lmdb_commit, locked, *arguments))
 
-    def _before_lock_wait(self) -> None:
-        if isinstance(commit := threading.current_thread(), _Commit) and commit.deadline is None:
-            commit.deadline = monotonic() + self._seconds
+    def _read_format_version(self) -> int:
+        """Connecting takes LMDB's write lock, and recovering the journal takes the journal's."""
+        return self._run(super()._read_format_version, settings.min_opening_timeout)
 
-    def _run(self, work: Callable[[], T]) -> T:
-        if isinstance(threading.current_thread(), _Commit):
-            return work()
+    def _run(self, work: Callable[[], T], min_seconds: float = _MIN_SECONDS) -> T:
         deadline = monotonic() + self._seconds
+        if isinstance(commit := threading.current_thread(), _Commit):
+            # A write that has had the journal's lock may now have to wait for LMDB's.
+            commit.deadline = commit.deadline or deadline
+            return work()
         if earlier := self._abandoned:  # Wait behind it, so that threads do not pile up.
             earlier.join(self._seconds)
             if earlier.is_alive():
                 raise lock_timeout_error(repr(self.directory), self._timeout)
             self._abandoned = None
-        commit = _Commit(work, max(deadline, monotonic() + _MIN_SECONDS))
+        commit = _Commit(work, max(deadline, monotonic() + min_seconds))
         try:
             try:
                 commit.start()

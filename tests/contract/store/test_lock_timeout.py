@@ -4,11 +4,14 @@ import sys
 import threading
 import time
 
+import lmdb
 import pytest
 
 import lmstore
 from lmstore.engines.lmdb.rows import LmdbRows
+from lmstore.util.settings import settings
 from tests.support.disk import write_lock_held
+from tests.support.processes import wait_until
 
 
 @pytest.mark.parametrize("has_journal", [False, True])
@@ -31,6 +34,21 @@ def test_a_write_gives_up_and_is_never_stored(open_store, directory, durability,
 
     patiently(store.checkpoints.append, "run", [count])
     assert store.checkpoints.get("run").messages == list(range(count + 1))
+
+
+def test_open_gives_up_and_leaves_nothing_locked(directory, monkeypatch):
+    monkeypatch.setattr(settings, "min_opening_timeout", 0)
+    lmstore.open(directory).close()
+
+    with write_lock_held(directory):
+        for readonly in True, False:
+            with pytest.raises(lmstore.EngineError, match="lock_timeout"):
+                lmstore.open(directory, lock_timeout=0.05, readonly=readonly)
+
+    with lmstore.open(directory, lock_timeout=60) as store:
+        store.entries.put("key", 1)
+    wait_until(lambda: "lmstore-timed-commit" not in str(threading.enumerate()))
+    lmdb.open(str(directory)).close()  # It refuses a store that this process still has open.
 
 
 def patiently(write, *arguments):

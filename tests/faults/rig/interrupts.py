@@ -13,10 +13,20 @@ from lmstore.db.scheduler import Job
 from lmstore.engines.lmdb.engine import LmdbEngine
 from lmstore.engines.lmdb.environment import Environment
 from lmstore.engines.lmdb.journal import JournalFile
+from lmstore.engines.lmdb.transactions import LmdbTransactions
 from tests.faults.rig import sized
 
 # The quick run interrupts the code that takes locks and starts threads, and the full run all.
-_LOCKING_CLASSES = CommitQueue, Committer, Job, PendingWrite, LmdbEngine, Environment, JournalFile
+_LOCKING_CLASSES = (
+    CommitQueue,
+    Committer,
+    Job,
+    PendingWrite,
+    LmdbEngine,
+    LmdbTransactions,
+    Environment,
+    JournalFile,
+)
 _TRACED = sized(tuple(map(inspect.getfile, _LOCKING_CLASSES)), lmstore.__path__[0])
 
 
