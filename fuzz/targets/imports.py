@@ -11,8 +11,9 @@ from unittest import mock
 import lmstore
 from lmstore.bundles import WriteSession
 from lmstore.extension.import_run import ImportRun, Policy, SourceError
-from lmstore.transfer.detection import ImportOptions, open_source
+from lmstore.transfer.detection import open_source
 from lmstore.transfer.export import export
+from lmstore.transfer.source import ImportOptions
 
 _MESSAGES = [
     {"role": "user", "content": "Which port? " * 30},

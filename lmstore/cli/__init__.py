@@ -47,7 +47,7 @@ def _run(arguments: list[str]) -> int:
         return end.exit_code
     except BrokenPipeError:
         raise
-    except (click.ClickException, LMStoreError, OSError) as error:
+    except (click.ClickException, LMStoreError, OSError, ImportError) as error:
         note(f"Error: {message_of(error, arguments)}")
         if isinstance(error, click.UsageError) and error.ctx:
             note(f"Try '{error.ctx.command_path} --help'.")

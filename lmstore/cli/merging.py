@@ -8,7 +8,7 @@ import lmstore
 from lmstore.cli.options import KEY, open_store
 from lmstore.cli.output import note, print_result, progress
 from lmstore.extension.import_run import ImportRun, Policy
-from lmstore.transfer.store_items import ImportSource
+from lmstore.transfer.source import ImportSource
 from lmstore.util.wording import counted
 
 overwrite_option = click.option(

@@ -15,23 +15,27 @@ from lmstore.errors import InvalidArgumentError
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
-
 KEY, NEW_KEY = "LMSTORE_KEY", "LMSTORE_NEW_KEY"
 _DAYS_IN = {"s": 1 / 86_400, "h": 1 / 24, "d": 1, "w": 7}
 
 
-def _count(value: object) -> int:
+def count(value: object) -> int:
     if not re.fullmatch(r"[0-9]{1,18}", text := str(value)):
         raise click.BadParameter(f"expected a whole number of at least 0, not {value!r}")
     return int(text)
 
 
-COUNT = click.types.FuncParamType(_count)
-# A shell leaves `~` as it is in quotes, in a variable and after `--option=`.
-LOCATION = click.types.FuncParamType(expand_home)
-PATH: Any = click.types.FuncParamType(lambda path: expand_home(path, os.path.lexists))
+def location(text: str) -> str:
+    """Expand `~`, which a shell leaves as it is in quotes, in a variable and after `--option=`."""
+    return expand_home(text)
 
-destination = click.argument("destination", type=LOCATION)
+
+def path(text: str) -> str:
+    """Like `location`, for a file or folder that is no store."""
+    return expand_home(text, os.path.lexists)
+
+
+destination = click.argument("destination", type=location)
 json = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object to a line.")
 yes = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 dry_run = click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
@@ -47,7 +51,7 @@ def store_command(name: str) -> Callable[[Callable[..., None]], click.Command]:
     """Make a command whose first argument is STORE and whose last option is `--json`."""
 
     def decorate(function: Callable[..., None]) -> click.Command:
-        store = click.argument("location", metavar="STORE", type=LOCATION)
+        store = click.argument("location", metavar="STORE", type=location)
         command: click.Command = json(click.command(name)(store(function)))
         return command
 
@@ -58,10 +62,10 @@ def limit(what: str, default: int = 50) -> Decorator:
     return click.option(
         "-n",
         "--limit",
-        type=COUNT,
+        type=count,
         default=default,
         metavar="N",
-        callback=lambda _context, _option, count: count or None,
+        callback=lambda _context, _option, most: most or None,
         help=f"At most N {what}; 0 for all.  [default: {default}]",
     )
 

@@ -31,6 +31,7 @@ from lmstore.engines.lmdb.swap import compaction_draft, remove_abandoned_draft
 from lmstore.entries.sweeper import sweep_expired
 from lmstore.errors import CorruptError, InvalidArgumentError
 from lmstore.maintenance import verification
+from lmstore.maintenance.audit import unreachable_rows
 from lmstore.maintenance.child_process import has_interpreter, in_child
 from lmstore.maintenance.reports import CompactReport
 from lmstore.maintenance.scans import EVERYTHING, under
@@ -85,7 +86,7 @@ def compact_files(
             db = Database(engine, Codec(), is_buffered=False, is_readonly=False)
             with closing(db.commit_queue):
                 if has_unreachable_rows:
-                    _remove_rows(db, db.read(partial(verification.unreachable_rows, indexers)))
+                    _remove_rows(db, db.read(partial(unreachable_rows, indexers)))
                 _remove_dead_content(db)
             cast(LmdbEngine, engine).swap_in_copy(draft)
         return CompactReport(bytes_before=before, bytes_after=os.path.getsize(data_file))
@@ -108,7 +109,7 @@ def _remove_dead_content(db: Database) -> None:
         EVERYTHING,
         step=_ROWS_PER_STEP,
         lock_key=states.lock_key,
-        remove=partial(_save_anew, db),
+        remove=partial(_rewrite_state, db),
         is_due=_has_old_values,
     )
     stale = leave_stale_chains(db)
@@ -140,7 +141,7 @@ def _has_old_values(snapshot: Snapshot, name: bytes) -> bool:
     return bool(record.patch_count) or not is_alone
 
 
-def _save_anew(db: Database, txn: Transaction, name: bytes) -> bool:
+def _rewrite_state(db: Database, txn: Transaction, name: bytes) -> bool:
     record = states.read_state_record(txn, name)
     assert record is not None
     packed = packed_state(txn, record)
@@ -166,6 +167,6 @@ def _remove_row(txn: Transaction, row: tuple[str, bytes]) -> bool:
         txn.delete(table, key)
     elif not key.startswith(sharing.VALUES):
         txn.discard(table, key)  # This also drops what the row links to.
-    elif not sharing.read_count(txn, key[: sharing.VALUE_TARGET_SIZE])[0]:  # Or it is in use again.
-        txn.delete(table, key)
+    elif not sharing.read_count(txn, key[: sharing.VALUE_TARGET_SIZE])[0]:
+        txn.delete(table, key)  # No write has linked to this shared value since the audit.
     return True

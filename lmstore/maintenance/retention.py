@@ -28,7 +28,7 @@ class Retention:
     """Trims each session's checkpoints in the background, the users' and LangGraph's.
 
     A checkpoint goes once it is not among the `keep_last` newest, or is older than `max_age`.
-    A session's newest always stays, and so does any that a surviving one needs.
+    A session's newest always stays, and so does any that is pinned, or that a surviving one needs.
 
         lmstore.open("agent.lmstore", retention=lmstore.Retention(keep_last=100))
     """

@@ -109,13 +109,15 @@ def _size(snapshot: Snapshot, object_id: bytes, record: SessionRecord) -> int:
     chains = [state for _, state in current]
     if len(chains) < chain_count:
         keys = [
-            key for key in scan_keys(snapshot, Table.PAYLOADS, under(object_id)) if _is_state(key)
+            key
+            for key in scan_keys(snapshot, Table.PAYLOADS, under(object_id))
+            if _is_chain_state(key)
         ]
         snapshot.prefetch(Table.PAYLOADS, keys)
         chains += [unpack_fields(snapshot.get(Table.PAYLOADS, key) or b"") for key in keys]
     return sum(state[0] for state in chains) + record.total * len(pack_fields(record.newest))
 
 
-def _is_state(key: bytes) -> bool:
+def _is_chain_state(key: bytes) -> bool:
     _, rest = split_object_id(key)
     return rest[1 + rest[0] :] == END

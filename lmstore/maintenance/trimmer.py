@@ -27,7 +27,7 @@ from lmstore.util.settings import settings
 
 _SESSIONS_PER_CALL = 256
 _CHECKPOINTS_PER_STEP = 4096
-# With this many writes queued, they wait for each other for longer than a long step takes.
+# Once this many writes are queued, a long step adds little to their wait, and lets removal keep up.
 _BUSY_QUEUE_LENGTH, _LONG_STEP_SECONDS = 1024, 0.1
 _MAX_WARNINGS = 1000
 
@@ -58,7 +58,10 @@ class _OverLimit(NamedTuple):
 
 
 class Trimmer:
-    """Has its own commit queue: at the back of the store's, it would fall ever further behind."""
+    """Removes checkpoints through a commit queue of its own.
+
+    Waiting behind the writes in the store's queue, removal would fall ever further behind them.
+    """
 
     def __init__(
         self,

@@ -30,7 +30,7 @@ class PackedMessages(list[Buffer]):
     """Stands in a line for an array of messages that were packed as the line was read."""
 
 
-def views_of(joined: bytes, sizes: Iterable[int]) -> Iterator[memoryview]:
+def slices_of(joined: bytes, sizes: Iterable[int]) -> Iterator[memoryview]:
     """Yield the values that lie end to end in `joined`, without copying them."""
     view = memoryview(joined)
     return (view[start:stop] for start, stop in pairwise(accumulate(sizes, initial=0)))

@@ -1,15 +1,11 @@
-"""Writing a store as JSON Lines, to a file that replaces nothing but an earlier export."""
+"""Writes a store as JSON Lines, in the format of docs/export.md."""
 
 from __future__ import annotations
 
 import json
-import os
-import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
 from itertools import chain
-from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from lmstore.bundles import Bundle
@@ -20,7 +16,7 @@ from lmstore.codec.json_form import Form, to_form
 from lmstore.codec.keys import decode_id, encode_id
 from lmstore.codec.packed_items import PackedItems
 from lmstore.db.transaction import Snapshot
-from lmstore.errors import AlreadyExistsError, NotFoundError
+from lmstore.errors import NotFoundError
 from lmstore.maintenance.items import (
     AttachmentItem,
     CheckpointItem,
@@ -36,7 +32,6 @@ from lmstore.transfer.edits import WORTH_EDITING, message_steps, steps_between
 from lmstore.transfer.form_decoder import FormDecoder
 from lmstore.transfer.lines import OTHER_PARTS, Streamed
 from lmstore.transfer.store_items import bundles_of, items_of
-from lmstore.util.platform import flush_file, sync_directory
 
 # A graph's nodes alternate, so the best base for an attachment is seldom the one just before.
 _ATTACHMENTS_KEPT = 8
@@ -128,13 +123,10 @@ def _line(kind: str, label: str, name: bytes) -> dict[str, Any]:
 
 
 def _indexes_field(snapshot: Snapshot) -> dict[str, Any]:
-    """It is a field of the header, and no line of its own, so that the first release reads on."""
-    found = {name: metadata_keys(snapshot, space) for name, space in lines.SPACES.items()}
-    return (
-        {"indexes": {name: keys for name, keys in found.items() if keys}}
-        if any(found.values())
-        else {}
-    )
+    """Indexes go in the header: the first release ignores a new field, but refuses a new line."""
+    spaces = lines.SPACES.items()
+    indexes = {name: keys for name, space in spaces if (keys := metadata_keys(snapshot, space))}
+    return {"indexes": indexes} if indexes else {}
 
 
 def _records(snapshot: Snapshot, prefix: str) -> Iterator[dict[str, Any]]:
@@ -189,7 +181,7 @@ def export(store: Store, file: IO[bytes], prefix: str, advance: Callable[[int], 
     def put(records: Iterable[dict[str, Any]]) -> int:
         count = 0
         for record in records:
-            advance(sum(map(file.write, lines.encoded(record))) + file.write(b"\n"))
+            advance(lines.write_line(file, record))
             count += 1
         return count
 
@@ -211,34 +203,3 @@ def is_header(line: bytes) -> bool:
         return bool(json.loads(line)["format"] == lines.FORMAT)
     except (ValueError, TypeError, KeyError, RecursionError):
         return False
-
-
-@contextmanager
-def replacing(name: str, is_first_line: Callable[[bytes], bool]) -> Iterator[IO[bytes]]:
-    """Yield a file that takes the place of `name` once it is whole and on stable storage.
-
-    `is_first_line` tells an earlier export of the same sort, which alone may be replaced.
-    """
-    if os.path.exists(name) and not os.path.isfile(name):
-        with open(name, "wb") as device:
-            yield device
-        return
-    path = Path(os.path.realpath(name))
-    if not os.path.isdir(folder := os.path.dirname(name) or os.curdir):
-        raise NotFoundError(f"there is no folder {folder!r} to write in")
-    with suppress(FileNotFoundError), path.open("rb") as old:
-        if (first := old.readline(4096)) and not is_first_line(first):
-            raise AlreadyExistsError(
-                f"{name!r} exists and is not an export of this sort, so it is left alone"
-            )
-    descriptor, draft = tempfile.mkstemp(".partial", ".lmstore-export-", path.parent)
-    try:
-        with open(descriptor, "wb") as file:
-            yield file
-            file.flush()
-            flush_file(descriptor)
-        os.replace(draft, path)
-    except BaseException:
-        os.unlink(draft)
-        raise
-    sync_directory(str(path.parent))

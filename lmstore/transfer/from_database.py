@@ -10,7 +10,7 @@ from lmstore.engines import SERVER_SCHEMES, shown
 from lmstore.extension.extras import needs_extra
 from lmstore.extension.import_run import ImportRun, SourceError
 from lmstore.extension.source_database import Columns, SourceDatabase
-from lmstore.transfer.store_items import IMPORTERS, ImportSource
+from lmstore.transfer.source import IMPORTERS, ImportSource
 
 if TYPE_CHECKING:
     from lmstore.engines.postgres.foreign import ForeignSnapshot
@@ -60,11 +60,8 @@ def open_postgres(text: str) -> Iterator[SourceDatabase]:
     if text.partition("://")[0] not in SERVER_SCHEMES:
         raise SourceError(f"cannot import {shown(text)}: a URL must start with postgresql://")
     url = parse_url(text)
-    try:
-        with needs_extra("postgres"):
-            from lmstore.engines.postgres.foreign import open_foreign
-    except ImportError as error:
-        raise SourceError(str(error)) from None
+    with needs_extra("postgres"):
+        from lmstore.engines.postgres.foreign import open_foreign
     with open_foreign(url) as snapshot:
         yield _PostgresDatabase(url.shown, snapshot)
 

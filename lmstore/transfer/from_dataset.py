@@ -71,7 +71,7 @@ def _is_record(value: Any) -> bool:
 
 
 def looks_like_dataset(sample: Sequence[Any]) -> bool:
-    """Half is enough, so that one odd record does not make a dataset into one conversation."""
+    """Half of the sample must be records, so one odd line does not change how a file is read."""
     return bool(sample) and 2 * sum(map(_is_record, sample)) >= len(sample)
 
 

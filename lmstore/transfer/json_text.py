@@ -44,8 +44,9 @@ class JsonText:
 
     def __init__(self, name: str, file: IO[bytes], run: ImportRun) -> None:
         self.name = name
-        self.file = file
+        self._file = file
         self._run = run
+        self._furthest_read = 0
         self._repeated_keys: list[str] = []
         self._loads = json.JSONDecoder(object_pairs_hook=self._object_of).decode
 
@@ -58,64 +59,66 @@ class JsonText:
     def where(self, number: int) -> str:
         return f"{self.name}, line {number}"
 
-    def lines(
-        self, *, is_counted: bool = True, is_cut: bool = False
-    ) -> Iterator[tuple[int, int, bytes]]:
+    def _advance_to(self, offset: int) -> None:
+        """Move the progress bar, on which a byte counts once however often it is read."""
+        if offset > self._furthest_read:
+            self._run.advance(offset - self._furthest_read)
+            self._furthest_read = offset
+
+    def has_lines(self, count: int) -> bool:
+        """Return whether at least `count` lines are not blank."""
+        return any(islice(self.lines(is_cut=True), count - 1, count))
+
+    def lines(self, *, is_cut: bool = False) -> Iterator[tuple[int, int, bytes]]:
         """Yield the number, offset and text of each line that is not blank.
 
         With `is_cut`, the text is only the line's first piece.
         """
-        offset, limit = self.file.seek(0), PIECE_SIZE if is_cut else -1
-        for number, text in enumerate(iter(partial(self.file.readline, limit), b""), 1):
+        offset, limit = self._file.seek(0), PIECE_SIZE if is_cut else -1
+        for number, text in enumerate(iter(partial(self._file.readline, limit), b""), 1):
             piece, size, has_text = text, len(text), bool(text.lstrip(_BLANK))
             while len(piece) == limit and not piece.endswith(b"\n"):
-                piece = self.file.readline(limit)
+                piece = self._file.readline(limit)
                 size += len(piece)
                 has_text = has_text or bool(piece.lstrip(_BLANK))
             if has_text:
                 yield number, offset, text
             offset += size
-            self._run.advance(is_counted * size)
+            self._advance_to(offset)
 
     def pieces_at(self, offset: int) -> Iterator[bytes]:
         """Read a line again in pieces of `PIECE_SIZE`, without disturbing `lines`."""
         piece = b""
         while not piece.endswith(b"\n"):
-            position = self.file.tell()
-            self.file.seek(offset)
-            piece = self.file.readline(PIECE_SIZE)
-            self.file.seek(position)
+            position = self._file.tell()
+            self._file.seek(offset)
+            piece = self._file.readline(PIECE_SIZE)
+            self._file.seek(position)
             if not piece:
                 return
             yield piece
             offset += len(piece)
 
-    def start(self) -> bytes:
-        """Return the first bytes that are not blank."""
-        self.file.seek(0)
-        while (block := self.file.read(4096)) and not block.lstrip(_BLANK):
-            pass
-        return block.lstrip(_BLANK)
-
-    def content(self, *, is_counted: bool = True) -> bytes:
-        self.file.seek(0)
-        content = self.file.read()
-        self._run.advance(is_counted * len(content))
+    def content(self) -> bytes:
+        self._file.seek(0)
+        content = self._file.read()
+        self._advance_to(len(content))
         return content
 
     @cached_property
     def is_json_lines(self) -> bool:
         """Whether the file has several values, one to a line. Any of them may be broken."""
-        if len([*islice(self.lines(is_counted=False, is_cut=True), 2)]) < 2:
+        if not self.has_lines(2):
             return False
-        _, _, first = next(self.lines(is_counted=False))
+        _, _, first = next(self.lines())
         if first.strip(_BLANK) == b"[":
             return False
         if _is_json(first):
             return True
-        later = islice(self.lines(is_counted=False), 1, _LINES_SAMPLED)
+        # The first line is broken, or starts one value that goes on over several lines.
+        later = islice(self.lines(), 1, _LINES_SAMPLED)
         has_value = any(not text[:1].isspace() and _is_json(text) for _, _, text in later)
-        return has_value and not _is_json(self.content(is_counted=False))
+        return has_value and not _is_json(self.content())
 
     @cached_property
     def whole(self) -> Any:
@@ -123,14 +126,14 @@ class JsonText:
         return self.parse(self.content(), 1)
 
     def values(
-        self, noun: str, skip: Callable[[UnreadableError], None], *, is_counted: bool = True
+        self, noun: str, skip: Callable[[UnreadableError], None]
     ) -> Iterator[tuple[int, str, Any]]:
         """Yield each line, or each item of one array, as its position from 1, place and value."""
         if not self.is_json_lines:
             items = self.whole if isinstance(self.whole, list) else [self.whole]
             yield from ((at, f"{self.name}, {noun} {at}", item) for at, item in enumerate(items, 1))
             return
-        for position, (number, _, line) in enumerate(self.lines(is_counted=is_counted), 1):
+        for position, (number, _, line) in enumerate(self.lines(), 1):
             try:
                 value = self.parse(line, number)
             except UnreadableError as error:

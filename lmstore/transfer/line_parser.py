@@ -15,7 +15,7 @@ from io import BytesIO
 from typing import Any
 
 from lmstore.codec.json_form import from_form, read_bytes
-from lmstore.transfer.edits import PackedMessages, views_of
+from lmstore.transfer.edits import PackedMessages, slices_of
 from lmstore.transfer.json_text import PIECE_SIZE, JsonText
 
 _DECODER = json.JSONDecoder(object_hook=read_bytes)
@@ -102,7 +102,7 @@ class _LongLine:
         joined = BytesIO()
         forms = (self._whole() for _ in self._members("[", "]"))
         sizes = [joined.write(from_form(form, "a message")) for form in forms]
-        return PackedMessages(views_of(joined.getvalue(), sizes))
+        return PackedMessages(slices_of(joined.getvalue(), sizes))
 
     def _value(self, path: _Path) -> Any:
         opening = self._peek()

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Any, TypeAlias
+from typing import IO, Any, TypeAlias
 
 from lmstore.codec.json_form import Form, is_tag, spell_bytes
 from lmstore.codec.keys import Space
@@ -47,18 +47,23 @@ class Streamed(dict[str, Any]):
     """An object that is written a member at a time, and whose arrays may be iterators."""
 
 
-def encoded(value: Any) -> Iterator[bytes]:
+def write_line(file: IO[bytes], line: Line) -> int:
+    """Return how many bytes were written."""
+    return sum(map(file.write, _encoded(line))) + file.write(b"\n")
+
+
+def _encoded(value: Any) -> Iterator[bytes]:
     """Yield a value's JSON in pieces, so that a long conversation is never held as text."""
     if isinstance(value, Streamed):
         for at, (name, member) in enumerate(value.items()):
             yield f'{"," if at else "{"}"{name}":'.encode()
-            yield from encoded(member)
+            yield from _encoded(member)
         yield b"}"
     elif isinstance(value, Iterator):
         yield b"["
         for at, item in enumerate(value):
             yield b"," if at else b""
-            yield from encoded(item)
+            yield from _encoded(item)
         yield b"]"
     else:
         text = _encode(value)
@@ -94,7 +99,7 @@ def time_in(line: Line, name: str = "time") -> int:
 
 @contextmanager
 def room_to_recurse() -> Iterator[None]:
-    """Raise the recursion limit: a value's level is up to three in JSON, of a few calls each."""
+    """Raise the recursion limit, since each level of a value is up to three levels of its JSON."""
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(limit + 12 * MAX_DEPTH)
     try:

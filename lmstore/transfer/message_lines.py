@@ -52,9 +52,7 @@ def export_messages(
             for id in view.ids(prefix) if view.first_under(prefix) is not None else ():
                 detail = view.read(id)
                 for index, value in enumerate(detail.messages if detail else ()):
-                    advance(
-                        file.write(b"".join([*lines.encoded(_line(view, id, index, value)), b"\n"]))
-                    )
+                    advance(lines.write_line(file, _line(view, id, index, value)))
                     count += 1
     if prefix and not count:  # A mistyped prefix must not replace a good export.
         raise NotFoundError(f"there is no message to export under the prefix {prefix!r}")

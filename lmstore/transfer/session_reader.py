@@ -14,7 +14,7 @@ from lmstore.codec.json_form import Form, from_form
 from lmstore.codec.keys import END, Space, encode_id
 from lmstore.codec.native import Buffer
 from lmstore.maintenance.items import AttachmentItem, CheckpointItem, Part
-from lmstore.transfer.edits import apply_message_steps, apply_steps, views_of
+from lmstore.transfer.edits import apply_message_steps, apply_steps, slices_of
 from lmstore.transfer.lines import OTHER_PARTS, Line, check_is_dict, field, time_in
 
 K = TypeVar("K")
@@ -151,7 +151,7 @@ def _join(messages: list[Buffer]) -> bytes:
     """Return the messages end to end. If that is large, they become views of it, to free a copy."""
     joined = b"".join(messages)
     if len(joined) > _CACHED_BYTES:
-        for at, view in enumerate(views_of(joined, map(len, messages))):
+        for at, view in enumerate(slices_of(joined, map(len, messages))):
             messages[at] = view
     else:
         messages[:] = map(bytes, messages)  # A view would keep all of an earlier buffer alive.

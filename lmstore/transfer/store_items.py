@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Literal, NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from lmstore.bundles import Bundle
 from lmstore.bundles.collection import BundleCollection
@@ -12,9 +12,9 @@ from lmstore.codec.keys import decode_id
 from lmstore.db.transaction import Snapshot
 from lmstore.errors import IncompatibleFormatError
 from lmstore.extension.import_run import ImportRun, Policy
-from lmstore.extension.importer import Importer
 from lmstore.extension.key_space import KeySpace
 from lmstore.extension.logs import Logs, new_revision
+from lmstore.maintenance.comparison import differences
 from lmstore.maintenance.items import (
     CounterItem,
     EntryItem,
@@ -23,20 +23,19 @@ from lmstore.maintenance.items import (
     SessionItem,
     StateItem,
 )
-from lmstore.maintenance.restore import differences, restore
+from lmstore.maintenance.restore import restore
 from lmstore.maintenance.walker import Walker, refuse, walk
 from lmstore.store.kinds import KINDS, SPACE_NAMES, indexers
 from lmstore.store.store import Store
 from lmstore.store.views.bundles import BundleView
-from lmstore.transfer.lines import SPACES, room_to_recurse
+from lmstore.transfer.lines import SPACES
+from lmstore.transfer.source import IMPORTERS, ImportSource
 
 Record: TypeAlias = "Item | Bundle"
 
 _KEYED_BY_ID = sorted({kind.space for kind in KINDS.values() if kind.is_keyed_by_id})
-IMPORTERS: dict[str, Importer] = {
-    kind.name: kind.load(kind.importer)() for kind in KINDS.values() if kind.importer
-}
 _LAYOUTS = {KINDS[name].space: each.layout for name, each in IMPORTERS.items() if each.layout}
+# The first byte of a unit's key. See `_unit_of`.
 _LOG, _CHECKPOINTS, _STATE, _ENTRY = b"l", b"c", b"s", b"e"
 _NOUNS = {_LOG: "session", _CHECKPOINTS: "session", _STATE: "state", _ENTRY: "entry"}
 
@@ -87,7 +86,7 @@ def _apply_policy(run: ImportRun, items: Iterable[Item]) -> Iterator[Item]:
         if is_different and run.policy is Policy.KEEP:
             run.totals["record"]["kept"] += not isinstance(item, SessionItem)
         elif is_different and isinstance(item, StateItem) and _unit_of(item)[:1] == _LOG:
-            # A session object may hold the exported revision, with the contents from before.
+            # A running adapter may have cached the old items under the exported revision.
             yield item._replace(revision=new_revision())
         elif is_different or not isinstance(item, SessionItem):
             yield item  # A SessionItem tells `restore` to replace that session.
@@ -114,21 +113,6 @@ def import_records(run: ImportRun, records: Iterable[Record]) -> None:
         _remove_logs(run)
     written, unchanged = restore(run.db, _apply_policy(run, items), indexers(), overwrite=overwrite)
     run.totals["record"].update(written=written, unchanged=unchanged)
-
-
-class ImportSource(NamedTuple):
-    """`read` is called once for each pass, and advances the progress bar by `total` in all."""
-
-    read: Callable[[ImportRun], None]
-    total: int | None = None
-    unit: Literal["bytes", "items"] = "items"
-
-    def run(self, run: ImportRun) -> ImportRun:
-        """Make one pass, and return the finished run."""
-        with room_to_recurse():
-            self.read(run)
-        run.finish()
-        return run
 
 
 def store_source(store: Store) -> ImportSource:

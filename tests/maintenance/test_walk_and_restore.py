@@ -3,8 +3,8 @@ import random
 import pytest
 
 import lmstore
+from lmstore.maintenance.comparison import differences
 from lmstore.maintenance.items import CheckpointItem, CounterItem
-from lmstore.maintenance.restore import differences
 from lmstore.maintenance.walker import walk
 from tests.support import internals
 from tests.support.contents import contents, fill, message
@@ -33,7 +33,7 @@ def test_an_interrupted_restore_is_finished_by_another(source, store, monkeypatc
     first = internals.restore(store, items[:40])
     assert not list(differences(internals.database(store), items))
     second = internals.restore(store, items)
-    assert second.skipped == first.written > 0
+    assert second.unchanged == first.written > 0
     assert internals.restore(store, items) == (0, first.written + second.written)
     assert contents(store) == contents(source)
 

@@ -5,8 +5,9 @@ import tempfile
 from pathlib import Path
 
 from lmstore.extension.import_run import ImportRun, Policy
-from lmstore.transfer.detection import ImportOptions, open_source
+from lmstore.transfer.detection import open_source
 from lmstore.transfer.export import export
+from lmstore.transfer.source import ImportOptions
 
 
 def import_edited(store, old, new):

@@ -2,7 +2,8 @@
 
 from lmstore.db.transaction import Snapshot
 from lmstore.engines.lmdb.pages.reader import open_pages
-from lmstore.maintenance.verification import audit, verify_pages
+from lmstore.maintenance.audit import audit
+from lmstore.maintenance.verification import verify_pages
 from lmstore.store.kinds import indexers
 from tests.support import internals
 

@@ -4,8 +4,9 @@ import json
 import pytest
 
 from lmstore.extension.import_run import ImportRun, Policy
-from lmstore.transfer.detection import ImportOptions, open_source
+from lmstore.transfer.detection import open_source
 from lmstore.transfer.export import export
+from lmstore.transfer.source import ImportOptions
 from lmstore.transfer.store_items import store_source
 
 

@@ -101,6 +101,12 @@ def test_an_export_replaces_only_an_export_and_not_with_nothing(directory, tmp_p
     assert file.read_bytes() == good
 
 
+def test_a_missing_driver_is_named_as_a_missing_package(directory, tmp_path):
+    (tmp_path / "psycopg.py").write_text("raise ModuleNotFoundError('No module named psycopg')")
+    url = f"postgresql:///graph?host={tmp_path}"
+    assert "lmstore[postgres]" in run_command("import", directory, url, code=1, cwd=tmp_path).stderr
+
+
 KILLED_AFTER_TWO_COMMITS = """
     import os, signal, sys
     from lmstore.db.database import Database

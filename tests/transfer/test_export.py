@@ -9,8 +9,9 @@ from lmstore.bundles import WriteSession
 from lmstore.db.revisions import read_revision, size_of
 from lmstore.extension.import_run import Policy, SourceError
 from lmstore.integrations.openai_agents._layout import AgentSessions
-from lmstore.maintenance import restore
-from lmstore.transfer.export import export, is_header, replacing
+from lmstore.maintenance import comparison
+from lmstore.transfer.export import export, is_header
+from lmstore.transfer.replacing import replacing
 from tests.support import internals
 from tests.support.contents import contents, fill, message, put_chosen
 from tests.support.internals import Space
@@ -415,7 +416,7 @@ def test_comparing_a_run_does_not_read_each_checkpoint_whole(
         messages.append(noise(rng, 5000))
         store.checkpoints.append("appended", messages[-1:])
         store.checkpoints.put("put", messages)
-    monkeypatch.setattr(restore, "read_revision", read_whole)
+    monkeypatch.setattr(comparison, "read_revision", read_whole)
     assert bring_in(store, exported(store)) == {"record": {"unchanged": 100}}
     assert sum(sizes) < 50 * 5000
 

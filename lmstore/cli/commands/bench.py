@@ -29,11 +29,11 @@ _COLUMNS = {
 
 
 @click.command("bench")
-@click.argument("directory", default=".", type=options.PATH)
+@click.argument("directory", default=".", type=options.path)
 @click.option(
     "--transcripts",
     metavar="FOLDER",
-    type=options.PATH,
+    type=options.path,
     help="Replay these .jsonl files, not generated messages.",
 )
 @click.option(

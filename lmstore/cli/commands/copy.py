@@ -25,7 +25,7 @@ def _open_source(source: str) -> Store:
 
 
 @click.command("copy")
-@click.argument("source", type=options.LOCATION)
+@click.argument("source", type=options.location)
 @options.destination
 @merging.overwrite_option
 @merging.keep_option

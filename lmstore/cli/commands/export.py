@@ -9,9 +9,10 @@ from lmstore.cli import options, selection
 from lmstore.cli.output import note, print_json, progress
 from lmstore.store.kinds import KINDS
 from lmstore.store.store import Store
-from lmstore.transfer.export import export, is_header, replacing
+from lmstore.transfer.export import export, is_header
 from lmstore.transfer.json_text import STANDARD_STREAM
 from lmstore.transfer.message_lines import export_messages, is_message_line
+from lmstore.transfer.replacing import replacing
 from lmstore.util.wording import counted
 
 # The kinds that an export by prefix leaves out. It selects bundles by their ids, not their keys.
@@ -27,7 +28,7 @@ def _name_left_out(store: Store, prefix: str) -> None:
 
 
 @options.store_command("export")
-@click.argument("file", type=options.PATH)
+@click.argument("file", type=options.path)
 @options.prefix("Only the ids that start with this.")
 @click.option(
     "--messages",
@@ -53,7 +54,7 @@ def command(location: str, file: str, prefix: str, messages: bool, as_json: bool
     with (
         options.open_store(location) as store,
         nullcontext(sys.stdout.buffer) if is_piped else replacing(file, is_first_line) as output,
-        # A bar would be drawn over the lines.
+        # On a terminal, a progress bar would be drawn over the exported lines.
         nullcontext(lambda _: None) if is_piped else progress("Exporting", "bytes") as advance,
     ):
         if options.key_in():

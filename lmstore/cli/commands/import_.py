@@ -4,11 +4,12 @@ import click
 
 from lmstore.cli import merging, options
 from lmstore.engines import is_url
-from lmstore.transfer.detection import FORMATS, ImportOptions, open_source
+from lmstore.transfer.detection import open_source
+from lmstore.transfer.source import FORMATS, ImportOptions
 
 
 @options.store_command("import")
-@click.argument("source", type=options.PATH)
+@click.argument("source", type=options.path)
 @click.option(
     "--session",
     metavar="ID",

@@ -116,7 +116,7 @@ def _describe(view: View, id: str, prefix: str, delimiter: str | None) -> ListRo
         row = view.describe(id)
     except CorruptError:
         return ListRow(None, {"damaged": True}, "DAMAGED")
-    if row and isinstance(row.description, Preview):  # At once, so that a page holds no values.
+    if row and isinstance(row.description, Preview):  # Cut now, so a page holds no whole values.
         return row._replace(description=preview(row.description.value))
     return row
 

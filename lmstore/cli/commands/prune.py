@@ -15,7 +15,7 @@ _KINDS = tuple(name for name in selection.ALL if name != "bundles")
 @click.argument("ids", metavar="[SESSION]...", nargs=-1)
 @click.option(
     "--keep-last",
-    type=options.COUNT,
+    type=options.count,
     metavar="N",
     help="Keep each session's N newest.  [default: 1]",
 )

@@ -14,6 +14,8 @@ from lmstore.replication.bucket import Bucket
 from lmstore.replication.shipper import Shipper
 
 _LOCK_WAIT_SECONDS = 600
+_MAX_DAYS = 100_000
+_MICROSECONDS_PER_DAY = 86_400 * 10**6
 
 
 @options.store_command("replicate")
@@ -35,23 +37,29 @@ def command(location: str, url: str, once: bool, days: float | None, as_json: bo
     Example:
       lmstore replicate agent.lmstore s3://agents/prod --keep 30d
     """
-    bucket, keep = Bucket(url), None if days is None else int(min(days, 10**5) * 86_400 * 10**6)
+    bucket = Bucket(url)
+    keep = None if days is None else int(min(days, _MAX_DAYS) * _MICROSECONDS_PER_DAY)
     key = options.key_in()
     with closing(
         open_engine(location, create=False, max_size=None, will_write=True, key=key)
     ) as engine:
         shipper = Shipper(engine, bucket, keep)
-        if not once:
+        if once:
+            _ship_backlog(shipper)
+            shipper.stop()
+        else:
             signal.signal(signal.SIGTERM, signal.default_int_handler)
-        with suppress(*([] if once else [KeyboardInterrupt])):
-            with progress("Shipping"):  # A wrong URL or credential ends the command here.
-                shipper.catch_up(_LOCK_WAIT_SECONDS, with_upkeep=True)
-            if not once:
+            with suppress(KeyboardInterrupt):
+                _ship_backlog(shipper)  # A wrong URL or credential ends the command here.
                 shipper.start()
                 threading.Event().wait()
-        shipper.stop()
-        if not once:
+            shipper.stop()
             shipper.catch_up(_LOCK_WAIT_SECONDS)
         status = shipper.status()
     assert status
     print_result(asdict(status), [f"Shipped to {status.url}."], as_json)
+
+
+def _ship_backlog(shipper: Shipper) -> None:
+    with progress("Shipping"):
+        shipper.catch_up(_LOCK_WAIT_SECONDS, with_upkeep=True)

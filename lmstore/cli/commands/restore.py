@@ -41,8 +41,6 @@ def command(url: str, destination: str, at: datetime | None, as_json: bool) -> N
     """
     with progress("Restoring", "bytes") as advance:
         report = restore_with_progress(url, destination, at, options.key_in(), advance)
-    as_of, size = (
-        report.as_of.astimezone().isoformat(" ", "seconds"),
-        format_size(report.file_bytes),
-    )
+    as_of = report.as_of.astimezone().isoformat(" ", "seconds")
+    size = format_size(report.file_bytes)
     print_result(asdict(report), [f"Restored {destination} as of {as_of} ({size})."], as_json)

@@ -29,7 +29,7 @@ _CALLS_LOOKED_BACK = 32  # A tool's result is shown under the name that an earli
     "-n",
     "--last",
     "count",
-    type=options.COUNT,
+    type=options.count,
     default=10,
     metavar="N",
     help="Start with the last N.  [default: 10]",

@@ -9,10 +9,11 @@ import click
 
 from lmstore.cli import options
 from lmstore.cli.output import note
+from lmstore.extension.extras import needs_extra
 
 
 @click.command("ui")
-@click.argument("location", metavar="STORE", type=options.LOCATION)
+@click.argument("location", metavar="STORE", type=options.location)
 @click.option(
     "--port",
     type=click.IntRange(0, 65_535),
@@ -31,11 +32,8 @@ def command(location: str, port: int, no_browser: bool) -> None:
       lmstore ui agent.lmstore
       lmstore ui agent.lmstore --port 8765 --no-browser
     """
-    try:
+    with needs_extra("ui"):
         from lmstore.viewer.server import Server
-    except ImportError as error:
-        advice = "The viewer needs lmstore's 'ui' extra: pip install 'lmstore[ui]'"
-        raise click.ClickException(f"{error}. {advice}") from error
     with options.open_store(location) as store, tempfile.TemporaryDirectory() as private:
         server = Server(store, port, on_shutdown=store.close)  # Closing ends any long scan.
         print(server.link, flush=True)

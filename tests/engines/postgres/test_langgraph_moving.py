@@ -12,7 +12,8 @@ from langgraph.types import Send
 import lmstore
 from lmstore.extension.import_run import Policy, SourceError
 from lmstore.integrations.langgraph import LMStoreSaver, LMStoreStore, migrate
-from lmstore.transfer.detection import ImportOptions, open_source
+from lmstore.transfer.detection import open_source
+from lmstore.transfer.source import ImportOptions
 from tests.support.command import run_command
 from tests.support.graphs import encrypting, put, thread
 from tests.support.postgres import PASSWORD, Pooler, free_port
