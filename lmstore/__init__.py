@@ -46,8 +46,8 @@ from lmstore.store.lazy import load_module as _load_module
 from lmstore.store.lazy import load_name as _load_name
 from lmstore.store.store import Store, open
 
-# A program that only stores does not wait for these to be imported. The names that are missing
-# here are the reports, in `maintenance.reports`.
+# The public names that are imported on first use, by module. Any other is a report, which
+# `maintenance.reports` defines.
 _LAZY_MODULES = {
     "checkpoints.model": ("Change", "Checkpoint", "CheckpointInfo", "ThreadState"),
     "entries.protocol": ("EntryLog", "NullEntries"),
@@ -163,5 +163,6 @@ __all__ = [
 ]
 
 
+# Every codec can store a `SessionState`, but `codec` may not import the layer that defines it.
 _Codec.own_types = lambda codec: _load_name("lmstore.sessions.state", "own_types")(codec)
 _publish(__name__, *map(globals().get, __all__))

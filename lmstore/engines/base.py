@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class Staged(Protocol):
+    """What a write returns once it has put its rows straight into the journal."""
+
     last_sequence: int
 
 
@@ -142,7 +144,7 @@ class Engine(Protocol):
         """The keys of an encrypted store. `engines/encryption.py` applies them to its rows."""
 
     def replace_wrapped_key(self, old: bytes, new: bytes) -> None:
-        """Do it atomically. Raise `WrongKeyError` unless the store still has `old`."""
+        """Replace it atomically. Raise `WrongKeyError` unless the store still has `old`."""
 
     @property
     def is_remote(self) -> bool:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from lmstore.codec.framing import check_record
 from lmstore.engines.base import TABLES, Engine, RowReader, local_now
 from lmstore.engines.lmdb import backlog
-from lmstore.engines.lmdb.backlog import Head
+from lmstore.engines.lmdb.backlog import LogEnd
 from lmstore.engines.lmdb.directory import read_wrapped_key
 from lmstore.engines.lmdb.read_cache import PAST_ALL_KEYS
 from lmstore.errors import ConflictError
@@ -39,7 +39,7 @@ class Draft(NamedTuple):
 
 
 class _Page(NamedTuple):
-    head: Head
+    log_end: LogEnd
     changes: list[bytes]
     following: Cursor | None
     damaged: int
@@ -61,7 +61,7 @@ def _read_page(cursor: Cursor | None, rows: RowReader) -> _Page:
             cursor = first, table, found[-1][0] + b"\0"
         else:
             cursor = (first, table + 1, b"") if table + 1 < len(TABLES) else None
-    return _Page(Head(rows), changes, cursor, damaged, time)
+    return _Page(LogEnd(rows), changes, cursor, damaged, time)
 
 
 def _keep_backlog(rows: Any) -> None:
@@ -74,13 +74,13 @@ def _is_snapshot_due(place: Place, keep: int) -> bool:
     return place.has_history and local_now() - place.header.base_time >= interval
 
 
-def has_news(engine: Engine, path: str, place: Place, keep: int) -> bool:
+def is_segment_due(engine: Engine, path: str, place: Place, keep: int) -> bool:
     return bool(
         place.snapshot
         or not place.position.backlog_id
         or keep != place.header.keep
         or _is_snapshot_due(place, keep)
-        or engine.read(Head).position != place.position
+        or engine.read(LogEnd).position != place.position
         or segment.digest_of(read_wrapped_key(path) or b"") != place.key_digest
     )
 
@@ -90,17 +90,17 @@ def draft(engine: Engine, path: str, place: Place, keep: int) -> Draft:
     number, gap = last.number + 1, last.gap
     cursor = place.snapshot or ((number, 0, b"") if _is_snapshot_due(place, keep) else None)
     page = engine.read(partial(_read_page, cursor))
-    if page.head.sequence < last.sequence:
+    if page.log_end.sequence < last.sequence:
         raise ConflictError(f"the store is older than its replica {place.url}, so it ships nothing")
-    if (found := backlog.read(path, place.position, page.head)) is None:
+    if (found := backlog.read(path, place.position, page.log_end)) is None:
         if place.snapshot:  # If this keeps happening, the replica never catches up.
             logger().warning("%r starts its snapshot again, since its backlog was dropped", path)
         engine.write(_keep_backlog, BULK)
         cursor, gap, time = (number, 0, b""), number, local_now()
         page = engine.read(partial(_read_page, cursor))
-        found = [], page.head.position
+        found = [], page.log_end.position
     commits, position = found
-    if not (is_current := position == page.head.position):
+    if not (is_current := position == page.log_end.position):
         # The page is newer than these commits, so it waits for a later segment.
         cursor, time = None, backlog.time_of(commits[-1]) if commits else last.time
     wrapped = read_wrapped_key(path) or b""
@@ -108,7 +108,7 @@ def draft(engine: Engine, path: str, place: Place, keep: int) -> Draft:
     is_changed = bool(commits) or (gap != number and key_digest != place.key_digest)
     place = place._replace(position=position, key_digest=key_digest)
     if is_current and (last.base >= gap or (cursor and not page.following)):
-        place = place._replace(commits=page.head.count_commits(), restorable_at=time)
+        place = place._replace(commits=page.log_end.count_commits(), restorable_at=time)
     if not (is_changed or cursor or keep != last.keep):
         return Draft(place, None, is_current)
     assert engine.journaling
@@ -124,7 +124,7 @@ def draft(engine: Engine, path: str, place: Place, keep: int) -> Draft:
         place = place._replace(snapshot=page.following, has_history=has_history)
         if not page.following:
             base, base_time = cursor[0], page.time
-    header = Header(number, place.digest, time, page.head.sequence, base, base_time, gap, keep)
+    header = Header(number, place.digest, time, page.log_end.sequence, base, base_time, gap, keep)
     content = segment.encode(header, commits, cipher, wrapped)
     place = place._replace(
         digest=segment.digest_of(content),

@@ -19,7 +19,7 @@ from lmstore.codec.public_names import publish
 from lmstore.engines import MEMORY, is_url, shown
 from lmstore.engines.base import TABLES, RowChanges, local_now
 from lmstore.engines.encryption import checked_key, unlock
-from lmstore.engines.lmdb.backlog import Head, changes_in, time_of, trim
+from lmstore.engines.lmdb.backlog import LogEnd, changes_in, time_of, trim
 from lmstore.engines.lmdb.directory import (
     DATA_FILE,
     DRAFT_PREFIX,
@@ -171,7 +171,7 @@ def _restore(
 def _move_in(draft: str, path: str, place: Place | None) -> None:
     """The data file makes it a store, so that comes last."""
     data_file = os.path.join(draft, DATA_FILE)
-    trim(path)  # These and the backlog may be left from a store that lost its data file.
+    trim(path)  # A store that lost its data file may have left a backlog, a key and a lock file.
     for name in KEY_FILE, LOCK_FILE:
         with suppress(FileNotFoundError):
             os.unlink(os.path.join(path, name))
@@ -239,17 +239,18 @@ def _build(
         loader.commit()
 
         def finish(rows: Any) -> None:
-            # The lost host went on counting, but took less than a number each microsecond.
+            # Skip the sequence numbers that the lost host gave out after its last segment. It
+            # cannot have taken more than one each microsecond.
             rows.next_sequence(max(local_now(), header.sequence + _COUNTER_LEAP))
             if tip:
                 rows.keep_backlog()
 
         engine.write(finish, BULK)
-        head = engine.read(Head)
+        log_end = engine.read(LogEnd)
     if tip is None:
         return as_of, None
-    position = head.position if header.base >= header.gap else state.NOWHERE
-    place = Place(bucket.url, tip.digest, header, position, head.count_commits(), as_of)
+    position = log_end.position if header.base >= header.gap else state.NOWHERE
+    place = Place(bucket.url, tip.digest, header, position, log_end.count_commits(), as_of)
     key_digest = segment.digest_of(wrapped)
     return as_of, place._replace(key_digest=key_digest, has_history=True, oldest=oldest)
 

@@ -47,7 +47,8 @@ class Shipper:
         self._process = os.getpid()
         self._error: str | None = None
         self._has_found_tip = self._is_closed = False
-        self._needed_from = self._expiry_checked_at = 0
+        self._needed_from = 0  # The first segment that a restore within `keep` needs.
+        self._expiry_checked_at = 0
         self._backoff = self._ticks_to_skip = 0
         self._job = Job("replica", self._step, retry_seconds=1, is_daemon=False)
 
@@ -82,8 +83,8 @@ class Shipper:
 
         `with_upkeep`, also finish any snapshot and delete all that has expired.
         """
-        with self._turn(wait) as has_turn:
-            if not has_turn:
+        with self._shipping_lock(wait) as is_locked:
+            if not is_locked:
                 raise EngineError(f"an upload to {self._bucket.url} has not ended in {wait:g} s")
             while True:
                 place, is_current = self._ship()
@@ -103,8 +104,8 @@ class Shipper:
             self._ticks_to_skip -= 1
             return settings.replica_interval
         try:
-            with self._turn(0) as has_turn:
-                if has_turn and not self._job.is_stopped and not self._has_just_shipped():
+            with self._shipping_lock(0) as is_locked:
+                if is_locked and not self._job.is_stopped and not self._has_just_shipped():
                     place, is_current = self._ship()
                     self._backoff = 0
                     if self._expire(place) or place.snapshot or not is_current:
@@ -112,10 +113,8 @@ class Shipper:
         except ClosedError:
             self._job.stop()
         except LMStoreError:
-            self._ticks_to_skip, self._backoff = (
-                self._backoff,
-                min(2 * self._backoff + 1, _MAX_BACKOFF),
-            )
+            self._ticks_to_skip = self._backoff
+            self._backoff = min(2 * self._backoff + 1, _MAX_BACKOFF)
         return settings.replica_interval
 
     def _has_just_shipped(self) -> bool:
@@ -126,19 +125,19 @@ class Shipper:
         return 0 <= local_now() - known.place.header.time < settings.replica_interval * 10**6 / 2
 
     @contextmanager
-    def _turn(self, wait: float) -> Iterator[bool]:
-        """Take the lock if it comes free in time, and record how the block ends."""
+    def _shipping_lock(self, wait: float) -> Iterator[bool]:
+        """Yield whether the lock came free in time. An error in the block is saved and logged."""
         deadline, pause = time.monotonic() + wait, pauses()
         try:
             claim_obstore()
             with closing(ShippingLock(self._path)) as lock:
-                while not (has_turn := lock.try_to_take()) and time.monotonic() < deadline:
+                while not (is_locked := lock.try_to_take()) and time.monotonic() < deadline:
                     time.sleep(next(pause))
                 try:
-                    yield has_turn
+                    yield is_locked
                 except (OSError, ConflictError) as error:
                     with suppress(OSError):
-                        if has_turn and (known := self._load()).error != str(error):
+                        if is_locked and (known := self._load()).error != str(error):
                             self._save(known._replace(error=str(error)))
                     raise
         except (OSError, ConflictError) as error:
@@ -161,12 +160,12 @@ class Shipper:
             not self._has_found_tip
             or known.error
             or known.place.url != url
-            or self._is_unsure(known)
+            or self._has_unanswered_upload(known)
         ):
             known = self._find_tip(known)
         place, is_current = known.place, True
         keep = place.header.keep if self._keep is None else self._keep
-        if drafting.has_news(self._engine, self._path, place, keep):
+        if drafting.is_segment_due(self._engine, self._path, place, keep):
             # Creating the next number proves nothing if the replica has moved on so far that it
             # has expired. Then this store's own last segment has gone too, if it knows of one.
             if not place.header.number or not self._bucket.has(place.header.number):
@@ -181,23 +180,25 @@ class Shipper:
                     if found.header.number < place.header.number:
                         raise EngineError(f"{url} refuses a segment, and yet does not list it")
                     return found, False
-            self._settle(known, place)
+            self._record_tip(known, place)
             backlog.trim(self._path, before=place.position.backlog_id)
         elif known.error:
-            self._settle(known, place)
+            self._record_tip(known, place)
         self._error = None
         return place, is_current
 
-    def _is_unsure(self, known: State) -> bool:
+    def _has_unanswered_upload(self, known: State) -> bool:
         return any(each.url == self._bucket.url for each in known.candidates)
 
-    def _settle(self, known: State, place: Place, error: str | None = None) -> State:
+    def _record_tip(self, known: State, place: Place, error: str | None = None) -> State:
         """Record the replica's tip. An upload that may still land stays a candidate."""
+        candidates = known.candidates
+        if known.place.url != place.url:  # The store may go back to its earlier replica.
+            candidates = known.place, *candidates
         candidates = tuple(
             each
-            for each in (known.place, *known.candidates)
+            for each in candidates
             if each.header.number > (place.header.number if each.url == place.url else 0)
-            and (each is not known.place or each.url != place.url)
         )
         if (new := State(place, candidates, error)) != known:
             self._save(new)
@@ -222,7 +223,7 @@ class Shipper:
         self._has_found_tip = True
         self._needed_from = self._expiry_checked_at = 0  # The numbers may have started anew.
         # The error stays for now, since a listing may work where an upload does not.
-        return self._settle(known, place._replace(url=bucket.url), known.error)
+        return self._record_tip(known, place._replace(url=bucket.url), known.error)
 
     def _expire(self, place: Place) -> bool:
         """Delete some segments that no restore within `keep` needs. Return whether more remain.

@@ -13,15 +13,15 @@ from typing import Any, NamedTuple
 from lmstore.codec.framing import frame, pack_fields, unframe, unpack_fields
 from lmstore.codec.public_names import publish
 from lmstore.engines.base import Engine
-from lmstore.engines.lmdb.backlog import Head, Position
-from lmstore.engines.lmdb.directory import owner_only
+from lmstore.engines.lmdb.backlog import LogEnd, Position
+from lmstore.engines.lmdb.directory import replace_file
 from lmstore.engines.lmdb.rows import REPLICA_FOLDER
 from lmstore.errors import CorruptError, EngineError, IncompatibleFormatError
 from lmstore.util.forking import ForkAware
 from lmstore.util.platform import (
     IS_WINDOWS,
+    close_all,
     copy_access,
-    flush_file,
     lock_file,
     sync_directory,
     unlock_file,
@@ -90,17 +90,11 @@ def load(path: str) -> State | None:
 def save(path: str, state: State, like: str) -> None:
     """Replace the file atomically and durably. It gets the owner and mode of the file `like`."""
     name = os.path.join(path, REPLICA_FOLDER, _STATE_FILE)
-    with open(name + ".new", "wb", opener=owner_only) as file:
-        copy_access(like, file.fileno())
-        file.write(frame(_STATE_KEY, pack_fields(state)))
-        file.flush()
-        flush_file(file.fileno())
-    os.replace(name + ".new", name)
-    sync_directory(os.path.dirname(name))
+    replace_file(name, frame(_STATE_KEY, pack_fields(state)), like)
 
 
 class ShippingLock(ForkAware):
-    """Held by whoever ships, for a segment or a few. A kill frees it. This makes the folder."""
+    """A `flock` on the replica's folder, which it creates. A process holds it while it ships."""
 
     def __init__(self, path: str) -> None:
         if IS_WINDOWS:
@@ -131,8 +125,7 @@ class ShippingLock(ForkAware):
         self.after_fork_in_child()
 
     def after_fork_in_child(self) -> None:
-        while self._descriptors:
-            os.close(self._descriptors.pop())
+        close_all(self._descriptors)
 
 
 class _Bulk:
@@ -154,8 +147,8 @@ class ReplicaStatus:
     """A store's replica in `stats()`, whichever process ships to it.
 
     `lag` counts the commits that a restore would lack. It is at least 1 until a snapshot that is
-    needed is complete. `shipped_at` is the time that a restore would
-    reach, or None before the first snapshot. `last_error` clears once shipping works again.
+    needed is complete. `shipped_at` is the time that a restore would reach, or None before the
+    first snapshot. `last_error` clears once shipping works again.
     """
 
     url: str
@@ -176,9 +169,9 @@ def status(
         if not url and not error:
             return None
         state = State(Place(url))
-    place, head = state.place, engine.read(Head)
-    is_continuous = place.header.base >= max(place.header.gap, 1) and head.position.backlog_id
-    lag = head.count_commits() - place.commits
+    place, log_end = state.place, engine.read(LogEnd)
+    is_continuous = place.header.base >= max(place.header.gap, 1) and log_end.position.backlog_id
+    lag = log_end.count_commits() - place.commits
     return ReplicaStatus(
         url=place.url,
         lag=lag if is_continuous and lag >= 0 else max(lag, 1),

@@ -1,4 +1,4 @@
-"""Pauses between tries at something that others are trying too."""
+"""Pauses between retries of something that other threads or processes contend for."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ _FIRST_SECONDS, _LONGEST_SECONDS = 0.001, 0.05
 
 
 def pauses() -> Iterator[float]:
-    """Yield seconds without end: random, so that rivals part, and under a bound that doubles."""
+    """Yield pauses in seconds, without end: an exponential backoff with full jitter."""
     bound = _FIRST_SECONDS
     while True:
         yield bound * os.urandom(1)[0] / 255  # `random` may be seeded alike in every worker.

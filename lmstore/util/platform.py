@@ -47,6 +47,21 @@ _WIN32_NO_SUCH_PROCESS, _MUTEX_WAIT_MILLISECONDS = 87, 100
 # Files
 
 
+def open_into(descriptors: list[int], path: str) -> int:
+    """Open a path for reading, append its descriptor to the list, and return it.
+
+    `map` does both in C, so a KeyboardInterrupt cannot come between them and leak the descriptor.
+    """
+    descriptors.extend(map(os.open, [path], [os.O_RDONLY]))
+    return descriptors[-1]
+
+
+def close_all(descriptors: list[int]) -> None:
+    """Empty the list. As in `open_into`, each descriptor is removed and closed in one step."""
+    while descriptors:
+        next(map(os.close, iter(descriptors.pop, None)))
+
+
 def flush_file(descriptor: int, *, is_data_only: bool = False) -> None:
     """Put a file on stable storage. On macOS, `os.fsync` leaves it in the disk's cache."""
     if sys.platform == "darwin":
@@ -172,12 +187,12 @@ def path_lock(
     while True:
         if create:
             create()
-        descriptors: list[int] = []  # It is filled from C, so an interrupt cannot lose one.
+        descriptors: list[int] = []
         try:
             try:
-                descriptors.extend(map(os.open, [path], [os.O_RDONLY]))
-                lock_file(descriptors[0], is_shared=is_shared, may_wait=may_wait)
-                is_current = os.path.samestat(os.fstat(descriptors[0]), os.stat(path))
+                descriptor = open_into(descriptors, path)
+                lock_file(descriptor, is_shared=is_shared, may_wait=may_wait)
+                is_current = os.path.samestat(os.fstat(descriptor), os.stat(path))
             except FileNotFoundError:
                 if not create:
                     raise
@@ -195,7 +210,7 @@ def path_lock(
 def _release(descriptors: list[int]) -> None:
     if descriptors:
         unlock_file(descriptors[0])
-        next(map(os.close, iter(descriptors.pop, None)))
+        close_all(descriptors)
 
 
 if sys.platform == "win32":

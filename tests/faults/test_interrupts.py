@@ -12,6 +12,7 @@ import pytest
 
 import lmstore
 from lmstore.engines.lmdb import directory_lock
+from lmstore.util import platform
 from tests.faults.rig import ledger, sized
 from tests.faults.rig.checks import assert_sound, leaked_slots, on_another_thread
 from tests.faults.rig.children import in_child
@@ -310,7 +311,8 @@ def test_an_interrupt_never_loses_the_lock_on_the_directory(tmp_path, monkeypatc
     def interrupt():
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("tests.faults.rig.interrupts._TRACED", (directory_lock.__file__,))
+    traced = directory_lock.__file__, platform.__file__
+    monkeypatch.setattr("tests.faults.rig.interrupts._TRACED", traced)
     descriptors = len(os.listdir("/dev/fd"))
     for number in itertools.count():
         with suppress(KeyboardInterrupt), AtBytecode(number, interrupt) as bytecode:

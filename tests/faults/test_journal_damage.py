@@ -15,6 +15,7 @@ from lmstore.util.settings import settings
 from tests.faults.rig import sized
 from tests.faults.rig.children import in_child
 from tests.support.command import run_command
+from tests.support.disk import open_pages
 from tests.support.processes import run_python
 
 COUNT = 40
@@ -194,7 +195,7 @@ def test_damage_is_reported_while_a_writer_goes_on(directory, tmp_path, monkeypa
         overwrite(directory / "journal", record_offsets(directory / "journal")[20] + 40, b"?")
         monkeypatch.setattr(reader, "copy_journal", write_and_copy)
 
-        with reader.open_pages(str(directory)) as pages:
+        with open_pages(str(directory)) as pages:
             assert "journal" in pages.damage[0].detail
 
 

@@ -4,9 +4,9 @@ import pytest
 
 import lmstore
 from lmstore.engines.base import Table
-from lmstore.engines.lmdb.pages.reader import open_pages
 from tests.support import damage, internals
 from tests.support.contents import message
+from tests.support.disk import open_pages
 
 
 def test_the_page_reader_agrees_with_lmdb(open_store, directory):

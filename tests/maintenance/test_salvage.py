@@ -6,12 +6,12 @@ import pytest
 import lmstore
 from lmstore.checkpoints import schema
 from lmstore.engines.base import Table
-from lmstore.engines.lmdb.pages.reader import open_pages
 from lmstore.maintenance import rebuild
 from lmstore.maintenance.verification import verify_pages
 from lmstore.store.kinds import indexers
 from tests.support import damage, internals
 from tests.support.contents import contents, fill, message, put_chosen
+from tests.support.disk import open_pages
 from tests.support.internals import Space
 from tests.support.processes import python_process
 

@@ -10,9 +10,9 @@ from lmstore.codec.values import EMPTY_MAP, NIL
 from lmstore.db.transaction import Snapshot
 from lmstore.db.write import Write
 from lmstore.engines.base import Table
-from lmstore.engines.lmdb.pages.reader import open_pages
 from lmstore.maintenance.scans import EVERYTHING, under
 from tests.support import internals
+from tests.support.disk import open_pages
 from tests.support.internals import Space
 
 SPACES = [space for name, space in vars(Space).items() if name.isupper()]

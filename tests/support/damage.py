@@ -7,9 +7,9 @@ from lmstore.checkpoints import lookup, schema
 from lmstore.codec.framing import pack_fields
 from lmstore.db.write import Write
 from lmstore.engines.base import TABLES, Table
-from lmstore.engines.lmdb.pages.reader import open_pages
 from lmstore.maintenance.scans import EVERYTHING, under
 from tests.support import internals
+from tests.support.disk import open_pages
 
 PAGE = os.sysconf("SC_PAGESIZE")
 

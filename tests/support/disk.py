@@ -8,6 +8,8 @@ import msgpack
 
 import lmstore
 from lmstore.engines.lmdb.header import checked_extent
+from lmstore.engines.lmdb.pages import reader
+from lmstore.engines.lmdb.pages.layout import PageFile
 from lmstore.util.platform import MAP_SETS_FILE_LENGTH
 from tests.golden.reader.store import frame
 from tests.support.processes import python_process
@@ -38,6 +40,13 @@ def file_bytes(path):
 
 def disk_bytes(directory):
     return sum(file_bytes(path) for path in Path(directory).rglob("*") if path.is_file())
+
+
+@contextlib.contextmanager
+def open_pages(path):
+    """Read a store without LMDB and without pinning a commit, so nobody may be writing to it."""
+    with open(Path(path, "data.mdb"), "rb", buffering=0) as file:
+        yield reader.PageReader(reader.copy_journal(path), PageFile(file), path)
 
 
 def format_version(directory):

@@ -137,7 +137,7 @@ def ship(store, **options):
 
 def ship_one_segment(store):
     shipper = store._collection._shipper
-    with shipper._turn(60):
+    with shipper._shipping_lock(60):
         shipper._ship()
 
 

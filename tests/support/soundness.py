@@ -1,11 +1,11 @@
 """`verify()` without its child process, cheap enough for the end of every test."""
 
 from lmstore.db.transaction import Snapshot
-from lmstore.engines.lmdb.pages.reader import open_pages
 from lmstore.maintenance.audit import audit
 from lmstore.maintenance.verification import verify_pages
 from lmstore.store.kinds import indexers
 from tests.support import internals
+from tests.support.disk import open_pages
 
 
 def _verify_files(directory, cipher):

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 from lmstore.codec.framing import Journal, check_record, frame
 from lmstore.engines.base import TABLES, RowChanges, local_now
 from lmstore.engines.lmdb.directory import DATA_FILE, owner_only
-from lmstore.engines.lmdb.rows import EPOCH_KEY, EPOCH_SIZE, REPLICA_FOLDER, STAMP_TABLE
+from lmstore.engines.lmdb.rows import EPOCH_KEY, REPLICA_FOLDER, STAMP_TABLE, parse_epoch_record
 from lmstore.errors import CorruptError
 from lmstore.util.platform import copy_access
 from lmstore.util.settings import settings
@@ -126,7 +126,7 @@ def extend(path: str, backlog_id: bytes, epoch: Journal, log: ChangeLog | None) 
 def _has_room(path: str, backlog_id: bytes, added: int) -> bool:
     """The backlog stays within its bound, and never takes more of the disk than it leaves."""
     oldest = os.path.basename(min(_files(path), default=_name(path, backlog_id)))
-    kept = int(backlog_id.hex()[:16], 16) - int(oldest[:16], 16)
+    kept: int = _ID.unpack(backlog_id)[0] - int(oldest[:16], 16)  # A name is an id in hex.
     return kept + added <= min(settings.backlog_size, shutil.disk_usage(path).free)
 
 
@@ -138,18 +138,18 @@ class Position(NamedTuple):
     check: bytes
 
 
-class Head:
-    """Where one snapshot stands among the store's commits. It stays valid after the read."""
+class LogEnd:
+    """The position after the last commit that a snapshot has. It stays valid after the read."""
 
     def __init__(self, rows: Any) -> None:
         self._journal: Journal | None = getattr(rows, "journal", None)
         record = (rows.base if self._journal else rows).get_own(EPOCH_KEY)
         if record is None:
             raise CorruptError("the record of the journal's epoch is missing")
-        self._earlier_commits = int.from_bytes(record[1:9], "big")
+        self._earlier_commits, _, _, backlog_id = parse_epoch_record(record)
         end = rows.journal_end if self._journal else 0
         check = self._journal.records(end - _TIME_SIZE, end) if self._journal else b""
-        self.position = Position(record[1 + EPOCH_SIZE : -4], end, check)
+        self.position = Position(backlog_id, end, check)
         self.sequence: int = rows.last_sequence()
 
     @cached_property
@@ -160,15 +160,15 @@ class Head:
         return self._earlier_commits + sum(1 for _ in _bodies(self.records))
 
 
-def read(path: str, since: Position, head: Head) -> tuple[list[bytes], Position] | None:
+def read(path: str, since: Position, log_end: LogEnd) -> tuple[list[bytes], Position] | None:
     """Return a segment's worth of commits, and the position after them; or None at a gap."""
     commits: list[bytes] = []
-    size, last_id = 0, head.position.backlog_id
+    size, last_id = 0, log_end.position.backlog_id
     if not last_id or not since.backlog_id:
         return None
     while size < settings.segment_size:
         if since.backlog_id == last_id:
-            records, following = head.records, head.position
+            records, following = log_end.records, log_end.position
         else:
             try:
                 with open(_name(path, since.backlog_id), "rb") as file:
@@ -188,6 +188,6 @@ def read(path: str, since: Position, head: Head) -> tuple[list[bytes], Position]
         except CorruptError:
             return None
         size, since = size + len(records) - since.offset, following
-        if since == head.position:
+        if since == log_end.position:
             break
     return commits, since

@@ -13,7 +13,7 @@ import lmdb
 
 from lmstore.engines.base import TABLES
 from lmstore.engines.lmdb import directory, lockfile
-from lmstore.engines.lmdb.directory_lock import NamespaceClaim
+from lmstore.engines.lmdb.directory_lock import NamespaceLock
 from lmstore.engines.lmdb.header import checked_extent
 from lmstore.engines.lmdb.journal import Epoch, JournalFile
 from lmstore.engines.lmdb.rows import LmdbRows
@@ -58,7 +58,7 @@ class Connection:
         self._data_file = os.path.join(path, directory.DATA_FILE)
         self._lock_file = os.path.join(path, directory.LOCK_FILE)
         self._locks = lockfile.DescriptorLocks()
-        self._namespace = NamespaceClaim()
+        self._namespace = NamespaceLock()
         self._data_descriptor = -1
         self.identity = 0, 0, 0
         self.origin = b""

@@ -23,7 +23,7 @@ from lmstore.errors import (
 from lmstore.util.platform import copy_access, flush_file, path_lock, sync_directory
 
 DATA_FILE, LOCK_FILE, JOURNAL_FILE = "data.mdb", "lock.mdb", "journal"
-KEY_FILE = "wrapped.key"
+KEY_FILE = "wrapped.key"  # Not in the data file, where a free page could keep an earlier key.
 _DRAFT_FILE = ".new"
 DRAFT_PREFIX = ".lmstore-draft-"  # A directory in which one process builds a store.
 NEXT_LOCK_PREFIX = ".lock-for-"
@@ -68,24 +68,23 @@ def read_wrapped_key(path: str) -> bytes | None:
         return None
 
 
-def _write_wrapped_key(path: str, wrapped: bytes) -> None:
-    """It has a file of its own, so that no free page of the data file keeps an earlier one."""
-    name = os.path.join(path, KEY_FILE)
+def replace_file(name: str, content: bytes, like: str | None = None) -> None:
+    """Write a file atomically and durably, owner-only or with the owner and the mode of `like`."""
     with open(name + _DRAFT_FILE, "wb", opener=owner_only) as file:
-        file.write(wrapped)
+        if like:
+            copy_access(like, file.fileno())
+        file.write(content)
         file.flush()
-        if os.path.exists(name):
-            copy_access(name, file.fileno())
         flush_file(file.fileno())
     os.replace(name + _DRAFT_FILE, name)
-    sync_directory(path)
+    sync_directory(os.path.dirname(name))
 
 
 def replace_wrapped_key(path: str, old: bytes, new: bytes) -> None:
-    with path_lock(os.path.join(path, KEY_FILE)):
+    with path_lock(key_file := os.path.join(path, KEY_FILE)):
         if read_wrapped_key(path) != old:
             raise rekeyed_error(path)
-        _write_wrapped_key(path, new)
+        replace_file(key_file, new, like=key_file)
 
 
 def owner_only(name: str, flags: int) -> int:
@@ -93,12 +92,12 @@ def owner_only(name: str, flags: int) -> int:
 
 
 def _write_empty_store(draft: str, key: Key) -> None:
-    path = os.path.dirname(draft)
+    key_file = os.path.join(os.path.dirname(draft), KEY_FILE)
     if cipher := new_cipher(key):
-        _write_wrapped_key(path, cipher.wrap())
+        replace_file(key_file, cipher.wrap())
     else:
         with suppress(FileNotFoundError):  # A process may have been killed while making a store.
-            os.unlink(os.path.join(path, KEY_FILE))
+            os.unlink(key_file)
     os.truncate(draft, 0)
     with lmdb.open(draft, subdir=False, lock=False, map_size=2**20, **LMDB_OPTIONS) as env:
         txn = env.begin(write=True)

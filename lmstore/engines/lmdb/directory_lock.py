@@ -2,16 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import weakref
 
 from lmstore.errors import ConflictError, EngineError
 from lmstore.util import platform
-
-
-def _close(descriptors: list[int]) -> None:
-    while descriptors:
-        next(map(os.close, iter(descriptors.pop, None)))
 
 
 class DirectoryLock:
@@ -19,9 +13,6 @@ class DirectoryLock:
 
     A forked child inherits it, so it lasts until both have released it. On Windows it does nothing,
     since there is no journal to remove there, and an open file cannot be replaced.
-
-    Descriptors enter and leave the list through `map`, which runs in C, so an interrupt cannot come
-    between a system call and the list's update.
     """
 
     def __init__(self, path: str, *, is_exclusive: bool = False) -> None:
@@ -29,11 +20,11 @@ class DirectoryLock:
         self._descriptors: list[int] = []
         if not platform.IS_WINDOWS:
             # An interrupt may drop this object before the caller has stored it.
-            weakref.finalize(self, _close, self._descriptors).atexit = False
+            weakref.finalize(self, platform.close_all, self._descriptors).atexit = False
             try:
-                self._descriptors.extend(map(os.open, [path], [os.O_RDONLY]))
+                descriptor = platform.open_into(self._descriptors, path)
                 is_shared = not is_exclusive
-                platform.lock_file(self._descriptors[0], is_shared=is_shared, may_wait=is_shared)
+                platform.lock_file(descriptor, is_shared=is_shared, may_wait=is_shared)
             except BaseException:
                 self.release()
                 raise
@@ -43,10 +34,10 @@ class DirectoryLock:
         return bool(self._descriptors)
 
     def release(self) -> None:
-        _close(self._descriptors)
+        platform.close_all(self._descriptors)
 
 
-class NamespaceClaim:
+class NamespaceLock:
     """Keeps out processes of other PID namespaces. Take it before LMDB opens its lock file.
 
     LMDB knows a reader by its process id, and the kernel knows the holder of LMDB's mutexes by its
@@ -54,21 +45,23 @@ class NamespaceClaim:
     """
 
     def __init__(self) -> None:
-        self._descriptors: list[int] = []  # As in `DirectoryLock`.
+        self._descriptors: list[int] = []
 
     def take(self, path: str) -> None:
-        """Two that race may both be refused, but never both admitted."""
+        """Lock the directory's byte at this namespace's id, and raise if another byte is locked.
+
+        Two namespaces that race may both be refused, but never both admitted.
+        """
         if (byte := platform.pid_namespace()) is None:
             return
-        self._descriptors.extend(map(os.open, [path], [os.O_RDONLY]))
-        descriptor = self._descriptors[-1]
+        descriptor = platform.open_into(self._descriptors, path)
         if platform.set_descriptor_lock(descriptor, byte, 1) and (
             platform.is_locked(descriptor, 0, byte) or platform.is_locked(descriptor, byte + 1, 0)
         ):
             raise other_namespace_error(path)
 
     def release(self) -> None:
-        _close(self._descriptors)
+        platform.close_all(self._descriptors)
 
 
 def other_namespace_error(path: str) -> EngineError:

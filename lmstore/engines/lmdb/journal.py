@@ -10,21 +10,27 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from struct import Struct
 from typing import Any, TypeVar
 
-from lmstore.codec.framing import Journal, frame, unframe
+from lmstore.codec.framing import Journal
 from lmstore.engines.base import local_now
 from lmstore.engines.format import FORMAT_KEY, check_format
 from lmstore.engines.lmdb.directory import DATA_FILE, JOURNAL_FILE, owner_only
 from lmstore.engines.lmdb.failures import raise_from_journal
 from lmstore.engines.lmdb.overlay import copy_changes
 from lmstore.engines.lmdb.read_cache import ReadCache
-from lmstore.engines.lmdb.rows import EPOCH_KEY, EPOCH_SIZE, FIRST_EPOCH, STAMP_TABLE, LmdbRows
+from lmstore.engines.lmdb.rows import (
+    EPOCH_KEY,
+    FIRST_EPOCH,
+    STAMP_TABLE,
+    LmdbRows,
+    epoch_record,
+    parse_epoch_record,
+)
 from lmstore.errors import CorruptError, EngineError, reentry_error
 from lmstore.util.locks import is_held_here, needed_by_commits
 from lmstore.util.log import logger
-from lmstore.util.platform import HAS_JOURNAL, copy_access, flush_file, sync_directory
+from lmstore.util.platform import HAS_JOURNAL, close_all, copy_access, flush_file, sync_directory
 from lmstore.util.settings import settings
 
 T = TypeVar("T")
@@ -32,7 +38,6 @@ T = TypeVar("T")
 # What follows the last record. See JournalStatus in csrc/core/journal.h.
 OPEN, CLOSED, PENDING, BROKEN = range(4)
 
-_EPOCH = Struct(">QQI")  # The number of commits so far, the salt, and the file's size.
 _ZEROS_AT_ONCE = 2**16
 
 
@@ -51,7 +56,7 @@ class Epoch(Journal):
         self.read_cache = ReadCache()
 
     def record(self) -> bytes:
-        return frame(EPOCH_KEY, _EPOCH.pack(self.commits, self.salt, self.size) + self.backlog_id)
+        return epoch_record(self.commits, self.salt, self.size, self.backlog_id)
 
 
 class StampedEpoch(Epoch):
@@ -75,9 +80,8 @@ def no_epoch(backlog_id: bytes = b"") -> Epoch:
 
 def read_epoch(record: bytes, open_file: Callable[[int, int], int | bytes]) -> Epoch:
     """`open_file` is given the salt and the size, unless the record says that there is no file."""
-    body = unframe(EPOCH_KEY, record)
-    commits, salt, size = _EPOCH.unpack_from(body)
-    epoch = _new_epoch(open_file(salt, size) if size else b"", salt, size, body[EPOCH_SIZE:])
+    commits, salt, size, backlog_id = parse_epoch_record(record)
+    epoch = _new_epoch(open_file(salt, size) if size else b"", salt, size, backlog_id)
     epoch.commits = commits
     return epoch
 
@@ -107,7 +111,7 @@ class JournalFile:
         self._path = path
         self._name = os.path.join(path, JOURNAL_FILE)
         # Two for each file: appends use the first, and `flush` the second, so that both are told
-        # of an error. They enter and leave the list as those of a `DirectoryLock` do.
+        # of an error.
         self._descriptors: list[int] = []
         self._file_id = -1
         self.epoch = no_epoch()
@@ -121,10 +125,10 @@ class JournalFile:
     def close(self) -> None:
         self.epoch.descriptor = self._file_id = -1
         self.epoch, self._is_recovered = no_epoch(), False
-        while self._descriptors:
-            next(map(os.close, iter(self._descriptors.pop, None)))
+        close_all(self._descriptors)
 
     def _open_file(self, salt: int, size: int) -> int:
+        """The high half of a salt is random for each file, and the low half counts its epochs."""
         if salt >> 32 != self._file_id:
             if not HAS_JOURNAL:
                 raise EngineError(
@@ -133,6 +137,7 @@ class JournalFile:
                 )
             flags = os.O_RDWR if os.access(self._name, os.W_OK) else os.O_RDONLY
             check_size(self._path, os.path.getsize(self._name) if self.exists() else None, size)
+            # Both in one step, as in `open_into`, so that the last two are always a pair.
             self._descriptors.extend(map(os.open, [self._name] * 2, [flags] * 2))
             self.is_trusted, self._file_id = False, salt >> 32
         return self._descriptors[-2]

@@ -6,6 +6,7 @@ import sys
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice, takewhile
+from struct import Struct
 from typing import Any
 
 from lmstore.codec.framing import Row, frame, unframe
@@ -14,8 +15,7 @@ from lmstore.errors import CorruptError
 
 # Like the format record, these are in LMDB's main database, whose page each commit rewrites.
 COUNTER_KEY, EPOCH_KEY = b"lmstore:counter", b"lmstore:epoch"
-EPOCH_SIZE = 20  # Of the record's body, without the backlog id that may follow.
-FIRST_EPOCH = frame(EPOCH_KEY, bytes(EPOCH_SIZE))  # No commit is counted, and there is no journal.
+_EPOCH = Struct(">QQI")  # A backlog id may follow.
 
 # What a store with a replica has: a folder, and in each journal record a change that holds its
 # time. No table has that number, so no read sees the change.
@@ -26,6 +26,20 @@ _FIRST_BATCH, _NEXT_BATCH, _COUNTED_AT_ONCE = 128, 512, 4096
 
 def counter_record(sequence: int) -> bytes:
     return frame(COUNTER_KEY, sequence.to_bytes(8, "big"))
+
+
+def epoch_record(commits: int, salt: int, journal_size: int, backlog_id: bytes) -> bytes:
+    return frame(EPOCH_KEY, _EPOCH.pack(commits, salt, journal_size) + backlog_id)
+
+
+def parse_epoch_record(record: bytes) -> tuple[int, int, int, bytes]:
+    """Return the arguments of `epoch_record`."""
+    body = unframe(EPOCH_KEY, record)
+    commits, salt, journal_size = _EPOCH.unpack_from(body)
+    return commits, salt, journal_size, body[_EPOCH.size :]
+
+
+FIRST_EPOCH = epoch_record(0, 0, 0, b"")
 
 
 def count_keys(rows: RowReader, table: str, start: bytes, stop: bytes) -> int:

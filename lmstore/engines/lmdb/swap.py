@@ -98,7 +98,7 @@ def swap_in_copy(
         _prepare_files(path, new_file)
         apply_journal()  # Or the copy would get, and keep in a free page, what it has deleted.
         copy.copy_all()
-        _get_close(copy, apply_journal)
+        _catch_up_until_quick(copy, apply_journal)
         with directory.swap_lock(path, is_exclusive=True):
             try:
                 commit_and_end_journal(retire)
@@ -146,7 +146,7 @@ def _prepare_files(path: str, new_file: str) -> None:
             platform.flush_file(file.fileno())
 
 
-def _get_close(copy: FileCopy, apply_journal: Callable[[], None]) -> None:
+def _catch_up_until_quick(copy: FileCopy, apply_journal: Callable[[], None]) -> None:
     """Catch up until little is left to do while writers wait."""
     quickest, slow_rounds = float("inf"), 0
     while quickest > _QUICK_SECONDS and slow_rounds < _MAX_SLOW_ROUNDS:

@@ -84,7 +84,7 @@ class _Dialer:
             return connection
         raise self.failure
 
-    def connect(self, conninfo: str) -> Connection:
+    def connect(self, conninfo: str, **options: object) -> Connection:
         """Called on the pool's thread, in place of `Connection.connect`."""
         deadline = monotonic() + self._timeout
         while True:

@@ -144,7 +144,9 @@ class PostgresEngine(ForkAware):
     def write(self, writing: Callable[[RowWriter], T], plans: Sequence[WritePlan]) -> T:
         lock_keys = {lock_key for plan in plans for lock_key in plan.lock_keys}
         reads = {row for plan in plans for row in plan.reads}
-        sequence_count = min(sum(len(i.lock_keys) for i in plans if not i.is_delete), _MAX_LOCKS)
+        sequence_count = min(
+            sum(len(plan.lock_keys) for plan in plans if not plan.is_delete), _MAX_LOCKS
+        )
         locked = None if len(lock_keys) > _MAX_LOCKS or WHOLE_STORE in lock_keys else lock_keys
         sent: _Sent | None = None
         started, limit = monotonic(), self._lock_timeout

@@ -6,7 +6,7 @@ import os
 import time
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from operator import itemgetter
@@ -15,7 +15,7 @@ from typing import Any
 from lmstore.codec.framing import Row, unframe
 from lmstore.engines.base import RowReader
 from lmstore.engines.format import FORMAT_KEY, check_format
-from lmstore.engines.lmdb.directory import DATA_FILE, JOURNAL_FILE, check_key_file
+from lmstore.engines.lmdb.directory import JOURNAL_FILE, check_key_file
 from lmstore.engines.lmdb.journal import BROKEN, check_size, damage_in, read_epoch
 from lmstore.engines.lmdb.overlay import OverlayReader
 from lmstore.engines.lmdb.pages.layout import PageFile
@@ -148,9 +148,3 @@ class PageReader:
 
     def last_sequence(self) -> int:
         return int.from_bytes(unframe(COUNTER_KEY, self._own_record(COUNTER_KEY)), "big")
-
-
-@contextmanager
-def open_pages(path: str) -> Iterator[PageReader]:
-    with open(os.path.join(path, DATA_FILE), "rb", buffering=0) as file:
-        yield PageReader(copy_journal(path), PageFile(file), path)

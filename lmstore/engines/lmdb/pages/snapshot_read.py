@@ -16,7 +16,7 @@ from lmstore.engines.lmdb.directory import (
     check_lmdb_build,
     swap_lock,
 )
-from lmstore.engines.lmdb.directory_lock import DirectoryLock, NamespaceClaim
+from lmstore.engines.lmdb.directory_lock import DirectoryLock, NamespaceLock
 from lmstore.engines.lmdb.failures import translate
 from lmstore.engines.lmdb.pages.layout import PageFile
 from lmstore.engines.lmdb.pages.reader import PageReader, copy_journal
@@ -61,9 +61,9 @@ def _pinned(path: str) -> Iterator[None]:
     """Keep writers from reusing the pages of this commit and later ones, without reading any."""
     check_lmdb_build()
     with ExitStack() as held:
-        claim = NamespaceClaim()
-        held.callback(claim.release)
-        claim.take(path)
+        namespace_lock = NamespaceLock()
+        held.callback(namespace_lock.release)
+        namespace_lock.take(path)
         try:
             with swap_lock(path):
                 env = held.enter_context(lmdb.open(path, readonly=True, **LMDB_OPTIONS))
