@@ -6,7 +6,12 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from datetime import datetime, timezone
+from math import isfinite
 from typing import Any, TypeAlias
+
+from lmstore.codec.times import microseconds_of
+
+_LATEST_TIME = microseconds_of(datetime(9999, 12, 31, tzinfo=timezone.utc))
 
 # The names of each table's columns.
 Columns: TypeAlias = dict[str, set[str]]
@@ -52,7 +57,7 @@ def json_in(cell: Any) -> Any:
 
 def seconds_in(cell: Any) -> float:
     """Return the Unix time in a cell that holds one, or a date and time in UTC."""
-    if isinstance(cell, int | float):
+    if isinstance(cell, int | float) and isfinite(cell):
         return float(cell)
     try:
         moment = datetime.fromisoformat(str(cell).replace("Z", "+00:00"))
@@ -62,8 +67,12 @@ def seconds_in(cell: Any) -> float:
 
 
 def microseconds_in(cell: Any) -> int | None:
-    """Return None for a cell that holds no time."""
+    """Return None for a cell that holds no time, or one past the year 9999.
+
+    A count of milliseconds reads as such a time, which no listing or export could show.
+    """
     try:
-        return max(0, round(seconds_in(cell) * 10**6))
+        microseconds = max(0, round(seconds_in(cell) * 10**6))
     except (ValueError, OverflowError):
         return None
+    return microseconds if microseconds < _LATEST_TIME else None

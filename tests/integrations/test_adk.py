@@ -442,9 +442,8 @@ async def test_an_imported_session_keeps_its_times_and_the_spaces_in_its_id(serv
         event("old", {"not": "replayed"}, timestamp=5.0),
     )
     events = [NewEvent(5.0, sent.model_dump_json())]
-    write = sessions.create(
-        Names("app", "user", " s"), [{}, {}, {"a": 1}], 1.0, events=events, updated=6.0
-    )
+    names, states = Names("app", "user", " s"), [{}, {}, {"a": 1}]
+    write = sessions.create(names, states, 1.0, events=events, updated=6.0, written=6 * 10**6)
     sessions.db.write(write)
     found = await service.get_session(**WHO, session_id=" s")
     assert (found.id, found.state, found.events, found.last_update_time) == (

@@ -172,3 +172,21 @@ def test_a_copy_names_a_conflict_as_the_command_lists_it(memory, store, copy):
         copy(memory, store)
     assert "session 'shop/ada/monday'" in str(raised.value)
     assert "state 'shop/ada'" in str(raised.value)
+
+
+def test_an_update_time_in_milliseconds_is_kept_and_an_endless_one_named(
+    source, path, memory, bring_in, exported
+):
+    change(path, "UPDATE sessions SET create_time = 9e999")
+    with pytest.raises(SourceError, match="session 'monday': inf is not a time"):
+        bring_in(memory, path)
+    change(path, "UPDATE sessions SET create_time = 1.7e12, update_time = 1.8e12")
+    bring_in(memory, path)
+    assert load(LMStoreSessionService(memory))["last_update_time"] == 1.8e12
+    assert "monday" in exported(memory).read_text("utf-8")
+
+
+def test_a_session_is_as_old_as_its_last_update_in_the_source(source, path, memory, bring_in):
+    change(path, "UPDATE sessions SET update_time = 1e9 WHERE id = 'monday'")
+    bring_in(memory, path)
+    assert asyncio.run(LMStoreSessionService(memory).cleanup_old(365)) == 1

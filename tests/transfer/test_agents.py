@@ -194,3 +194,12 @@ def test_a_damaged_or_foreign_database_is_refused(source, path, tmp_path, memory
     (cut := tmp_path / "cut.db").write_bytes(path.read_bytes()[:5000])
     with pytest.raises(SourceError, match="SQLite cannot read it"):
         bring_in(memory, cut)
+
+
+@pytest.mark.parametrize("time", ["1700000000000", "'9999-12-31 23:59:59-05:00'", "9e999"])
+def test_a_time_that_no_date_can_show_is_replaced(source, path, memory, bring_in, exported, time):
+    change(path, f"UPDATE agent_messages SET created_at = {time}")
+    change(path, f"UPDATE agent_sessions SET updated_at = {time}")
+    bring_in(memory, path)
+    assert items(LMStoreSession("user'7", memory)) == items(source)
+    assert "Is it raining?" in exported(memory).read_text("utf-8")

@@ -136,3 +136,9 @@ def test_an_unreadable_row_is_named_or_skipped(source, path, memory, bring_in, d
     assert found(LMStoreStore(memory)) == {}
     for outcome in "written", "unchanged":
         assert bring_in(memory, path, skip_invalid=True) == {ITEM: {outcome: 2, "skipped": 1}}
+
+
+def test_a_time_in_milliseconds_is_named(source, path, memory, bring_in):
+    source.conn.execute("UPDATE store SET updated_at = 1700000000000 WHERE key = 'drink'")
+    with pytest.raises(SourceError, match=r"item 'drink' .* updated_at is not a time"):
+        bring_in(memory, path)

@@ -8,7 +8,13 @@ from typing import Any
 
 from lmstore.extension.import_run import ImportRun, Policy, SourceError, errors_at
 from lmstore.extension.importer import Importer
-from lmstore.extension.source_database import Columns, SourceDatabase, json_in, seconds_in
+from lmstore.extension.source_database import (
+    Columns,
+    SourceDatabase,
+    json_in,
+    microseconds_in,
+    seconds_in,
+)
 from lmstore.integrations.adk._layout import AdkSessions, Names, NewEvent
 
 _EVENTS = """
@@ -108,6 +114,7 @@ def _import_session(
             seconds_in(created),
             events=events,
             updated=seconds_in(updated),
+            written=microseconds_in(updated),
             replacing=stored.record.revision if stored else None,
         )
     is_new, is_different = not stored or len(events) > len(stored.events), False

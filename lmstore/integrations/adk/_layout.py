@@ -79,7 +79,7 @@ class AdkSessions(Logs):
         names = key[2 : key.rfind(b"\0") + 1]
         return key[:1] + _LOG + names if names.count(b"\0") == 3 else None
 
-    def _state_keys(self, names: Sequence[str]) -> list[bytes]:
+    def state_keys(self, names: Sequence[str]) -> list[bytes]:
         return [self.key_of(*names[: depth + 1], kind=_STATE) for depth in range(len(names))]
 
     def _patches(self, names: Sequence[str], changes: States) -> dict[bytes, bytes]:
@@ -98,7 +98,7 @@ class AdkSessions(Logs):
         return [state.unpack(self.db, id) if state else {} for state in packed]
 
     def _read_states(self, snapshot: Snapshot, names: Sequence[str]) -> list[dict[str, Any]]:
-        keys = self._state_keys(names)
+        keys = self.state_keys(names)
         states.prefetch(snapshot, keys)
         return self._unpack_states([states.get(snapshot, key) for key in keys], names[-1])
 
@@ -154,7 +154,7 @@ class AdkSessions(Logs):
         sessions = []
         for record in records:
             # Shared states are decoded for each session, so that no two share a mutable value.
-            its_states = map(packed.get, self._state_keys(record.names))
+            its_states = map(packed.get, self.state_keys(record.names))
             state = merge(*self._unpack_states(its_states, record.names[-1]))
             sessions.append(StoredSession(record, state, []))
         return sessions
@@ -180,21 +180,21 @@ class AdkSessions(Logs):
         *,
         events: Sequence[NewEvent] = (),
         updated: float | None = None,
+        written: int | None = None,
         replacing: str | None = None,
     ) -> Write[str]:
         """Store a new session, update the shared states, and return the session's revision.
 
-        An import passes `events`, whose state changes are not applied again, and `updated`, which
-        is also stored as the time of the last write. It may overwrite the session whose revision
-        is `replacing`.
+        An import passes `events`, whose state changes are not applied again, ADK's time of the
+        last update as `updated`, and lmstore's as `written`. It may overwrite the session whose
+        revision is `replacing`.
         """
         key, patches = self.key_of(*names), self._patches(names, initial)
-        texts = self._pack_texts(events)
-        written = None if updated is None else max(0, int(updated * 10**6))
+        texts, microseconds = self._pack_texts(events), int(created * 10**6)
 
         def apply(txn: Transaction) -> str:
             self.make_room(txn, key, names.session_id, replacing)
-            record = LogRecord(key, list(names), int(created * 10**6), own={"greatest": created})
+            record = LogRecord(key, list(names), microseconds, own={"greatest": created})
             for event, text in zip(events, texts, strict=True):
                 record = self._add_event(txn, record, event.timestamp, text)
             record.own["updated"] = created if updated is None else updated

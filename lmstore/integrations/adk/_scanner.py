@@ -14,7 +14,7 @@ from lmstore.integrations.adk._view import AdkSessionView
 class AdkSessionScanner(LogScanner[AdkSessions], AdkSessionView):
     def packed(self, snapshot: Snapshot, id: str) -> Iterable[Buffer]:
         """A session's state includes its app's and its user's."""
-        keys = self.logs._state_keys(self.names_in(id))
+        keys = self.logs.state_keys(self.names_in(id))
         states.prefetch(snapshot, keys)
         yield from super().packed(snapshot, id)
         for key in keys:
