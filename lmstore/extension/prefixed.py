@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import re
 import sys
-from collections import OrderedDict
 from collections.abc import AsyncIterator, Mapping
 from functools import lru_cache
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import quote
 
 from lmstore.codec.keys import encode_id
@@ -17,8 +16,6 @@ from lmstore.extension.store_handle import Location, Open, StoreHandle
 
 if TYPE_CHECKING:
     from lmstore import AsyncStore, CheckpointInfo, Store
-
-V = TypeVar("V")
 
 # A prefix, a colon and a path fit in an id.
 _MAX_PREFIX_BYTES, MAX_PATH_BYTES = 99, 300
@@ -97,22 +94,6 @@ class PrefixedAdapter:
     async def _newest(self, session_id: str) -> CheckpointInfo | None:
         return next(iter(await self._store.checkpoints.list(session_id, limit=1)), None)
 
-
-class BoundedCache(Generic[V]):
-    """The values that were put last. Each step is atomic, so threads share it without a lock."""
-
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._values: OrderedDict[str, V] = OrderedDict()
-
-    def get(self, key: str) -> V | None:
-        return self._values.get(key)
-
-    def pop(self, key: str) -> V | None:
-        return self._values.pop(key, None)
-
-    def put(self, key: str, value: V) -> None:
-        self.pop(key)
-        self._values[key] = value
-        if len(self._values) > self._size:
-            self._values.popitem(last=False)
+    async def _newest_id(self, session_id: str) -> str | None:
+        newest = await self._newest(session_id)
+        return newest.id if newest else None

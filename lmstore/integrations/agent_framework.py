@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from base64 import b64decode, b64encode
+from base64 import b64decode
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timezone
@@ -75,9 +75,9 @@ class LMStoreHistoryProvider(PrefixedAdapter, HistoryProvider):
         """Append the messages, all or none, except those that replay the end of the history."""
         id, checkpoints = self._history_id(session_id), self._store.checkpoints
         while True:
-            # A replay is no longer than `messages`. One more shows if the history goes on.
-            newest = await self._newest(id)
-            expect = newest.id if newest else None
+            expect = await self._newest_id(id)
+            # A replay is no longer than `messages`, so the filter needs only the history's end.
+            # One more message tells it that this is not the whole history.
             last = await checkpoints.messages(id, start=-len(messages) - 1)
             new = self._filter_new_messages(list(map(Message.from_dict, last or ())), messages)
             with suppress(ConflictError):
@@ -114,7 +114,8 @@ class LMStoreCheckpointStorage(PrefixedAdapter, CheckpointStorage):
         self._encode_value = encode_checkpoint_value
         self._decode_value = partial(decode_checkpoint_value, allowed_types=allowed_types)
         super().__init__(store, prefix, lmstore.open)
-        self._last_pickles: dict[str, bytes] = {}  # By their base64. Each is known to load.
+        # The last saved checkpoint's pickles, by their base64. `_encode` does not test them again.
+        self._last_pickles: dict[str, bytes] = {}
 
     def _encode(self, checkpoint: WorkflowCheckpoint) -> Any:
         """Return the framework's JSON with its pickles as bytes, since base64 defeats a delta."""
@@ -176,7 +177,7 @@ class LMStoreCheckpointStorage(PrefixedAdapter, CheckpointStorage):
     async def _decode(self, info: CheckpointInfo | None) -> WorkflowCheckpoint | None:
         if not (found := info and await self._store.checkpoints.get(info.session_id, info.id)):
             return None
-        encoded = json.loads(json.dumps(found.data, default=lambda raw: b64encode(raw).decode()))
+        encoded = msgspec.to_builtins(found.data)  # It turns the pickles into base64 again.
         return WorkflowCheckpoint.from_dict(self._decode_value(encoded))
 
     async def load(self, checkpoint_id: str) -> WorkflowCheckpoint:

@@ -9,8 +9,9 @@ from typing import Any
 
 import lmstore
 from lmstore import UNSET, CheckpointInfo, ConflictError, Store
+from lmstore.extension.bounded_cache import BoundedCache
 from lmstore.extension.extras import needs_extra
-from lmstore.extension.prefixed import BoundedCache, PrefixedAdapter
+from lmstore.extension.prefixed import PrefixedAdapter
 from lmstore.extension.store_handle import Location
 
 with needs_extra("claude-agent-sdk"):
@@ -35,6 +36,15 @@ class _Transcript:
     summary: Any = None
     uuids: set[str | None] = field(default_factory=set)
 
+    def add_unseen(self, entries: list[SessionStoreEntry]) -> list[SessionStoreEntry]:
+        """Add the entries' uuids, and return the entries that had a new one or none."""
+        new = []
+        for entry in entries:
+            if (uuid := _uuid(entry)) is None or uuid not in self.uuids:
+                new.append(entry)
+                self.uuids.add(uuid)
+        return new
+
 
 class LMStoreSessionStore(PrefixedAdapter, SessionStore):
     """Keeps each transcript as a session of `store.checkpoints`, with its entries as the messages.
@@ -46,7 +56,7 @@ class LMStoreSessionStore(PrefixedAdapter, SessionStore):
 
     def __init__(self, store: Store | Location, *, prefix: str = "claude") -> None:
         super().__init__(store, prefix, lmstore.open)
-        self._transcripts: BoundedCache[_Transcript] = BoundedCache(256)
+        self._transcripts: BoundedCache[str, _Transcript] = BoundedCache(256)
 
     def _transcript_id(self, key: SessionKey) -> str:
         if subpath := key.get("subpath"):
@@ -63,34 +73,23 @@ class LMStoreSessionStore(PrefixedAdapter, SessionStore):
         """Append the entries, all or none, except those whose `uuid` the transcript already has."""
         id = self._transcript_id(key)
         async with _call_order(asyncio.get_running_loop(), id):
-            known = self._transcripts.pop(id) or (await self._read(id))[0]
-            while not await self._try_to_append(id, key, entries, known):
-                known, _ = await self._read(id)
+            # `known` leaves the cache during the write, so that a failed write discards it.
+            known = self._transcripts.pop(id, None) or (await self._read(id))[0]
+            while True:
+                if new := known.add_unseen(entries):
+                    old, known.summary = known.summary, _summarize(known.summary, key, new)
+                    changed = UNSET if known.summary == old else known.summary
+                    try:
+                        known.checkpoint_id = await self._store.checkpoints.append(
+                            id, new, summary=changed, expect=known.checkpoint_id
+                        )
+                        break
+                    except ConflictError:
+                        pass
+                elif known.checkpoint_id == await self._newest_id(id):
+                    break
+                known, _ = await self._read(id)  # Another writer has changed the transcript.
             self._transcripts.put(id, known)
-
-    async def _try_to_append(
-        self, id: str, key: SessionKey, entries: list[SessionStoreEntry], known: _Transcript
-    ) -> bool:
-        """Append, and bring `known` up to date. Return False if it was out of date already."""
-        new, uuids = [], set()
-        for entry in entries:
-            if (uuid := _uuid(entry)) is None or not (uuid in known.uuids or uuid in uuids):
-                new.append(entry)
-                uuids.add(uuid)
-        if not new:
-            newest = await self._newest(id)
-            return known.checkpoint_id == (newest and newest.id)
-        summary = _summarize(known.summary, key, new)
-        changed = UNSET if summary == known.summary else summary
-        try:
-            known.checkpoint_id = await self._store.checkpoints.append(
-                id, new, summary=changed, expect=known.checkpoint_id
-            )
-        except ConflictError:
-            return False
-        known.summary = summary
-        known.uuids |= uuids
-        return True
 
     async def load(self, key: SessionKey) -> list[SessionStoreEntry] | None:
         """Return a transcript's entries, or None if it has none."""
@@ -146,7 +145,7 @@ def _summarize(old: Any, key: SessionKey, entries: list[SessionStoreEntry]) -> d
     if key.get("subpath"):
         return {"subpath": key["subpath"]}
     name = key["session_id"]
-    previous = SessionSummaryEntry(session_id=name, mtime=0, data=old["data"]) if old else None
+    previous: Any = old and {**old, "mtime": 0}
     return {"session_id": name, "data": fold_session_summary(previous, key, entries)["data"]}
 
 

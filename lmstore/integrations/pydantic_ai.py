@@ -11,8 +11,9 @@ from typing import Any, TypeAlias
 
 import lmstore
 from lmstore import Checkpoint, CheckpointInfo, ConflictError, NotFoundError, Store
+from lmstore.extension.bounded_cache import BoundedCache
 from lmstore.extension.extras import needs_extra
-from lmstore.extension.prefixed import BoundedCache, PrefixedAdapter
+from lmstore.extension.prefixed import PrefixedAdapter
 from lmstore.extension.store_handle import Location
 
 with needs_extra("pydantic-ai"):
@@ -47,7 +48,7 @@ class LMStoreConversationStore(PrefixedAdapter, ConversationStore):
     def __init__(self, store: Store | Location, *, prefix: str = "pydantic-ai") -> None:
         super().__init__(store, prefix, lmstore.open)
         # Pydantic AI reads a record, and then asks for its entries without naming the conversation.
-        self._session_of_entry: BoundedCache[str] = BoundedCache(65536)
+        self._session_of_entry: BoundedCache[str, str] = BoundedCache(65536)
 
     def _note(self, session_id: str, *entry_ids: str | None) -> None:
         for entry_id in filter(None, entry_ids):

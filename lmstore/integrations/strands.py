@@ -13,15 +13,9 @@ from urllib.parse import unquote
 
 import lmstore
 from lmstore import AlreadyExistsError, ConflictError, LMStoreError, NotFoundError, Store
+from lmstore.extension.bounded_cache import BoundedCache
 from lmstore.extension.extras import needs_extra
-from lmstore.extension.prefixed import (
-    MAX_PATH_BYTES,
-    BoundedCache,
-    PrefixedAdapter,
-    escape,
-    kept_start,
-    shorten,
-)
+from lmstore.extension.prefixed import MAX_PATH_BYTES, PrefixedAdapter, escape, kept_start, shorten
 from lmstore.extension.store_handle import Location
 
 with needs_extra("strands"):
@@ -55,7 +49,7 @@ class LMStoreStorage(PrefixedAdapter, Storage):
 
     def __init__(self, store: Store | Location, *, prefix: str = "strands") -> None:
         super().__init__(store, prefix, lmstore.open)
-        self._snapshots: BoundedCache[_Snapshot] = BoundedCache(64)
+        self._snapshots: BoundedCache[str, _Snapshot] = BoundedCache(64)
 
     def _key_id(self, key: str) -> str:
         return self._root + shorten(_path(key), MAX_PATH_BYTES)
@@ -84,11 +78,11 @@ class LMStoreStorage(PrefixedAdapter, Storage):
                 written = await checkpoints.put(
                     id, messages, data=others, summary=summary, expect=parent
                 )
-        elif id != latest_id and (latest := await self._newest(latest_id)):
+        elif id != latest_id and (latest := await self._newest_id(latest_id)):
             # An immutable snapshot starts as a fork of the agent's latest, and so shares its bytes.
             with suppress(NotFoundError, AlreadyExistsError):
                 async with self._store.batch() as batch:
-                    batch.checkpoints.fork(latest_id, latest.id, id)
+                    batch.checkpoints.fork(latest_id, latest, id)
                     put = batch.checkpoints.put(id, messages, data=others, summary=summary)
                 written = put.result
                 await checkpoints.prune(id, keep_last=1)
@@ -102,9 +96,12 @@ class LMStoreStorage(PrefixedAdapter, Storage):
         """Put a checkpoint and delete the others, atomically. It is still a delta on the last."""
         while True:
             earlier = await self._store.checkpoints.list(id)
-            with suppress(NotFoundError):
+            expect = earlier[0].id if earlier else None
+            with suppress(ConflictError, NotFoundError):
                 async with self._store.batch() as batch:
-                    put = batch.checkpoints.put(id, messages, data=data, summary=summary)
+                    put = batch.checkpoints.put(
+                        id, messages, data=data, summary=summary, expect=expect
+                    )
                     for info in earlier:
                         if not info.pinned:
                             batch.checkpoints.delete(id, info.id)
@@ -142,7 +139,8 @@ class LMStoreStorage(PrefixedAdapter, Storage):
 def _parse(data: bytes, earlier: _Snapshot | None) -> _Snapshot | None:
     """Return None unless `data` is a snapshot whose parsed form gives the same bytes back.
 
-    If its messages start with those of `earlier`, a null stands in for them, to spare parsing them.
+    If its messages start with those of `earlier`, only the new ones are parsed: in the text that
+    is given to the parser, one `null` replaces all the earlier messages.
     """
     if not (found := _SNAPSHOT_START.match(data)):
         return None

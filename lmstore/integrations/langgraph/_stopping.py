@@ -13,10 +13,11 @@ from __future__ import annotations
 
 import re
 import time
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from lmstore.extension.bounded_cache import BoundedCache
 from lmstore.extension.checkpoint_session import SessionSnapshot
 from lmstore.extension.checkpoints import ExternalSessions
 from lmstore.extension.toolkit import Transaction, Write, pack_fields, unpack_fields
@@ -24,7 +25,8 @@ from lmstore.integrations.langgraph._layout import ROOT, split_id
 
 _UUID_6 = re.compile(r"([0-9a-f]{8})-([0-9a-f]{4})-6([0-9a-f]{3})-[0-9a-f]{4}-[0-9a-f]{12}")
 _UUID_TICKS_AT_1970 = 0x01B21DD213814000  # A tick is 100 ns.
-_MAX_THREADS, _MAX_WRITES, _MAX_STARTS = 1024, 256, 16384  # That are remembered.
+# How many stopped threads, writes to each of them, and starts of runs the process remembers.
+_MAX_THREADS, _MAX_WRITES, _MAX_STARTS = 1024, 256, 16384
 
 Config = Mapping[str, Any]
 
@@ -48,23 +50,24 @@ class _Stop:
 
     def __init__(self, tombstone: _Tombstone, earlier: _Stop | None) -> None:
         self.tombstone = tombstone
-        # Runs, each with a stored id: of the refused writes, and of those that came early.
+        # A run and a stored id for each refused write, and for each write that was accepted before
+        # its checkpoint was stored.
         self.refused: deque[tuple[object, str]] = deque(maxlen=_MAX_WRITES)
         self.early: deque[tuple[object, str]] = deque(maxlen=_MAX_WRITES)
         if earlier:  # A run that an earlier delete stopped may still be going.
             self.refused.extend((run, "") for run, _ in earlier.refused.copy())
 
-    def has_taken(self, run: object, stored_id: str) -> bool:
+    def is_stopped(self, run: object, stored_id: str) -> bool:
         """Return whether a checkpoint that is not stored is a stopped run's, and will not come."""
         if stored_id in self.tombstone.latest_ids or self.tombstone.is_later_than(stored_id):
             return True
         return any(id == stored_id or other is run for other, id in self.refused.copy())
 
 
-_stops: OrderedDict[str, _Stop] = OrderedDict()  # By thread.
+_stops: BoundedCache[str, _Stop] = BoundedCache(_MAX_THREADS)  # By thread.
 # In microseconds, by the `id` of a run's runtime, which must not be kept alive. A later run that
 # gets the same `id` replaces the entry before it can write a checkpoint with no parent.
-_starts: OrderedDict[int, int] = OrderedDict()
+_starts: BoundedCache[int, int] = BoundedCache(_MAX_STARTS)
 
 
 def _now() -> int:
@@ -88,7 +91,7 @@ def has_refused(thread_id: str) -> bool:
 
 
 def start_run(thread_id: str, config: Config) -> None:
-    """A program may give a stopped run's `RunControl` to a new one."""
+    """Forget that this run was refused: a program may reuse a stopped run's `RunControl`."""
     if stop := _stops.get(thread_id):
         run = _run_of(config)
         kept = [(None if other is run else other, id) for other, id in stop.refused.copy()]
@@ -97,10 +100,7 @@ def start_run(thread_id: str, config: Config) -> None:
 
 def note_empty_thread(config: Config) -> None:
     if (runtime := runtime_of(config)) is not None:
-        _starts.pop(id(runtime), None)
-        _starts[id(runtime)] = _now()
-        if len(_starts) > _MAX_STARTS:
-            _starts.popitem(last=False)
+        _starts.put(id(runtime), _now())
 
 
 def _began_before(tombstone: _Tombstone, config: Config, stored_id: str) -> bool:
@@ -134,9 +134,7 @@ def check_write(
         return None
     tombstone, run = _Tombstone._make(unpack_fields(body)), _run_of(config)
     if not (stop := _stops.get(thread_id)) or stop.tombstone != tombstone:
-        stop = _stops[thread_id] = _Stop(tombstone, stop)
-        if len(_stops) > _MAX_THREADS:
-            _stops.popitem(last=False)
+        _stops.put(thread_id, stop := _Stop(tombstone, stop))
     thread = threads.open(txn, thread_id)
     builds_on = [] if is_checkpoint else [stored_id]
     if not stored_id.startswith(ROOT):  # The root graph's checkpoint that called this subgraph.
@@ -144,7 +142,7 @@ def check_write(
         builds_on += [ROOT + caller] if isinstance(caller, str) else []
     missing = [id for id in builds_on if not (thread and thread.find(id))]
     is_stopped = has_parent or (is_checkpoint and _began_before(tombstone, config, stored_id))
-    if not (is_stopped or any(stop.has_taken(run, id) for id in missing)):
+    if not (is_stopped or any(stop.is_stopped(run, id) for id in missing)):
         if stored_id in missing:
             stop.early.append((run, stored_id))
         return None

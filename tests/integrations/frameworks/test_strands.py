@@ -100,6 +100,24 @@ async def test_a_write_leaves_no_message_that_it_dropped_or_redacted(store, key,
 
 
 @in_a_loop
+async def test_a_redaction_also_removes_a_step_that_came_while_it_was_made(store, monkeypatch):
+    storage, other = LMStoreStorage(store), LMStoreStorage(store)
+    await other.write(LATEST, snapshot(["Hi"]))
+    list_checkpoints = store.aio.checkpoints.list
+
+    async def overtaken(id):
+        monkeypatch.setattr(store.aio.checkpoints, "list", list_checkpoints)
+        listed = await list_checkpoints(id)
+        await other.write(LATEST, snapshot(["Hi", "secret"]))
+        return listed
+
+    monkeypatch.setattr(store.aio.checkpoints, "list", overtaken)
+    await storage.write(LATEST, snapshot(["redacted"]))
+    history = store.checkpoints.history(f"strands:{LATEST}")
+    assert [each.messages for each in history] == [["redacted"]]
+
+
+@in_a_loop
 async def test_steps_stay_while_messages_are_only_added_and_a_pinned_one_for_good(store):
     storage, id = LMStoreStorage(store), f"strands:{LATEST}"
     for messages in [1], [1, 2], [1, 2, 3]:
