@@ -20,6 +20,7 @@ from langgraph.store.sqlite import AsyncSqliteStore, SqliteStore
 from pydantic import BaseModel
 
 import lmstore
+from lmstore.engines.base import Table
 from lmstore.integrations.langgraph import LMStoreStore
 from tests.support import internals
 from tests.support.adapters import (
@@ -30,6 +31,8 @@ from tests.support.adapters import (
     in_a_loop,
     run_example,
 )
+from tests.support.command import run_command
+from tests.support.damage import flip_row, keys_of
 from tests.support.internals import Space
 from tests.support.processes import PATIENCE_SECONDS, run_in_threads, run_python, wait_until
 from tests.support.versions import has
@@ -648,3 +651,10 @@ def test_the_example_recalls_one_users_memories(capsys):
         "user-7: What colour is my cat? You said: My cat is grey.",
         "user-70: What colour is my cat? I do not know.",
     ]
+
+
+def test_the_command_removes_a_damaged_item(on_disk, directory):
+    LMStoreStore(on_disk).put(NS, "drink", {"text": "tea"})
+    flip_row(on_disk, Table.ENTRIES, *keys_of(on_disk, Table.ENTRIES))
+    run_command("rm", directory, "users.7/drink", "--yes")
+    assert keys_of(on_disk, Table.ENTRIES) == []

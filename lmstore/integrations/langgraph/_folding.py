@@ -12,7 +12,7 @@ _REMOVE_ALL = "__remove_all__"
 
 _TYPES_BY_ROLE = {"user": "human", "assistant": "ai", "developer": "system"}
 # Each type of LangChain message, with the defaults of the fields that only it has.
-_OWN_FIELDS: dict[str, dict[str, Any]] = {
+FIELDS_BY_TYPE: dict[str, dict[str, Any]] = {
     "human": {},
     "system": {},
     "function": {},
@@ -120,12 +120,12 @@ def _message_of(fields: dict[str, Any]) -> dict[str, Any]:
         "type": kind,
         "name": fields.pop("name", None),
         "id": fields.pop("id", None),
-        **_OWN_FIELDS[kind],
+        **FIELDS_BY_TYPE[kind],
     }
     if calls := fields.pop("tool_calls", None):
         message["tool_calls"] = list(map(_tool_call, calls))
     if kind == "tool":
-        message.update((name, fields.pop(name)) for name in _OWN_FIELDS[kind] if name in fields)
+        message.update((name, fields.pop(name)) for name in FIELDS_BY_TYPE[kind] if name in fields)
     nested = fields.pop("additional_kwargs", {})
     others.update(fields, **nested)
     if role == "developer":

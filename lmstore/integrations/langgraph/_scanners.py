@@ -8,25 +8,25 @@ from typing import Any
 from lmstore.extension.scanner import CheckpointScanner, Scanner
 from lmstore.extension.toolkit import Buffer, Snapshot
 from lmstore.extension.view import Detail
-from lmstore.integrations.langgraph._folding import _OWN_FIELDS, OVERWRITE
+from lmstore.integrations.langgraph._folding import FIELDS_BY_TYPE, OVERWRITE
 from lmstore.integrations.langgraph._latest import IdOrder
 from lmstore.integrations.langgraph._store_layout import path_of
-from lmstore.integrations.langgraph._store_view import ItemView, _parse
-from lmstore.integrations.langgraph._view import ThreadView, _load
+from lmstore.integrations.langgraph._store_view import ItemView, parse_id
+from lmstore.integrations.langgraph._view import ThreadView, load_with_histories
 
 # The strings that the view may add to what was stored, when it makes messages of writes.
-_ADDED_WORDS = f"{_OWN_FIELDS} tool_call {OVERWRITE}".encode()
+_ADDED_WORDS = f"{FIELDS_BY_TYPE} tool_call {OVERWRITE}".encode()
 
 
 class ThreadScanner(CheckpointScanner, ThreadView):
-    stand_in = ""  # What is shown for a value that cannot be decoded is no stored text.
+    stand_in = ""  # A search must not match the stand-in for a value that cannot be decoded.
 
     def packed(self, snapshot: Snapshot, id: str) -> Iterable[Buffer]:
         thread = self._threads.find(snapshot, id)
         latest = thread and IdOrder(thread).latest(self.id_prefix)
         if not (thread and latest and (checkpoint := thread.find(latest))):
             return
-        loaded, histories = _load(thread, checkpoint)
+        loaded, histories = load_with_histories(thread, checkpoint)
         yield _ADDED_WORDS
         yield loaded.described.metadata[1]
         yield from (value.packed for value in loaded.channels.values())
@@ -47,5 +47,5 @@ class ThreadScanner(CheckpointScanner, ThreadView):
 
 class ItemScanner(Scanner, ItemView):
     def packed(self, snapshot: Snapshot, id: str) -> Iterable[Buffer]:
-        item = self._memories._fetch(snapshot, path_of(*_parse(id)))
+        item = self._memories.fetch(snapshot, path_of(*parse_id(id)))
         return [item.packed] if item else ()

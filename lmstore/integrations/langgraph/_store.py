@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 import asyncio
-import threading
-import weakref
-from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from functools import partial
 from importlib import import_module
-from operator import methodcaller
 from typing import Any
 
 from langgraph.store.base import BaseStore, IndexConfig, Op, Result, TTLConfig, ensure_embeddings
 
 import lmstore
-from lmstore import ClosedError, InvalidArgumentError, Store
+from lmstore import InvalidArgumentError, Store
 from lmstore.extension.store_handle import Location, StoreHandle
-from lmstore.extension.toolkit import Job, LoadedClassesCodec, in_thread, logger
+from lmstore.extension.toolkit import LoadedClassesCodec, in_thread, logger
 from lmstore.integrations.langgraph._store_batch import StoreBatch
 from lmstore.integrations.langgraph._store_layout import Memories
+from lmstore.integrations.langgraph._store_sweeper import Sweeper
 from lmstore.integrations.langgraph._sync_async import (
     AdapterContext,
     Closing,
@@ -29,68 +25,6 @@ from lmstore.integrations.langgraph._sync_async import (
 )
 
 _DEFAULT_SWEEP_MINUTES = 5
-
-
-class Sweeper(Done, Future[None]):
-    """A future that completes when the thread ends. Cancelling it stops the thread.
-
-    `SqliteStore.start_ttl_sweeper` returns such a future, and `AsyncSqliteStore`'s gives a task
-    when it is awaited. So awaiting this gives, at once, an asyncio future that acts the same way.
-    """
-
-    def __init__(self, sweep: Callable[[], object], seconds: float) -> None:
-        super().__init__()
-        self._sweep = weakref.WeakMethod(sweep)  # The thread must not keep a dropped store open.
-        self._seconds = seconds
-        self._is_first_step, self._is_stopping = True, False
-        self._job = Job("ttl", self._step, retry_seconds=seconds)
-        if not self._job.start():
-            raise RuntimeError("can't start a thread for the TTL sweeper")
-        self._thread = self._job.thread  # A stopped job forgets its thread, which `stop` joins.
-        self.add_done_callback(methodcaller("stop", 0))
-
-    def _step(self) -> float:
-        try:
-            if not self._is_stopping and (sweep := self._sweep()):
-                if not self._is_first_step:  # The first sweep comes after a whole interval.
-                    sweep()
-                self._is_first_step = False
-                return self._seconds
-        except ClosedError:
-            pass
-        except BaseException as error:
-            logger().warning("expired items are left for the next sweep: %r", error)
-            return self._seconds
-        self._job.stop()
-        with suppress(InvalidStateError):  # The future was cancelled.
-            self.set_result(None)
-        return 0
-
-    def stop(self, timeout: float | None) -> bool:
-        """Return whether the thread ended within `timeout` seconds."""
-        self._is_stopping = True
-        self._job.notify()
-        thread = self._thread
-        if thread and thread is not threading.current_thread():  # A done callback runs on it.
-            thread.join(timeout)
-        return not (thread and thread.is_alive())
-
-    def _awaited(self) -> asyncio.Future[None]:
-        # `asyncio.wrap_future` would log an error if the thread ended after its loop had closed.
-        loop = asyncio.get_running_loop()
-        ended: asyncio.Future[None] = loop.create_future()
-
-        def complete() -> None:
-            if not ended.done():
-                ended.set_result(None)
-
-        def notify_loop(_: object) -> None:
-            with suppress(RuntimeError):
-                loop.call_soon_threadsafe(complete)
-
-        ended.add_done_callback(lambda _: self.cancel())
-        self.add_done_callback(notify_loop)
-        return ended
 
 
 class LMStoreStore(BaseStore, Closing):
@@ -172,7 +106,7 @@ class LMStoreStore(BaseStore, Closing):
         return results
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        """`batch`, with `await`."""
+        """Like `batch`, without blocking the event loop."""
         batch, embed = self._batch_of(ops), self.embeddings
         if embed is not None:
             batch.take_embeddings(
@@ -190,7 +124,7 @@ class LMStoreStore(BaseStore, Closing):
         return awaitable_in_loop(self._memories.sweep())
 
     async def asweep_ttl(self) -> int:
-        """`sweep_ttl`, without blocking the event loop."""
+        """Like `sweep_ttl`, without blocking the event loop."""
         return int(await in_thread(self.sweep_ttl))
 
     def start_ttl_sweeper(self, sweep_interval_minutes: float | None = None) -> Sweeper:
@@ -220,7 +154,7 @@ class LMStoreStore(BaseStore, Closing):
         return self._memories.cleanup_old(days, dry_run=dry_run)
 
     async def acleanup_old(self, days: float, *, dry_run: bool = False) -> int:
-        """`cleanup_old`, with `await`."""
+        """Like `cleanup_old`, without blocking the event loop."""
         return await in_thread(self.cleanup_old, days, dry_run=dry_run)
 
     def setup(self) -> Done:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from heapq import heappush, heapreplace
 from itertools import count, takewhile
 from math import inf, isfinite
-from numbers import Integral, Number
+from numbers import Integral
 from typing import Any
 
 import orjson
@@ -26,11 +26,15 @@ from langgraph.store.base import (
     get_text_at_path,
 )
 
-from lmstore import InvalidArgumentError, Placeholder, UnsupportedValueError
-from lmstore.extension.toolkit import Codec, Write, as_dict, is_model, time_of
+from lmstore import InvalidArgumentError, UnsupportedValueError
+from lmstore.extension.toolkit import Codec, Write, as_dict, time_of
+from lmstore.integrations.langgraph._store_filters import (
+    as_json_types,
+    compile_condition,
+    compile_filter,
+)
 from lmstore.integrations.langgraph._store_layout import Memories, Memory, Namespace, Vectors
 
-Predicate = Callable[[Any], bool]
 Embedded = Sequence[Sequence[float]]
 
 
@@ -53,7 +57,7 @@ def _copy(value: Any, codec: Codec) -> Any:
 
 
 def _check_labels(op: Op) -> None:
-    """Keys tell namespaces apart only under LangGraph's rules, which its `batch` leaves to us."""
+    """Apply LangGraph's rules for labels, which the stored keys rely on and `batch` bypasses."""
     if isinstance(op, ListNamespacesOp):
         paths = [condition.path for condition in op.match_conditions or ()]
     else:
@@ -81,91 +85,6 @@ def _bounds(op: SearchOp | ListNamespacesOp) -> tuple[int, int]:
             raise InvalidArgumentError(f"{name} must be an int, not {number!r}")
     start = max(0, int(offset))
     return start, sys.maxsize if limit < 0 else start + int(limit)
-
-
-def _plain(value: Any) -> Any:
-    """Convert a value to JSON's types where possible. Filters and the index see this form."""
-    if value is None or type(value) in (str, int, float, bool):
-        return value
-    if isinstance(value, Mapping) or is_model(type(value)):
-        return {key: _plain(member) for key, member in dict(value).items()}
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    if isinstance(value, Placeholder):
-        return _plain(value.fields)
-    try:
-        return orjson.loads(orjson.dumps(value))
-    except orjson.JSONEncodeError:
-        return value
-
-
-def _ordering(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
-    def is_in_order(value: Any, bound: Any) -> bool:
-        try:
-            if isinstance(value, str) == isinstance(bound, str):
-                return isinstance(value, str | Number) and compare(value, bound)
-            return compare(float(value), float(bound))
-        except (TypeError, ValueError, ArithmeticError):
-            return False  # One item of another type must not fail a search.
-
-    return is_in_order
-
-
-_OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
-    "$eq": operator.eq,
-    "$ne": operator.ne,
-    "$gt": _ordering(operator.gt),
-    "$gte": _ordering(operator.ge),
-    "$lt": _ordering(operator.lt),
-    "$lte": _ordering(operator.le),
-}
-
-
-def _field(value: Any, name: str) -> Any:
-    """A name that is not a key is a dotted path. What is missing counts as None."""
-    for step in [name] if name in value else str(name).split("."):
-        value = _plain(value.get(step)) if isinstance(value, dict) else None
-    return value
-
-
-def _compile_filter(wanted: dict[str, Any]) -> Predicate:
-    """Return a filter's predicate, or raise if it has an unknown operator."""
-    tests = [(name, _compile_value(value)) for name, value in wanted.items()]
-    return lambda value: (
-        isinstance(value, dict) and all(test(_field(value, name)) for name, test in tests)
-    )
-
-
-def _compile_value(wanted: Any) -> Predicate:
-    if isinstance(wanted, list):
-        tests = list(map(_compile_value, wanted))
-        return lambda value: (
-            isinstance(value, list)
-            and len(value) == len(tests)
-            and all(test(item) for test, item in zip(tests, value, strict=True))
-        )
-    if not isinstance(wanted, dict):
-        return lambda value: bool(value == wanted)
-    if not any(str(name).startswith("$") for name in wanted):
-        return _compile_filter(wanted)
-    if unknown := wanted.keys() - _OPERATORS.keys():
-        raise InvalidArgumentError(
-            f"Unsupported operator: {min(unknown)}. A filter may use {', '.join(_OPERATORS)}"
-        )
-    return lambda value: all(_OPERATORS[name](value, bound) for name, bound in wanted.items())
-
-
-def _compile_condition(match_type: str, path: Sequence[str]) -> Predicate:
-    if match_type not in ("prefix", "suffix"):
-        raise InvalidArgumentError(f"Unsupported match type: {match_type}")
-    step = 1 if match_type == "prefix" else -1
-    return lambda namespace: (
-        len(namespace) >= len(path)
-        and all(
-            wanted in ("*", label)
-            for wanted, label in zip(path[::step], namespace[::step], strict=False)
-        )
-    )
 
 
 class StoreBatch:
@@ -203,7 +122,7 @@ class StoreBatch:
         memory = Memory(tuple(op.namespace), op.key, value, _minutes(op.ttl))
         if fields is None or op.index is False:
             return memory, []
-        paths, value = fields if op.index is None else op.index, _plain(value)
+        paths, value = fields if op.index is None else op.index, as_json_types(value)
         return memory, [text for path in paths for text in get_text_at_path(value, path)]
 
     def take_embeddings(self, of_texts: Embedded, of_queries: Embedded) -> None:
@@ -256,7 +175,7 @@ class StoreBatch:
     def _search(self, op: SearchOp, now: int | None) -> list[tuple[float, Memory]]:
         """Rank by score, then newest first. Decode only the items that could be on the page."""
         memories, prefix, (start, wanted) = self.memories, tuple(op.namespace_prefix), _bounds(op)
-        matches = _compile_filter(_plain(as_dict(op.filter or {}, "filter")))
+        matches = compile_filter(as_json_types(as_dict(op.filter or {}, "filter")))
         query = self._query_vectors.get(op.query or "")
         best: list[tuple[tuple[float, int, int], Memory]] = []  # A heap, with the worst first.
         tie_breaks = count(0, -1)
@@ -278,7 +197,7 @@ class StoreBatch:
 
     def _namespaces(self, op: ListNamespacesOp, now: int | None) -> list[Namespace]:
         conditions = op.match_conditions or ()
-        tests = [_compile_condition(*condition) for condition in conditions]
+        tests = [compile_condition(*condition) for condition in conditions]
         prefix = next((path for kind, path in conditions if kind == "prefix"), ())
         found = self.memories.namespaces(tuple(takewhile("*".__ne__, prefix)), now)
         kept = {each[: op.max_depth] for each in found if all(test(each) for test in tests)}

@@ -13,9 +13,9 @@ from lmstore.extension.source_database import Columns, SourceDatabase, json_in, 
 from lmstore.extension.sqlite_file import SqliteFile
 from lmstore.extension.toolkit import Snapshot, Transaction, Write
 from lmstore.integrations.langgraph._store_layout import (
-    _ITEM,
-    _MICROSECONDS_A_MINUTE,
-    _TTL,
+    ITEM,
+    MICROSECONDS_A_MINUTE,
+    TTL,
     Memories,
     Memory,
     Vectors,
@@ -61,7 +61,7 @@ class _TimedMemories(Memories):
 
     def times(self, path: bytes) -> dict[bytes, int]:
         def read(snapshot: Snapshot) -> dict[bytes, int]:
-            found = {kind: entries.get(snapshot, self._key(kind, path)) for kind in (_ITEM, _TTL)}
+            found = {kind: entries.get(snapshot, self._key(kind, path)) for kind in (ITEM, TTL)}
             return {kind: entry.written for kind, entry in found.items() if entry}
 
         return self.db.read(read)
@@ -74,7 +74,7 @@ class _TimedMemories(Memories):
                     entries.delete(txn, key)
                     entries.add(txn, [key], [packed], written)
 
-        return entries.write(apply, None, [self._key(_ITEM, path)])
+        return entries.write(apply, None, [self._key(ITEM, path)])
 
 
 def _has_vectors(database: SourceDatabase) -> bool:
@@ -112,12 +112,12 @@ def _import_item(
             raise ValueError("its prefix or its key is not text")
         if not isinstance(value := json_in(text), dict):
             raise ValueError("its value is not a JSON object")
-        times = {_ITEM: _time_in(updated_at, "updated_at")}
+        times = {ITEM: _time_in(updated_at, "updated_at")}
         if (ttl, expires_at) != (None, None):
             if not isinstance(ttl, int | float):
                 raise ValueError(f"its ttl_minutes is not a number: {ttl!r}")
-            lifetime = round((ttl := float(ttl)) * _MICROSECONDS_A_MINUTE)
-            times[_TTL] = max(0, _time_in(expires_at, "expires_at") - lifetime)
+            lifetime = round((ttl := float(ttl)) * MICROSECONDS_A_MINUTE)
+            times[TTL] = max(0, _time_in(expires_at, "expires_at") - lifetime)
         found = database.rows(_VECTORS, prefix, key) if _has_vectors(database) else ()
         vectors = _unit_vectors([embedding for (embedding,) in found])
         memory = Memory(tuple(prefix.split(".")), key, value, ttl)

@@ -20,12 +20,12 @@ from lmstore.extension.values import VERSION, check_version
 
 Namespace = tuple[str, ...]
 
-_KINDS = _ITEM, _TTL, _VECTORS = b"i", b"t", b"v"
+_KINDS = ITEM, TTL, VECTORS = b"i", b"t", b"v"
 _LABEL_BYTES = 80
 _LABELS_BYTES = 200
-_KEY_BYTES = 118  # What the kind, the labels, one hashed label and a NUL leave of 400 bytes.
+_KEY_BYTES = 118  # An id's 400 bytes, less the kind, the labels, one hashed label and a NUL.
 _NAMESPACE_END = 2 * PART_END.encode()
-_MICROSECONDS_A_MINUTE = 60 * 10**6
+MICROSECONDS_A_MINUTE = 60 * 10**6
 _PAGE = 256
 
 
@@ -87,7 +87,7 @@ class Memories:
         return self._space + kind + path
 
     def _path(self, key: bytes) -> bytes:
-        return key[len(self._space + _ITEM) :]
+        return key[len(self._space + ITEM) :]
 
     def _unpack(self, packed: Buffer, kind: bytes, path: bytes) -> Any:
         try:
@@ -97,15 +97,15 @@ class Memories:
             raise
 
     def decode(self, found: PackedMemory) -> Memory:
-        version, *fields = self._unpack(found.packed, _ITEM, found.path)
-        check_version(version, decode_id(self._key(_ITEM, found.path)))
+        version, *fields = self._unpack(found.packed, ITEM, found.path)
+        check_version(version, decode_id(self._key(ITEM, found.path)))
         namespace, key, value, ttl = fields
         return Memory(tuple(namespace), key, value, ttl, found.written)
 
     def vectors_of(self, found: PackedMemory) -> Vectors | None:
         if found.vectors is None:
             return None
-        return Vectors(*self._unpack(found.vectors, _VECTORS, found.path))
+        return Vectors(*self._unpack(found.vectors, VECTORS, found.path))
 
     def _entries(
         self, snapshot: Snapshot, kind: bytes, start: bytes, stop: bytes, limit: int | None = None
@@ -116,28 +116,46 @@ class Memories:
         return {key[len(prefix) :]: entry for key, entry in found}
 
     def _has_expired(self, path: bytes, ttl: Entry, now: int) -> bool:
-        minutes: float = self._unpack(ttl.read(), _TTL, path)
-        return ttl.written + minutes * _MICROSECONDS_A_MINUTE <= now
+        minutes: float = self._unpack(ttl.read(), TTL, path)
+        return ttl.written + minutes * MICROSECONDS_A_MINUTE <= now
 
     def _expired(
         self, snapshot: Snapshot, start: bytes, stop: bytes, now: int | None
     ) -> Collection[bytes]:
         if now is None:
             return ()
-        ttls = self._entries(snapshot, _TTL, start, stop)
+        ttls = self._entries(snapshot, TTL, start, stop)
         return {path for path, ttl in ttls.items() if self._has_expired(path, ttl, now)}
 
-    def _fetch(
-        self, snapshot: Snapshot, path: bytes, now: int | None = None
-    ) -> PackedMemory | None:
-        entry = entries.get(snapshot, self._key(_ITEM, path))
+    def fetch(self, snapshot: Snapshot, path: bytes, now: int | None = None) -> PackedMemory | None:
+        entry = entries.get(snapshot, self._key(ITEM, path))
         if entry is None or self._expired(snapshot, path, path + b"\0", now):
             return None
         return PackedMemory(path, entry.written, entry.read())
 
     def get(self, namespace: Namespace, key: str, now: int | None = None) -> Memory | None:
-        found = self.db.read(partial(self._fetch, path=path_of(namespace, key), now=now), key)
+        found = self.db.read(partial(self.fetch, path=path_of(namespace, key), now=now), key)
         return found and self.decode(found)
+
+    def has(self, namespace: Namespace, key: str) -> bool:
+        """Return whether the item exists, even if it has expired or is damaged."""
+        return self.db.read(partial(entries.has, key=self._key(ITEM, path_of(namespace, key))))
+
+    def names(
+        self, prefix: Namespace, after: tuple[Namespace, str] | None
+    ) -> Iterator[tuple[Namespace, str]]:
+        """Yield each item's namespace and key. As with `pages`, the caller checks the prefix."""
+        start, stop = under(self._key(ITEM, _leading_parts(prefix)[0]))
+        if after:
+            start = max(start, self._key(ITEM, path_of(*after)) + b"\0")
+        while keys := self.db.read(partial(entries.keys, start=start, stop=stop, limit=_PAGE)):
+            for path in map(self._path, keys):
+                labels, _, key = path.decode(errors="replace")[:-1].partition(2 * PART_END)
+                if not is_hashed(labels + key):
+                    yield tuple(labels.split(PART_END)), key
+                elif item := self.db.read(partial(self.fetch, path=path)):
+                    yield self.decode(item)[:2]
+            start = keys[-1] + b"\0"
 
     def pages(
         self, prefix: Namespace, now: int | None = None, with_vectors: bool = False
@@ -149,10 +167,10 @@ class Memories:
         start, stop = under(_leading_parts(prefix)[0])
 
         def fetch(snapshot: Snapshot) -> tuple[list[PackedMemory], bytes]:
-            items = self._entries(snapshot, _ITEM, start, stop, _PAGE)
+            items = self._entries(snapshot, ITEM, start, stop, _PAGE)
             end = next(reversed(items)) + b"\0" if len(items) == _PAGE else stop
             expired = self._expired(snapshot, start, end, now)
-            indexed = self._entries(snapshot, _VECTORS, start, end) if with_vectors else {}
+            indexed = self._entries(snapshot, VECTORS, start, end) if with_vectors else {}
             vectors = {path: entry.read() for path, entry in indexed.items() if path not in expired}
             page = [
                 PackedMemory(path, item.written, item.read(), vectors.get(path))
@@ -173,7 +191,7 @@ class Memories:
         start, stop = under(_leading_parts(prefix)[0])
 
         def fetch(snapshot: Snapshot) -> tuple[list[Namespace | PackedMemory], bytes]:
-            keys = entries.keys(snapshot, self._key(_ITEM, start), self._key(_ITEM, stop), _PAGE)
+            keys = entries.keys(snapshot, self._key(ITEM, start), self._key(ITEM, stop), _PAGE)
             paths = list(map(self._path, keys))
             end = paths[-1] + b"\0" if len(paths) == _PAGE else stop
             expired = self._expired(snapshot, start, end, now)
@@ -183,7 +201,7 @@ class Memories:
             page: list[Namespace | PackedMemory] = []
             for labels, path in samples.items():
                 # Hashed labels are read from an item, which is decoded outside the snapshot.
-                item = is_hashed(text := labels.decode()) and self._fetch(snapshot, path)
+                item = is_hashed(text := labels.decode()) and self.fetch(snapshot, path)
                 page.append(item or (tuple(text.split(PART_END)) if text else ()))
             return page, end
 
@@ -212,13 +230,13 @@ class Memories:
             removed.add(path)
             *labels, key = plain_names([*memory.namespace, memory.key])
             fields = [VERSION, labels, key, memory.value, memory.ttl]
-            rows[self._key(_ITEM, path)] = pack(fields, "item")
+            rows[self._key(ITEM, path)] = pack(fields, "item")
             if memory.ttl is not None:
-                rows[self._key(_TTL, path)] = pack(memory.ttl, "ttl")
+                rows[self._key(TTL, path)] = pack(memory.ttl, "ttl")
             if vectors:
-                rows[self._key(_VECTORS, path)] = pack(list(vectors), "vectors")
+                rows[self._key(VECTORS, path)] = pack(list(vectors), "vectors")
         restarted = {path_of(*name) for name in refreshed} - removed
-        ttl_keys = [self._key(_TTL, path) for path in restarted]
+        ttl_keys = [self._key(TTL, path) for path in restarted]
 
         def apply(txn: Transaction) -> None:
             for key in ttl_keys:
@@ -233,7 +251,7 @@ class Memories:
         return entries.write(
             apply,
             None,
-            [self._key(_ITEM, path) for path in removed | restarted],
+            [self._key(ITEM, path) for path in removed | restarted],
             early_result=None,
             size=sum(map(len, rows.values())),
             reads=entries.read_hints(reads + ttl_keys),
@@ -247,7 +265,7 @@ class Memories:
             self.db,
             self._space + kind,
             is_due,
-            lock_key=lambda key: self._key(_ITEM, self._path(key)),
+            lock_key=lambda key: self._key(ITEM, self._path(key)),
             remove=lambda txn, key: self._remove(txn, self._path(key)),
             dry_run=dry_run,
         )
@@ -255,9 +273,9 @@ class Memories:
     def sweep(self) -> int:
         now = self.db.cutoff(0)
         return self._remove_where(
-            _TTL, lambda key, ttl: self._has_expired(self._path(key), ttl, now)
+            TTL, lambda key, ttl: self._has_expired(self._path(key), ttl, now)
         )
 
     def cleanup_old(self, days: float, *, dry_run: bool = False) -> int:
         cutoff = self.db.cutoff(days)
-        return self._remove_where(_ITEM, lambda _, item: item.written <= cutoff, dry_run)
+        return self._remove_where(ITEM, lambda _, item: item.written <= cutoff, dry_run)

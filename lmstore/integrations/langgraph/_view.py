@@ -78,7 +78,7 @@ def _metadata(typed: Typed, stand_in: str = _STAND_IN) -> dict[Any, Any]:
     return metadata if isinstance(metadata, dict) else {"serialized": metadata}
 
 
-def _load(
+def load_with_histories(
     thread: SessionSnapshot, checkpoint: StoredCheckpoint
 ) -> tuple[LoadedCheckpoint, dict[str, History]]:
     """Return a checkpoint, and the history of each delta channel that it has no snapshot of."""
@@ -153,7 +153,11 @@ class ThreadView(CheckpointView):
         return dropwhile(lambda row: row.checkpoint_id != latest_id, rows)
 
     def read(self, id: str, checkpoint_id: str | None = None) -> Detail | None:
-        if not (found := reading.fetch(self._threads, id, self.id_prefix, checkpoint_id, _load)):
+        if not (
+            found := reading.fetch(
+                self._threads, id, self.id_prefix, checkpoint_id, load_with_histories
+            )
+        ):
             return None
         loaded, histories = found
         plain = partial(_plain_value, stand_in=self.stand_in)
