@@ -14,13 +14,13 @@ from langgraph.checkpoint.serde import types
 
 from lmstore import ConflictError, InvalidArgumentError
 from lmstore.integrations.langgraph._layout import CheckpointKey
-from lmstore.integrations.langgraph._saver import LMStoreSaver
-from lmstore.integrations.langgraph._saver_tables import (
+from lmstore.integrations.langgraph._migration_queries import (
     WritePosition,
     checkpoints_of,
     thread_ids,
     write_positions,
 )
+from lmstore.integrations.langgraph._saver import LMStoreSaver
 from lmstore.integrations.langgraph._translation import config_of, key_of
 
 Saver: TypeAlias = BaseCheckpointSaver[Any]

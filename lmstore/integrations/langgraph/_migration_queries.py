@@ -48,7 +48,7 @@ def checkpoints_of(saver: BaseCheckpointSaver[Any], thread_id: str) -> Iterable[
 
 
 def write_positions(saver: BaseCheckpointSaver[Any], key: CheckpointKey) -> list[WritePosition]:
-    """Return those of a checkpoint's pending writes, or none if the saver is of another class."""
+    """Return the position of each pending write, or none if the saver is of an unknown class."""
     if isinstance(saver, LMStoreSaver):
         place = key.thread_id, id_prefix(key.namespace), key.checkpoint_id
         return [
