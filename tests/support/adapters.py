@@ -6,12 +6,14 @@ import runpy
 import threading
 from contextlib import asynccontextmanager
 
+import lmstore
 from lmstore.codec.keys import END
 from lmstore.db.write import Write
 from lmstore.engines.base import Table
 from tests.support import internals
 from tests.support.command import run_command
 from tests.support.processes import PATIENCE_SECONDS, PROJECT_ROOT, wait_until
+from tests.support.replacing import export_of
 
 # Names that are no valid ids, or that a careless join or hash would confuse.
 AWKWARD_NAMES = ["a", "ab", "a\0", "a\0b", "\x1a", "é😀/..", "x" * 500, "x" * 501, "\ud800"]
@@ -32,12 +34,11 @@ def run_example(name, capsys):
 
 
 def export_and_overwrite(location, folder, old, new):
-    """From another process, replace `old` by `new` in an export and import it over the store."""
-    path = folder / "edited.jsonl"
-    run_command("export", location, path)
-    text = path.read_text("utf-8")
+    """Replace `old` by `new` in an export, and import that over the store from another process."""
+    with lmstore.open(location, readonly=True) as store:
+        text = export_of(store).decode()
     assert old in text
-    path.write_text(text.replace(old, new), "utf-8")
+    (path := folder / "edited.jsonl").write_text(text.replace(old, new), "utf-8")
     run_command("import", "--overwrite", location, path)
 
 

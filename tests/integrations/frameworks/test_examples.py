@@ -1,5 +1,7 @@
 """Each example runs a real agent. It is killed in one process, and resumed in this one."""
 
+import multiprocessing
+import os
 import runpy
 import signal
 import sys
@@ -8,21 +10,9 @@ from importlib import import_module
 import pytest
 
 import lmstore
-from tests.support.command import run_command
-from tests.support.processes import PROJECT_ROOT, python_process, wait_until
+from tests.support.processes import PATIENCE_SECONDS, PROJECT_ROOT, wait_until
+from tests.support.replacing import export_of, import_into
 
-OFFLINE = """
-    import os, runpy, sys
-
-    def refuse_the_network(event, arguments):
-        if event in ("socket.connect", "socket.getaddrinfo", "socket.sendto"):
-            print(event, arguments, flush=True)
-            os._exit(1)
-
-    sys.addaudithook(refuse_the_network)
-    del sys.argv[0]
-    runpy.run_path(sys.argv[0], run_name="__main__")
-"""
 CONVERSATIONS = {
     "agent_framework_workflow": "agent-framework:history/lmstore/trip",
     "claude_transcript": "claude:-projects-weather/7d0c2a52-6f0e-4c57-9b6e-3f1d2a8c9e41",
@@ -33,34 +23,46 @@ if sys.version_info < (3, 11):  # These frameworks need 3.11.
     del CONVERSATIONS["agent_framework_workflow"], CONVERSATIONS["pydantic_conversation"]
 
 
+def refuse_the_network(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo", "socket.sendto"):
+        print(event, arguments, flush=True)
+        os._exit(1)
+
+
+def run_offline(*arguments):
+    sys.addaudithook(refuse_the_network)
+    sys.argv = list(arguments)
+    runpy.run_path(sys.argv[0], run_name="__main__")
+
+
 @pytest.mark.parametrize("example", CONVERSATIONS)
-def test_a_killed_run_resumes_from_a_trimmed_export(example, tmp_path, monkeypatch, capsys):
+def test_a_killed_run_resumes_from_a_trimmed_export(example, tmp_path, monkeypatch, capfd):
     program = str(PROJECT_ROOT / "examples/frameworks" / f"{example}.py")
-    first, second, export = (str(tmp_path / name) for name in ["first", "second", "all.jsonl"])
-    with python_process(OFFLINE, program, first, "--die") as killed:
-        assert killed.stdout.read() == "It snows. I have read 3 messages.\n"
-        assert killed.wait() == -signal.SIGKILL
+    first, second = str(tmp_path / "first"), str(tmp_path / "second")
+    runpy.run_path(program)  # This only imports the framework, which a fork then need not.
+    forking = multiprocessing.get_context("fork")
+    killed = forking.Process(target=run_offline, args=[program, first, "--die"], daemon=True)
+    killed.start()
+    killed.join(PATIENCE_SECONDS)
+    assert capfd.readouterr().out == "It snows. I have read 3 messages.\n"
+    assert killed.exitcode == -signal.SIGKILL
 
     with lmstore.open(first, retention=lmstore.Retention(keep_last=1)) as store:
         sessions = len(store.checkpoints.list_sessions())
         wait_until(lambda: store.stats().counts.checkpoints == sessions)
-    run_command("export", first, export)
-    run_command("import", second, export)
+        with lmstore.open(second) as copy:
+            import_into(copy, export_of(store))
 
     monkeypatch.setattr(sys, "argv", [program, second])
     monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path))  # One example sets it.
     runpy.run_path(program, run_name="__main__")
-    assert capsys.readouterr().out == "It snows. I have read 7 messages.\n"
+    assert capfd.readouterr().out == "It snows. I have read 7 messages.\n"
     with lmstore.open(second) as store:
         messages = store.checkpoints.messages(CONVERSATIONS[example])
         found = [(match.id, match.index) for match in store.search("Snow in Oslo")]
     assert found == [(CONVERSATIONS[example], 2), (CONVERSATIONS[example], 6)]
-    assert ["Snow in Oslo" in str(message) for message in messages] == [
-        False,
-        False,
-        True,
-        False,
-    ] * 2
+    has_result = ["Snow in Oslo" in str(message) for message in messages]
+    assert has_result == [False, False, True, False] * 2
 
 
 @pytest.mark.parametrize("name", ["agent_framework", "claude_agent_sdk", "pydantic_ai", "strands"])

@@ -23,6 +23,7 @@ from tests.support.command import run_command
 from tests.support.damage import keys_of
 from tests.support.graphs import answer, chat_graph, encrypting, extend, ids_in, said, thread
 from tests.support.processes import run_python
+from tests.support.replacing import export_of, import_into
 
 
 class Noted(TypedDict):
@@ -173,17 +174,19 @@ def test_a_reader_of_version_1_alone_refuses_a_detached_checkpoint(saver, monkey
 
 def test_the_command_prunes_what_it_counted_and_every_copy_is_whole(directory, tmp_path):
     replica, fresh, backup = (tmp_path / name for name in ("replica", "fresh", "backup"))
-    with LMStoreSaver(directory) as saver:
-        converse(saver, range(10))
-        run_command("export", directory, tmp_path / "before.jsonl")
+    with lmstore.open(directory) as store:
+        converse(saver := LMStoreSaver(store), range(10))
+        before = export_of(store)
         converse(saver, [10])
     for flag in "--dry-run", "--yes":
         assert "27 " in run_command("prune", directory, "--keep-last", 5, flag).lines[0]
-    run_command("export", directory, tmp_path / "after.jsonl")
-    for target, source in (replica, "before"), (replica, "after"), (fresh, "after"):
-        run_command("import", target, tmp_path / f"{source}.jsonl")
-    run_command("backup", directory, backup)
-    run_command("compact", directory)
+    with lmstore.open(directory) as store:
+        after = export_of(store)
+        store.backup(backup)
+    for target, exported in (replica, before), (replica, after), (fresh, after):
+        with lmstore.open(target) as store:
+            import_into(store, exported)
+    lmstore.compact(directory)
     for location in directory, replica, fresh, backup:
         assert lmstore.verify(location).ok
         with LMStoreSaver(location) as saver:
