@@ -36,6 +36,7 @@ async def main(location: str) -> None:
         print(f"{question} {result.final_output}")
 
     print("Stored:", [item.get("role") or item["type"] for item in await session.get_items()])
+    session.close()
 
 
 with tempfile.TemporaryDirectory() as folder:

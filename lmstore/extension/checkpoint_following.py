@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 class Start(NamedTuple):
-    """A follower goes on after `position`. It may have the values of the checkpoint `held`."""
+    """A follower starts after `position`. `held` is the checkpoint whose values it has, if any."""
 
     object_id: bytes
     position: int

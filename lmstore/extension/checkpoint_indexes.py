@@ -26,9 +26,11 @@ T = TypeVar("T")
 
 
 class IndexedSession:
-    """A session whose rows are wanted, in the indexes on `keys`. `newest` lacks its position.
+    """What an `Indexer` is given to make a session's index rows from.
 
-    `old` are its rows so far. `added` has the ids put since, and is None if any may differ.
+    `keys` are the indexed keys of the metadata, and `old` the session's present index rows. `added`
+    has the ids put since those rows were made, or is None if any checkpoint may have changed.
+    `newest` is the newest checkpoint, with -1 for its position.
     """
 
     __slots__ = ("_snapshot", "added", "keys", "metadata", "newest", "object_id", "old")
@@ -45,7 +47,7 @@ class IndexedSession:
 
 
 def time_order(microseconds: int) -> bytes:
-    """An import may give a time before 1970."""
+    """Return bytes that sort by time. The offset is for times before 1970, from an import."""
     return (microseconds + 2**62).to_bytes(8, "big")
 
 
@@ -58,7 +60,7 @@ def _has_own_lists(snapshot: Snapshot, space: bytes) -> bool:
 
 
 def _build_own_lists(sessions: ExternalSessions) -> None:
-    """Sessions that format 1 stored are in no list, until the first search that may write."""
+    """List the sessions that format 1 stored, at the first search in a writable store."""
     db, space = sessions.db, sessions.collection.space
 
     def is_needed(snapshot: Snapshot) -> bool:
@@ -100,7 +102,7 @@ def newest_first(
 
 
 def top_of(sessions: ExternalSessions, own_list: bytes, count: int) -> list[tuple[bytes, str]]:
-    """Return a list's last orders, each with its session's stored id, or none until it is built."""
+    """Return a list's greatest sort keys with their sessions' stored ids, if it is built."""
     space = sessions.collection.space
     start = indexes.lists_prefix(space) + own_list
 

@@ -148,9 +148,8 @@ class SessionSnapshot:
         records = (schema.checkpoint_key(object_id, each.position) for each in ends)
         attached = (schema.attachment_prefix(object_id, each.id) for each in ends)
         read = self._snapshot.framed_items
-        return read(Table.CHECKPOINT_HEADERS, *records), read(
-            Table.CHECKPOINT_ATTACHMENTS, *attached
-        )
+        headers = read(Table.CHECKPOINT_HEADERS, *records)
+        return headers, read(Table.CHECKPOINT_ATTACHMENTS, *attached)
 
     def has_attachments(self, checkpoint: StoredCheckpoint) -> bool:
         prefix = schema.attachment_prefix(self.object_id, checkpoint.id)

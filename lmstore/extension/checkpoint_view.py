@@ -54,7 +54,7 @@ class CheckpointView(ConversationView):
 
     @abstractmethod
     def from_latest(self, id: str) -> Iterator[HistoryRow]:
-        """Like `history`, from the checkpoint that `read` gives by default. Few rows are taken."""
+        """Like `history`, from the checkpoint that `read` gives by default. It must be lazy."""
 
     @abstractmethod
     def row(self, id: str, checkpoint_id: str | None = None) -> HistoryRow | None:
@@ -130,7 +130,7 @@ class CheckpointView(ConversationView):
         return [*marks, Mark("fork", self.id_of(decode_id(source)))] if source else marks
 
     def forks(self, id: str) -> Iterator[tuple[int, str]]:
-        """Yield a checkpoint's number and another id, for each fork of one that can be told."""
+        """Yield each known fork of `id`: the number of the checkpoint forked, and the fork's id."""
         return iter(())
 
     def whole_size(self) -> int:
@@ -138,10 +138,8 @@ class CheckpointView(ConversationView):
 
         def add_up(names: list[bytes], snapshot: Snapshot) -> int:
             snapshot.prefetch(Table.CHECKPOINT_SESSIONS, names)
-            size = 0
-            for object_id in filter(
-                None, map(partial(snapshot.get, Table.CHECKPOINT_SESSIONS), names)
-            ):
+            size, object_ids = 0, (snapshot.get(Table.CHECKPOINT_SESSIONS, name) for name in names)
+            for object_id in filter(None, object_ids):
                 end = None
                 while page := lookup.checkpoints_before(snapshot, object_id, end, IDS_PER_PAGE):
                     size, end = size + sum(each.record.size for each in page), page[-1].position

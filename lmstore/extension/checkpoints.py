@@ -41,7 +41,7 @@ def _name(space: bytes, id: str, what: str) -> bytes:
 
 @lru_cache(256)
 def _tombstone_key(name: bytes) -> bytes:
-    """It is in the trash table, past the range that is swept, and does not spell out the id."""
+    """Return a key in the trash table past the swept range. It hashes the deleted session's id."""
     from hashlib import blake2b  # Slow to import.
 
     return END + b"s" + blake2b(name, digest_size=16).digest()
@@ -239,7 +239,7 @@ class ExternalSessions:
     def delete_with_tombstone(
         self, id: str, make: Callable[[SessionSnapshot | None], bytes]
     ) -> Write[None]:
-        """Delete a session, and keep what `make` gives for it, even if the id is reused."""
+        """Delete a session, and store what `make` returns as its tombstone, which is for good."""
         name, delete = self.name_of(id), self.delete(id)
 
         def apply(txn: Transaction) -> None:

@@ -17,7 +17,7 @@ from time import monotonic
 from typing import TypeAlias
 
 from lmstore.db.scheduler import Job
-from lmstore.engines import MEMORY
+from lmstore.engines import MEMORY, is_url
 from lmstore.engines.lmdb.directory import identify
 from lmstore.engines.paths import expand_home
 from lmstore.errors import ClosedError, InvalidArgumentError
@@ -34,11 +34,16 @@ class _AdapterClosedError(ClosedError, RuntimeError):
 
 
 def _identity(location: Location) -> Hashable:
-    """Identify a directory by its inode and its data file's, so a replaced one is opened anew."""
+    """Identify a directory by its inode and its data file's, so a replaced one is opened anew.
+
+    A server is identified by its URL. A path with no store gets an identity that equals no other.
+    """
+    if is_url(path := expand_home(location)):
+        return path
     try:
-        return identify(expand_home(location))
+        return identify(path)
     except (OSError, ValueError):
-        return os.fspath(location) if "://" in os.fspath(location) else None
+        return object()
 
 
 class _SharedStore:
@@ -89,7 +94,7 @@ class _Pool(ForkAware):
         if not shared.holders and shared.close_at is None:
             shared.close_at = monotonic() + settings.shared_store_close_delay
             with suppress(RuntimeError):  # The interpreter is exiting.
-                start_new_thread(self._closer.wake, ())  # `wake` takes locks, and this does not.
+                start_new_thread(self._closer.wake, ())  # `wake` takes locks, so not here.
 
     def _close_due(self) -> float | None:
         waits = []

@@ -18,7 +18,7 @@ from lmstore.integrations.langgraph import _layout as layout
 from lmstore.integrations.langgraph._latest import IdOrder, greatest_of_each
 from lmstore.integrations.langgraph._layout import ROOT, Typed
 
-# The two lists that every thread is in.
+# The two sorted lists that every thread is in.
 _BY_TIME, _BY_ID = b"t", b"i"
 _MAX_BOUND_SIZE = 64
 _MAX_THREADS_A_ROUND = 4096
@@ -71,10 +71,11 @@ def _latest_root(thread: SessionSnapshot, id_order: IdOrder) -> StoredCheckpoint
 
 
 def index_thread(indexed: indexes.Indexed) -> tuple[bytes, ...]:
-    """Return a thread's rows. The first has a bound on its ids, which a removal leaves as it is.
+    """Return a thread's index rows: by id, by time, and then by each indexed key of its metadata.
 
+    The row by id has an upper bound on the thread's checkpoint ids, which a removal does not lower.
     The bound also covers the root graph's out-of-order mark, whose checkpoint may be stored later.
-    So a checkpoint that exceeds the bound and its parent is the latest, without a read.
+    So a checkpoint whose id exceeds the bound and its parent's is the latest, without a read.
     """
     session = indexes.IndexedSession(indexed)
     old_bound = session.old[0][1:].partition(b"\0")[0] if session.old else b""
@@ -134,8 +135,8 @@ def find_threads(
 ) -> Iterator[ThreadInfo]:
     """Return the threads that match, newest first. `loads` deserializes metadata.
 
-    Unless it `loads_as_stored`, it may change any value, so neither an index nor the bytes can
-    rule a thread out.
+    If `loads_as_stored` is false, `loads` may change any value, so neither an index nor the stored
+    bytes can rule a thread out.
     """
     encode_id(prefix, "prefix", 0)
     below = b"\xff"

@@ -60,7 +60,7 @@ _Contents = _Items | _Whole | _Writes
 
 
 def _fingerprint(item: Any) -> object:
-    """Return what only an equal item has. The item itself is the caller's to change."""
+    """Return a hash to compare an item by later, since the caller may change the item itself."""
     try:
         return hash(_FINGERPRINTING.dumps_typed(item))
     except Exception:
@@ -68,7 +68,7 @@ def _fingerprint(item: Any) -> object:
 
 
 def _start(prefix: str, after: str, thread: SessionSnapshot) -> Start | None:
-    """Return None if nothing shows that the thread ever had the checkpoint `after`."""
+    """Return where to start, or None if `after` is greater than every id, and so was not pruned."""
     if not after:
         latest_id = IdOrder(thread).latest(prefix)
         latest = thread.find(latest_id) if latest_id else None

@@ -121,7 +121,8 @@ class LMStoreSession(SessionABC):
         A session is idle if it was last written over `days` ago, and goes whole. No item is
         trimmed from any other. Returns how many sessions went, or with `dry_run` would.
         """
-        return await in_thread(self._sessions.cleanup_old, days, dry_run=dry_run)
+        sessions = self._sessions
+        return await in_thread(sessions.remove_idle, sessions.space, days, dry_run)
 
     async def cleanup_old(self, days: float, *, dry_run: bool = False) -> int:
         """The earlier name of `cleanup_all_idle_sessions`. It too covers the whole store."""

@@ -145,6 +145,3 @@ class AgentSessions(Logs):
 
         size = sum(len(item) for _, packed in runs for item in packed)
         return self.write(apply, session_id, [key], size=size)
-
-    def cleanup_old(self, days: float, *, dry_run: bool = False) -> int:
-        return self.remove_idle(self.space, days, dry_run)
