@@ -154,7 +154,7 @@ class LMStoreStore(BaseStore, Closing):
         return self._memories.cleanup_old(days, dry_run=dry_run)
 
     async def acleanup_old(self, days: float, *, dry_run: bool = False) -> int:
-        """Like `cleanup_old`, without blocking the event loop."""
+        """Delete old items like `cleanup_old`, without blocking the event loop."""
         return await in_thread(self.cleanup_old, days, dry_run=dry_run)
 
     def setup(self) -> Done:
