@@ -12,7 +12,7 @@ from lmstore.engines.base import Table
 from tests.golden.reader.export import Export
 from tests.golden.reader.store import Store, records_in
 from tests.support import damage, internals
-from tests.support.command import run_command
+from tests.support.command import call_command
 from tests.support.processes import wait_until
 from tests.support.soundness import verify_here
 
@@ -77,13 +77,13 @@ def test_a_copy_has_the_expiry_times_and_no_expired_entry(
         store.entries.put("later", "x" * 20_000, ttl=5 * DAY)
     shift_clock(days=0)
     if way == "export":
-        exported = run_command("export", directory, "-").stdout
+        exported = call_command("export", directory, "-").stdout
         assert '"past"' not in exported
         for _ in range(2):
-            run_command("import", copy, "-", input=exported)
+            call_command("import", copy, "-", input=exported)
         assert Export(exported.encode()).spaces[0] == Store(records_in(copy)).spaces[0]
     else:
-        run_command(way, *{directory: None, copy: None})
+        call_command(way, *{directory: None, copy: None})
 
     store = open_store(copy, readonly=True)
     for days, ids in enumerate([["forever", "later", "soon"], ["forever", "later"], ["forever"]]):
@@ -96,30 +96,31 @@ def test_an_import_compares_expiry_times_and_skips_what_has_expired(
 ):
     source = open_store(tmp_path / "source")
     source.entries.put("id", 1, ttl=DAY)
-    exported = run_command("export", tmp_path / "source", "-").stdout
+    exported = call_command("export", tmp_path / "source", "-").stdout
     expired = re.sub('"expires":"[0-9]+', '"expires":"2001', exported)
-    assert "upgrade" in run_command("import", directory, "-", input=exported, code=5).stderr
+    assert "upgrade" in call_command("import", directory, "-", input=exported, code=5).stderr
     source.entries.put("id", 1)
 
-    assert "id" in run_command("import", tmp_path / "source", "-", input=exported, code=5).stderr
-    run_command("import", tmp_path / "source", "-", "--overwrite", input=expired)
+    assert "id" in call_command("import", tmp_path / "source", "-", input=exported, code=5).stderr
+    call_command("import", tmp_path / "source", "-", "--overwrite", input=expired)
     assert source.entries.load("id") == 1
 
 
 def test_the_command_lists_folders_and_shows_no_expired_entry(open_store, directory, shift_clock):
-    shift_clock(days=-2)  # The command runs in a process of its own, at the true time.
+    shift_clock(days=-2)
     with open_store(directory) as store:
         fill(store)
         store.entries.extend(range(3), prefix="log/")
         store.entries.append(1, prefix="tmp/", ttl=DAY)
+    shift_clock(days=0)
 
-    listed = run_command("ls", directory, "--delimiter", "/", "--json").stdout.splitlines()
+    listed = call_command("ls", directory, "--delimiter", "/", "--json").stdout.splitlines()
     found = [(line["id"], line.get("folder")) for line in map(json.loads, listed)]
     assert found == [("forever", None), ("later", None), ("log/", True)]
-    assert "--after later" in run_command("ls", directory, "--delimiter", "/", "-n", 2).stderr
-    run_command("show", directory, "soon", code=3)
+    assert "--after later" in call_command("ls", directory, "--delimiter", "/", "-n", 2).stderr
+    call_command("show", directory, "soon", code=3)
     for flags in ["--delimiter", ""], ["--delimiter", "/", "--kind", "sessions"]:
-        assert "delimiter" in run_command("ls", directory, *flags, code=2).stderr
+        assert "delimiter" in call_command("ls", directory, *flags, code=2).stderr
 
 
 def test_the_sweep_ends_with_a_store_that_is_dropped_unclosed(location):

@@ -15,7 +15,7 @@ from lmstore.maintenance import restore
 from tests.golden import frozen
 from tests.golden.reader.store import Store, records_in
 from tests.support import damage, internals
-from tests.support.command import run_command
+from tests.support.command import call_command, run_command
 from tests.support.graphs import put, thread
 from tests.support.processes import wait_until
 from tests.support.soundness import verify_here
@@ -151,8 +151,8 @@ def test_dropping_and_deleting_leave_no_row(store):
 
 
 def by_export(source, target):
-    run_command("export", source, file := source.parent / "export.jsonl")
-    run_command("import", target, file)
+    call_command("export", source, file := source.parent / "export.jsonl")
+    call_command("import", target, file)
 
 
 def by_backup(source, target):
@@ -227,10 +227,10 @@ def test_ls_where(directory):
         fill(store, 4)
 
     def listed(*arguments):
-        lines = run_command("ls", directory, "--json", *arguments).stdout.splitlines()
+        lines = call_command("ls", directory, "--json", *arguments).stdout.splitlines()
         return [(row["kind"], row["id"]) for row in map(json.loads, lines)]
 
     kinds = "checkpoints", "langgraph"
     assert listed("--where", "user=ada") == [(kind, id) for kind in kinds for id in ADAS]
     assert listed("--where", "user=3", "--kind", "langgraph") == [("langgraph", "run-3")]
-    assert "KEY=VALUE" in run_command("ls", directory, "--where", "user", code=2).stderr
+    assert "KEY=VALUE" in call_command("ls", directory, "--where", "user", code=2).stderr

@@ -1,8 +1,10 @@
-"""Running the `lmstore` command as a subprocess."""
+"""Running the `lmstore` command, as a subprocess or in this process."""
 
 import contextlib
+import io
 import json
 import os
+import runpy
 import struct
 import subprocess
 import sys
@@ -54,10 +56,31 @@ def run_command(*arguments, code=0, input=b"", **options):
             streams = process.communicate(data, timeout=PATIENCE_SECONDS)
         finally:
             process.kill()
+    return _checked(streams, process.returncode, code)
+
+
+def call_command(*arguments, code=0, input=""):
+    """Like `run_command`, in this process, which spares the start of an interpreter.
+
+    The command then shares this process's imports, clock, time zone and open stores.
+    """
+    streams = [io.TextIOWrapper(io.BytesIO(data), "utf-8") for data in (input.encode(), b"", b"")]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "argv", ["lmstore", *map(str, arguments)])
+        for name, stream in zip(["stdin", "stdout", "stderr"], streams, strict=True):
+            patch.setattr(sys, name, stream)
+        for name in _TERMINAL_SETTINGS:
+            patch.delenv(name, raising=False)
+        with pytest.raises(SystemExit) as ended:
+            runpy.run_module("lmstore", run_name="__main__")
+    return _checked([each.detach().getvalue() for each in streams[1:]], ended.value.code, code)
+
+
+def _checked(streams, code, expected_code):
     texts = [(stream or b"").decode() for stream in streams]
     outcome = Outcome(*(text.replace(os.linesep, "\n") for text in texts))
     assert "Traceback (most recent call last)" not in outcome.stderr, outcome.stderr
-    assert process.returncode == code, (process.returncode, outcome.stderr)
+    assert code == expected_code, (code, outcome.stderr)
     return outcome
 
 

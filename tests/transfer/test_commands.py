@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 import lmstore
-from tests.support.command import run_command, start_command
+from tests.support.command import call_command, run_command, start_command
 from tests.support.contents import contents, message
 from tests.support.processes import python_process
 
@@ -57,10 +57,13 @@ def test_a_store_moves_by_file_by_pipe_and_by_copy(open_store, shared_location, 
     ],
     ids=lambda value: value if isinstance(value, str) and "{" not in value else "",
 )
-def test_a_mistake_is_named_and_makes_nothing(tmp_path, arguments, input, code, complaint):
+def test_a_mistake_is_named_and_makes_nothing(
+    tmp_path, monkeypatch, arguments, input, code, complaint
+):
+    monkeypatch.chdir(tmp_path)
     with lmstore.open(tmp_path / "store") as store:
         store.checkpoints.put("run", ["other"])
-    failed = run_command(*arguments.split(), input=input, code=code, cwd=tmp_path)
+    failed = call_command(*arguments.split(), input=input, code=code)
     assert complaint in failed.stderr and not failed.stdout
     assert [path.name for path in tmp_path.iterdir()] == ["store"]
 
@@ -77,10 +80,10 @@ def test_a_closed_pipe_ends_an_export_quietly(directory):
 def test_a_damaged_store_does_not_replace_a_good_export(directory, tmp_path):
     with lmstore.open(directory) as store:
         store.entries.put("a", "a marker to damage")
-    run_command("export", directory, file := tmp_path / "out.jsonl")
+    call_command("export", directory, file := tmp_path / "out.jsonl")
     good, data = file.read_bytes(), directory / "data.mdb"
     data.write_bytes(data.read_bytes().replace(b"a marker", b"A marker"))
-    assert "'a' is damaged" in run_command("export", directory, file, code=4).stderr
+    assert "'a' is damaged" in call_command("export", directory, file, code=4).stderr
     assert file.read_bytes() == good and len(list(tmp_path.iterdir())) == 2
 
 
@@ -88,16 +91,16 @@ def test_an_export_replaces_only_an_export_and_not_with_nothing(directory, tmp_p
     with lmstore.open(directory) as store:
         store.entries.put("a", 1)
     (notes := tmp_path / "notes.txt").write_text(text := "Run lmstore-export every night\n")
-    run_command("export", directory, notes, code=5)
+    call_command("export", directory, notes, code=5)
     assert notes.read_text() == text
 
-    run_command("export", directory, file := tmp_path / "out.jsonl")
+    call_command("export", directory, file := tmp_path / "out.jsonl")
     good = file.read_bytes()
-    assert "'typo'" in run_command("export", directory, file, "--prefix", "typo", code=3).stderr
-    assert "no folder" in run_command("export", directory, f"{tmp_path}/backups/", code=3).stderr
+    assert "'typo'" in call_command("export", directory, file, "--prefix", "typo", code=3).stderr
+    assert "no folder" in call_command("export", directory, f"{tmp_path}/backups/", code=3).stderr
     assert file.read_bytes() == good and len(list(tmp_path.iterdir())) == 3
     file.write_bytes(b"\xef\xbb\xbf" + good.replace(b"\n", b"\r\n"))
-    run_command("export", directory, file)
+    call_command("export", directory, file)
     assert file.read_bytes() == good
 
 

@@ -4,7 +4,7 @@ import pytest
 
 import lmstore
 from lmstore.extension.import_run import Policy, SourceError
-from tests.support.command import run_command
+from tests.support.command import call_command
 from tests.support.sameness import assert_same
 
 CHATS = [
@@ -112,9 +112,9 @@ def test_a_record_and_a_file_cannot_share_a_session(memory, bring_in, write):
 
 def test_the_command_names_and_counts_what_it_skips(directory):
     text = as_lines(RECORDS) + '{"mess'
-    assert "--format dataset" in run_command("import", directory, "-", input=text, code=2).stderr
+    assert "--format dataset" in call_command("import", directory, "-", input=text, code=2).stderr
     flags = "--format", "dataset", "--session", "run", "--skip-invalid", "--json"
-    done = run_command("import", directory, "-", *flags, input=text)
+    done = call_command("import", directory, "-", *flags, input=text)
     assert done.json == {"written": 3, "unchanged": 0, "kept": 0, "skipped": 1}
     assert done.stderr.startswith("Skipped: standard input, line 4")
     with lmstore.open(directory) as store:

@@ -14,7 +14,7 @@ import lmstore
 from lmstore.integrations.adk import LMStoreSessionService
 from lmstore.integrations.langgraph import LMStoreSaver
 from lmstore.integrations.openai_agents import LMStoreSession
-from tests.support.command import run_command
+from tests.support.command import call_command, run_command
 from tests.support.graphs import DeltaChat, chat_graph, said, thread
 
 CALL = {"type": "tool_use", "id": "1", "name": "weather", "input": {"city": "Oslo"}}
@@ -81,11 +81,11 @@ def test_duckdb_reads_the_newest_messages_of_every_kind(
 def test_neither_sort_of_export_replaces_the_other(directory, tmp_path):
     with lmstore.open(directory) as store:
         store.checkpoints.put("run", CHAT)
-    run_command("export", directory, whole := tmp_path / "whole")
+    call_command("export", directory, whole := tmp_path / "whole")
     (flat := tmp_path / "flat").write_text(
-        run_command("export", directory, "-", "--messages").stdout
+        call_command("export", directory, "-", "--messages").stdout
     )
     for arguments in [whole, "--messages"], [flat]:
         assert (
-            "not an export of this" in run_command("export", directory, *arguments, code=5).stderr
+            "not an export of this" in call_command("export", directory, *arguments, code=5).stderr
         )

@@ -3,7 +3,7 @@
 import pytest
 
 import lmstore
-from tests.support.command import run_command
+from tests.support.command import call_command, run_command
 
 
 def contents(location):
@@ -44,19 +44,19 @@ def test_rm_says_what_would_go_and_deletes_on_a_yes(filled_anywhere):
     ],
 )
 def test_nothing_is_deleted_unless_it_is_meant(filled, arguments, answer, code, said):
-    outcome = run_command(arguments[0], filled, *arguments[1:], input=answer, code=code)
+    outcome = call_command(arguments[0], filled, *arguments[1:], input=answer, code=code)
     assert said in (outcome.stderr if code else outcome.stdout)
     assert contents(filled) == UNTOUCHED
 
 
 def test_rm_keeps_to_the_kind_that_is_named(filled):
-    outcome = run_command("rm", filled, "--prefix", "run-", "-k", "checkpoints", "-y", "--json")
+    outcome = call_command("rm", filled, "--prefix", "run-", "-k", "checkpoints", "-y", "--json")
     assert outcome.json == {"dry_run": False, "deleted": {"checkpoints": 2}}
     assert contents(filled) == ({}, ["run-7"], NOTES)
 
 
 def test_rm_deletes_what_is_damaged(damaged):
-    run_command("rm", damaged, "b", "--yes")
+    call_command("rm", damaged, "b", "--yes")
     assert contents(damaged) == ({}, [], ["a", "c"])
 
 

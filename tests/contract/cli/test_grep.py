@@ -1,7 +1,7 @@
 import re
 
 import lmstore
-from tests.support.command import run_command, run_in_terminal
+from tests.support.command import call_command, run_command, run_in_terminal
 
 
 def test_it_prints_a_line_for_each_match(filled_anywhere):
@@ -15,8 +15,8 @@ def test_it_prints_a_line_for_each_match(filled_anywhere):
 
 
 def test_no_match_is_no_error_but_no_text_is(filled):
-    assert run_command("grep", filled, "late", "--prefix", "note") == ("", "No match.\n")
-    assert "is empty" in run_command("grep", filled, "", code=2).stderr
+    assert call_command("grep", filled, "late", "--prefix", "note") == ("", "No match.\n")
+    assert "is empty" in call_command("grep", filled, "", code=2).stderr
 
 
 def test_a_terminal_gets_matches_marked_and_stored_text_escaped(directory):
@@ -36,7 +36,7 @@ def test_damage_is_named_and_the_rest_is_searched(damaged):
     with lmstore.open(damaged) as store:
         store.entries.put("d", "in the file")
 
-    outcome = run_command("grep", damaged, "in the file", code=4)
+    outcome = call_command("grep", damaged, "in the file", code=4)
 
     assert outcome.lines == ["d\tentries\t\tin the file"]
     assert "entries: 'b' is damaged" in outcome.stderr

@@ -6,7 +6,7 @@ from datetime import date
 import pytest
 
 import lmstore
-from tests.support.command import run_command, run_in_terminal
+from tests.support.command import call_command, run_command, run_in_terminal
 
 
 def test_log_lists_checkpoints_newest_first_and_in_pages(filled_anywhere, open_store):
@@ -25,7 +25,7 @@ def test_log_shows_branches_and_keeps_its_numbers_after_pruning(directory):
         ids = [store.checkpoints.put("s", [step]) for step in range(3)]
         store.checkpoints.put("s", [], parent=ids[1], metadata={"try": 2})
         store.checkpoints.prune("s", keep_last=3)
-    rows = [line.split("\t") for line in run_command("log", directory, "s").lines]
+    rows = [line.split("\t") for line in call_command("log", directory, "s").lines]
     assert [(row[0], row[-1]) for row in rows] == [
         ("4", "from 2; {'try': 2}"),
         ("3", ""),
@@ -34,7 +34,7 @@ def test_log_shows_branches_and_keeps_its_numbers_after_pruning(directory):
 
 
 def test_show_prints_the_conversation_and_the_state_of_an_id(filled):
-    lines = run_command("show", filled, "run-7").lines
+    lines = call_command("show", filled, "run-7").lines
     assert lines[0].startswith("run-7 (session, checkpoint 5, ")
     assert lines[-2].startswith("run-7 (session state, ")
     assert lines[1:-2] + lines[-1:] == [
@@ -79,10 +79,10 @@ class Plan:
 def test_values_beyond_json_are_shown_without_their_classes(directory):
     with lmstore.open(directory, types=[Plan]) as store:
         store.entries.put("e", [Plan(date(2030, 1, 2)), b"\xff", float("nan")])
-    assert run_command("show", directory, "e").lines[1].strip() == (
+    assert call_command("show", directory, "e").lines[1].strip() == (
         r"[Plan(due=datetime.date(2030, 1, 2)), b'\xff', nan]"
     )
-    as_json = run_command("show", directory, "e", "--json")
+    as_json = call_command("show", directory, "e", "--json")
     assert "2030-01-02" in as_json.stdout and "NaN" not in as_json.stdout
     assert as_json.json["value"][1] == {"$base64": "/w=="}
 
@@ -96,7 +96,7 @@ def test_only_a_terminal_gets_long_messages_cut_and_wrapped(directory):
     assert "line 99" not in cut and "more characters (--full)" in cut
     assert all(line.startswith("    ") and len(line) <= 60 for line in cut.splitlines()[3:])
     assert "line 99\n    mood: calm" in run_in_terminal("show", directory, "s", "--full", **plain)
-    assert "line 99" in run_command("show", directory, "s").stdout
+    assert "line 99" in call_command("show", directory, "s").stdout
 
 
 @pytest.mark.parametrize(
@@ -108,15 +108,15 @@ def test_only_a_terminal_gets_long_messages_cut_and_wrapped(directory):
     ],
 )
 def test_what_is_missing_is_named(filled, arguments, message):
-    assert message in run_command(arguments[0], filled, *arguments[1:], code=3).stderr
+    assert message in call_command(arguments[0], filled, *arguments[1:], code=3).stderr
 
 
 def test_show_reports_damage(damaged):
-    assert "'b' is damaged" in run_command("show", damaged, "b", code=4).stderr
+    assert "'b' is damaged" in call_command("show", damaged, "b", code=4).stderr
 
 
 def test_diff_defaults_to_the_last_step(filled):
-    assert run_command("diff", filled, "run-7").lines[2:] == [
+    assert call_command("diff", filled, "run-7").lines[2:] == [
         "",
         "+ [5] assistant",
         "+     It is in Leeds.",
@@ -128,7 +128,7 @@ def test_diff_defaults_to_the_last_step(filled):
 
 
 def test_diff_of_a_first_checkpoint_adds_everything(filled):
-    assert run_command("diff", filled, "run-8").lines[3:] == ["+ [1] system", "+     Be brief."]
+    assert call_command("diff", filled, "run-8").lines[3:] == ["+ [1] system", "+     Be brief."]
 
 
 def test_diff_finds_an_edit_in_a_sliding_window(directory):
@@ -138,19 +138,19 @@ def test_diff_finds_an_edit_in_a_sliding_window(directory):
     with lmstore.open(directory) as store:
         store.checkpoints.put("s", [*map(message, range(4))])
         store.checkpoints.put("s", [message(1), message(2, "B"), message(3), message(4)])
-    assert run_command("diff", directory, "s", 1, 2, "--json").json["messages"] == [
+    assert call_command("diff", directory, "s", 1, 2, "--json").json["messages"] == [
         {"old_index": 0, "new_index": 0, "removed": [message(0)], "added": []},
         {"old_index": 2, "new_index": 1, "removed": [message(2)], "added": [message(2, "B")]},
         {"old_index": 4, "new_index": 3, "removed": [], "added": [message(4)]},
     ]
-    assert "  [2] user\n      a2\n-     b\n+     B\n" in run_command("diff", directory, "s").stdout
+    assert "  [2] user\n      a2\n-     b\n+     B\n" in call_command("diff", directory, "s").stdout
 
 
 def test_diff_tells_apart_what_compares_equal_or_reads_the_same(directory):
     with lmstore.open(directory) as store:
         store.checkpoints.put("s", [{"role": "user", "content": "hi"}], data=1)
         store.checkpoints.put("s", [{"role": "user", "content": "hi\n"}], data=True)
-    lines = run_command("diff", directory, "s").lines
+    lines = call_command("diff", directory, "s").lines
     assert r"+     {'role': 'user', 'content': 'hi\n'}" in lines
     assert lines[-2:] == ["-     1", "+     True"]
 

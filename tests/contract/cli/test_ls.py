@@ -3,11 +3,11 @@ import shlex
 from datetime import datetime, timedelta, timezone
 
 import lmstore
-from tests.support.command import run_command, run_in_terminal
+from tests.support.command import call_command, run_command, run_in_terminal
 
 
 def listed(*arguments):
-    return [(row["kind"], row["id"]) for row in run_command("ls", *arguments, "--json").json_lines]
+    return [(row["kind"], row["id"]) for row in call_command("ls", *arguments, "--json").json_lines]
 
 
 def test_every_kind_is_listed_while_a_writer_has_the_store_open(filled_anywhere, open_store):
@@ -27,7 +27,7 @@ def test_every_kind_is_listed_while_a_writer_has_the_store_open(filled_anywhere,
 
 
 def test_a_pipe_gets_cells_parted_by_tabs(filled):
-    (line,) = run_command("ls", filled, "run", "--kind", "sessions").lines
+    (line,) = call_command("ls", filled, "run", "--kind", "sessions").lines
     id, kind, _, contents = line.split("\t")
     assert (id, kind, contents) == ("run-7", "sessions", "{'plan': ['read', 'patch']}")
 
@@ -37,25 +37,25 @@ def test_the_hint_leads_through_every_page(directory):
     with lmstore.open(directory) as store, store.batch() as batch:
         for id in ids:
             batch.entries.put(id, 0)
-    first = run_command("ls", directory, "-n", 300)
+    first = call_command("ls", directory, "-n", 300)
     more = shlex.split(first.stderr.partition("next page:")[2])
-    rest = run_command("ls", directory, "-n", 0, *more)
+    rest = call_command("ls", directory, "-n", 0, *more)
     assert [line.split("\t")[0] for line in first.lines + rest.lines] == ids
     assert (len(first.lines), rest.stderr) == (300, "")
 
 
 def test_recent_puts_the_last_written_session_first(filled):
     assert listed(filled, "--recent") == [("checkpoints", "run-8"), ("checkpoints", "run-7")]
-    cut = run_command("ls", filled, "--recent", "-n", 1)
+    cut = call_command("ls", filled, "--recent", "-n", 1)
     assert len(cut.lines) == 1 and "raise --limit" in cut.stderr
 
 
 def test_finding_nothing_is_no_error(filled):
-    assert run_command("ls", filled, "zebra") == ("", "Nothing matches.\n")
+    assert call_command("ls", filled, "zebra") == ("", "Nothing matches.\n")
 
 
 def test_damage_is_marked_and_hides_nothing_else(damaged):
-    outcome = run_command("ls", damaged, code=4)
+    outcome = call_command("ls", damaged, code=4)
     assert [line.split("\t")[-1] for line in outcome.lines] == ["1", "DAMAGED", "3"]
 
 

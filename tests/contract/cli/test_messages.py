@@ -7,7 +7,7 @@ from textwrap import dedent
 import pytest
 
 import lmstore
-from tests.support.command import run_command
+from tests.support.command import call_command
 
 
 class Role(enum.Enum):
@@ -275,5 +275,5 @@ def test_messages_read_as_a_conversation(shape, directory):
     messages, expected = SHAPES[shape]
     with lmstore.open(directory, types=[Turn]) as store:
         store.checkpoints.put("s", messages)
-    lines = run_command("show", directory, "s").lines[1:]
+    lines = call_command("show", directory, "s").lines[1:]
     assert list(filter(None, lines)) == dedent(expected).strip().splitlines()
