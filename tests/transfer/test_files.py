@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 import lmstore
-from lmstore.extension.import_run import Policy, SourceError
+from lmstore.extension.import_run import ImportRun, Policy, SourceError
+from lmstore.transfer.detection import open_source
+from lmstore.transfer.source import ImportOptions
 from tests.support import internals
 from tests.support.contents import contents
 from tests.support.sameness import assert_same
@@ -115,6 +117,14 @@ def test_every_problem_of_a_folder_is_named_at_once(memory, bring_in, write):
     with pytest.raises(SourceError, match=r"b.jsonl, line 2.*c.json and .*c.jsonl would both be"):
         bring_in(memory, folder)
     assert memory.checkpoints.list_sessions() == []
+
+
+def test_the_progress_bar_counts_each_byte_once(memory, write):
+    write("lines.jsonl", as_lines(MESSAGES * 20) + "\n"), write("state.json", '{\n"a": 1}')
+    folder, steps = write("array.json", json.dumps(MESSAGES, indent=1)).parent, []
+    with open_source(str(folder), ImportOptions()) as source:
+        source.run(ImportRun(memory, Policy.STOP, steps.append))
+    assert sum(steps) == source.total == sum(path.stat().st_size for path in folder.iterdir())
 
 
 def test_the_format_can_be_given(memory, bring_in, write):
