@@ -38,8 +38,8 @@ def compress_block(block: Buffer, least: int = _MIN_COMPRESSED_SIZE) -> bytes:
     return RAW + block
 
 
-def compress_loose_rows(block: bytes) -> bytes:
-    """Compress in the background, where a short block is worth three times the effort."""
+def compress_tightly(block: Buffer) -> bytes:
+    """For a block that is seldom written. A short one takes three times as long, and is smaller."""
     if len(block) > _MAX_SHORT_BLOCK:
         return compress_block(block)
     compressed = zstandard.compress(block, 6)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from lmstore.codec.compression import (
     MAX_BLOCK_SIZE,
     compress_block,
-    compress_loose_rows,
+    compress_tightly,
     expand_block,
 )
 from lmstore.codec.keys import encode_number
@@ -45,11 +45,12 @@ def is_due_to_seal(loose_bytes: int, loose_rows: int) -> bool:
 
 
 def when_to_seal(loose_bytes: int, loose_rows: int, added: int) -> int:
-    """Loose bytes are compressed anew only as they grow by a fifth, which bounds the rewriting."""
+    """Return when a chain that has just grown by `added` bytes needs a follow-up."""
     if is_due_to_seal(loose_bytes, loose_rows):
         return SOON
     if loose_bytes < _WORTH_COMPRESSING:
         return NEVER
+    # Compress again only when the size's top three bits change, at a growth of about a fifth.
     low_bits = loose_bytes.bit_length() - 3
     return NEVER if loose_bytes >> low_bits == (loose_bytes - added) >> low_bits else WHEN_QUIET
 
@@ -81,7 +82,7 @@ def _blocks(pieces: Iterable[Buffer]) -> Iterator[tuple[bytes, int, bytes]]:
         parts.append(piece)
         room -= len(piece)
     if room < MAX_BLOCK_SIZE:
-        yield b"", MAX_BLOCK_SIZE - room, compress_block(b"".join(parts))
+        yield b"", MAX_BLOCK_SIZE - room, compress_block(b"".join(parts), _WORTH_COMPRESSING)
 
 
 def _read_blocks(
@@ -98,7 +99,7 @@ def _read_blocks(
 class LooseRows(NamedTuple):
     """A chain's loose rows between two offsets, and one row to take their place.
 
-    `content` may go on into the chain's tail. `body` is that content as a block.
+    `content` may go on into the chain's tail. `body` is that content as a block, less any spacer.
     """
 
     prefix: bytes
@@ -108,8 +109,17 @@ class LooseRows(NamedTuple):
     content: bytes
     body: bytes = b""
 
+    @property
+    def spacer(self) -> bytes:
+        """The chain's first byte, which gets a row of its own.
+
+        When LMDB splits a full page to append a row, it moves the page's last row along. A short
+        session's block takes a third of a page, so a tiny row before it keeps the pages full.
+        """
+        return b"" if self.start else self.content[:1]
+
     def compressed(self) -> "LooseRows":
-        return self._replace(body=compress_loose_rows(self.content))
+        return self._replace(body=compress_tightly(self.content[len(self.spacer) :]))
 
 
 def read_due_rows(
@@ -215,21 +225,26 @@ class Chain:
         """Put the one row in the place of the others, unless a write has changed those since."""
         if (rows.prefix, rows.start) != (self.prefix, self._sealed) or not rows.content:
             return
-        end, from_tail = rows.start + len(rows.content), rows.start + len(rows.content) - rows.end
+        end = rows.start + len(rows.content)
+        from_tail = end - rows.end
         first, following = (self.prefix + encode_number(at) for at in (rows.start, rows.end))
         expected = rows.keys if self._stored == rows.end else [*rows.keys, following]
         is_same = self._txn.keys(Table.PAYLOADS, first, following + b"\0") == expected
         if not is_same or (from_tail and self._stored != rows.end):
             return
         self._txn.delete(Table.PAYLOADS, *rows.keys)
-        self._put_row(rows.start, rows.body)
+        if rows.spacer:
+            self._put_row(0, compress_block(rows.spacer))
+            self._sealed = len(rows.spacer)
+        self._put_row(self._sealed, rows.body)
         if from_tail:
             rest = b"".join(self._unstored)[from_tail:]
             self._stored, self._unstored = end, [rest] if rest else []
         # A short row still counts as loose, so that it is compressed with those that follow it.
         is_sealed = is_due_to_seal(len(rows.content) + 2 * TAIL_ROOM, len(rows.keys))
         self._loose_rows -= len(rows.keys) - (not is_sealed)
-        self._sealed = end if is_sealed else self._sealed
+        if is_sealed:
+            self._sealed = end
 
     def _put_row(self, offset: int, body: bytes, target: bytes = b"") -> None:
         self._txn.put(Table.PAYLOADS, self.prefix + encode_number(offset) + target, body)

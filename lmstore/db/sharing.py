@@ -64,7 +64,7 @@ def share_value(txn: Transaction, value: Buffer) -> bytes | None:
     import hmac  # These are slow to import, and every `open` loads this module.
     from hashlib import sha256
 
-    from lmstore.codec.compression import MAX_BLOCK_SIZE, compress_block
+    from lmstore.codec.compression import MAX_BLOCK_SIZE, compress_tightly
 
     hashed = hmac.new(txn.hash_key, value, sha256) if txn.hash_key else sha256(value)
     target = VALUES + hashed.digest()
@@ -74,7 +74,7 @@ def share_value(txn: Transaction, value: Buffer) -> bytes | None:
     try:
         if not read_count(txn, target)[0]:
             for key, offset in zip(keys, offsets, strict=True):
-                block = compress_block(value[offset : offset + MAX_BLOCK_SIZE])
+                block = compress_tightly(value[offset : offset + MAX_BLOCK_SIZE])
                 txn.put(Table.PAYLOADS, key, block)
         else:
             txn.prefetch(Table.PAYLOADS, keys)
