@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -16,7 +16,7 @@ from lmstore.codec.native import Buffer
 from lmstore.codec.values import array_header
 from lmstore.db.api import Collection
 from lmstore.db.database import Database
-from lmstore.db.following import Following, Found
+from lmstore.db.following import Following, Found, drain
 from lmstore.db.notice import Seen
 from lmstore.db.transaction import Snapshot
 from lmstore.engines.base import Table
@@ -95,8 +95,8 @@ def follow_session(
         return Place(object_id, position, held), ([], Seen(table, key, snapshot.get(table, key)))
 
     while advanced := db.read(partial(advance, place), id):
-        place = advanced[0]
-        yield advanced[1]
+        place, found = advanced
+        yield found
 
 
 def _start(name: bytes, after: ids.StoredId | None, snapshot: Snapshot) -> Place | None:
@@ -110,14 +110,23 @@ def _start(name: bytes, after: ids.StoredId | None, snapshot: Snapshot) -> Place
         return Place(object_id, held.position, held)
     if after[: ids.HINT_SIZE] != ids.session_hint(name):
         return None
-    # It is gone, but a pin or a `delete` leaves older ones. Pass those that ids show are older.
-    position = -1
-    for oldest in _after(snapshot, object_id, session, position):
-        if 0 < ids.distance(oldest.record.id, after) < _MAX_RUN:
-            position = oldest.position
-        elif not oldest.record.is_pinned:
+    return Place(object_id, _position_before(_after(snapshot, object_id, session, -1), after))
+
+
+def _position_before(checkpoints: Iterable[Located], removed: ids.StoredId) -> int:
+    """Return the position of the last checkpoint that is known to be older than a removed one.
+
+    The removed one lay in a gap between positions. Where ids and parents leave several gaps
+    possible, this takes the first, so a follower may get a checkpoint again but misses none.
+    """
+    older = -1
+    for position, record in checkpoints:
+        distance = ids.distance(record.id, removed)
+        if record.parent_id == removed or -_MAX_RUN < distance < 0:
             break
-    return Place(object_id, position)
+        if 0 < distance < _MAX_RUN or position == older + 1:
+            older = position
+    return older
 
 
 def _read_change(step: Step) -> tuple[str, Buffer, int, bytes]:
@@ -155,6 +164,6 @@ class CheckpointFollowing(Collection):
             if (place := db.read(partial(_start, name, bound), session_id)) is None:
                 raise lookup.not_found("after", after, session_id)
             for changes, seen in follow_session(db, name, session_id, place, _read_change):
-                yield [decode(*change) for change in changes], seen
+                yield [decode(*change) for change in drain(changes)], seen
 
         return Following(db, reads(), timeout)

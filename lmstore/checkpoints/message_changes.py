@@ -18,7 +18,7 @@ Suffix = tuple[int, bytes]
 
 
 class MessageChanges:
-    """One follower's. It keeps the last change, since a reply that streams edits that again."""
+    """Serves one follower. It keeps the last change, which a streaming reply will edit again."""
 
     def __init__(self) -> None:
         self._kept: dict[Ref, Suffix] = {}
@@ -60,8 +60,8 @@ def _patched(
         return None
     content = b"".join(read_rows(snapshot, prefix, start, end, chain_state(state, number)))
     _, _, distance, steps = parse_revision(lambda first, stop: content[first:stop], 0)
-    unknown = old[3] - len(suffix)
-    if start - distance != old[1] or not unknown <= _leading_copy(steps) > 0:
+    unknown, kept = old[3] - len(suffix), _leading_copy(steps)
+    if start - distance != old[1] or not kept or kept < unknown:
         return None
     # No revision copies a byte twice, so every later copy is from the known bytes.
     parts = [

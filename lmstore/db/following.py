@@ -22,6 +22,13 @@ _FOR_EVER = 1e9  # Seconds.
 Found = tuple[list[T], Seen | None]
 
 
+def drain(items: list[T]) -> Iterator[T]:
+    """Yield the items and empty the list, so that a paused follower keeps no history alive."""
+    items.reverse()
+    while items:
+        yield items.pop()
+
+
 class Following(Generic[T]):
     """The items of `reads`, until those end, the store closes, or `timeout` passes with none."""
 
@@ -44,8 +51,8 @@ class Following(Generic[T]):
         deadline = monotonic() + self._timeout
         with closing(self._watch), suppress(ClosedError):
             for items, seen in reads:
-                yield from items
                 if items:
+                    yield from drain(items)
                     deadline = monotonic() + self._timeout
                 elif seen:
                     if (left := deadline - monotonic()) <= 0:
@@ -57,9 +64,9 @@ class Following(Generic[T]):
         with closing(self._watch), suppress(ClosedError):
             while found := await in_thread(lambda: next(self._reads, None)):
                 items, seen = found
-                for item in items:
-                    yield item
                 if items:
+                    for item in drain(items):
+                        yield item
                     deadline = monotonic() + self._timeout
                 elif seen:
                     if (left := deadline - monotonic()) <= 0:

@@ -11,6 +11,7 @@ from lmstore.codec.native import Buffer
 from lmstore.codec.packed_items import slice_values as slice_values
 from lmstore.db.following import Following as Following
 from lmstore.db.following import Found as Found
+from lmstore.db.following import drain as drain
 from lmstore.extension.checkpoint_session import SessionSnapshot, StoredCheckpoint
 from lmstore.extension.checkpoints import ExternalSessions
 

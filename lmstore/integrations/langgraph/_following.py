@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import takewhile
+from itertools import starmap, takewhile
 from operator import eq
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from lmstore.extension.checkpoint_following import (
     Found,
     NextCheckpoint,
     Start,
+    drain,
     follow_session,
     slice_values,
 )
@@ -101,7 +102,7 @@ class ListFollower:
         if self._after and not start:
             raise NotFoundError(f"there is no checkpoint {self._after!r} in thread {thread_id!r}")
         for found, seen in follow_session(threads, thread_id, prefix, start, self._read):
-            yield [change for each in found if (change := self._decode(*each))], seen
+            yield list(filter(None, starmap(self._decode, drain(found)))), seen
 
     # In a snapshot.
 

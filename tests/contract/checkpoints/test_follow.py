@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import random
+import weakref
 
 import pytest
 
@@ -114,6 +115,31 @@ def test_one_that_pruning_has_overtaken_goes_on_from_the_oldest_newer_checkpoint
     expected = [(0, [0, 1, 2, 3]), (0, [0, 1, 2, 3, 4, 5]), (6, [6])]
     assert seen(overtaken) == expected
     assert seen(checkpoints.follow("run", after=ids[1], timeout=0)) == expected
+
+
+@pytest.mark.parametrize("per_writer", [1, 2, 6])
+@pytest.mark.parametrize("deleted", range(6))
+def test_it_goes_on_after_a_deleted_checkpoint_whoever_wrote_the_others(
+    open_store, directory, per_writer, deleted
+):
+    ids = []
+    for _ in range(6 // per_writer):
+        with open_store(directory) as store:
+            ids += [store.checkpoints.append("run", [step]) for step in range(per_writer)]
+    checkpoints = open_store(directory).checkpoints
+    checkpoints.delete("run", ids[deleted])
+    ids.append(checkpoints.append("run", ["later"]))
+
+    changes = list(checkpoints.follow("run", after=ids[deleted], timeout=0))
+    assert [change.checkpoint_id for change in changes] == ids[deleted + 1 :]
+    assert changes[0].start == 0
+
+
+def test_it_keeps_no_change_that_it_has_given(store):
+    store.checkpoints.put("run", ["a"])
+    changes = store.checkpoints.follow("run")
+    given = weakref.ref(next(changes))
+    assert given() is None
 
 
 def test_async_followers_get_their_own_sessions_and_leave_no_thread_when_cancelled(store):
