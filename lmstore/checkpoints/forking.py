@@ -15,7 +15,6 @@ from lmstore.db.cache import SessionCache
 from lmstore.db.revisions import INLINE_SIZE, Ref
 from lmstore.engines.base import Table
 
-_ROWS_PER_PAGE = 128
 _MIN_LINKED_SIZE = 4096  # A shorter value is copied, so that it keeps no long chain alive.
 _MIN_SHARED_BY_COPIES = 128  # A link takes about half of this.
 
@@ -39,10 +38,8 @@ def fork_values(source: SessionWriter, record: CheckpointRecord, fork: SessionWr
 def _rows_of(source: SessionWriter, table: str, prefix: bytes, stop: bytes) -> Iterator[Row]:
     """Yield a range of the session's rows, with keys that lack its object id."""
     object_id = source.object_id
-    start = object_id + prefix
-    while rows := source.txn.items(table, start, object_id + stop, _ROWS_PER_PAGE):
-        yield from ((key[len(object_id) :], body) for key, body in rows)
-        start = rows[-1][0] + b"\0"
+    for key, body in source.txn.scan(table, object_id + prefix, object_id + stop):
+        yield key[len(object_id) :], body
 
 
 def _records_of(source: SessionWriter) -> Iterator[tuple[int, CheckpointRecord]]:

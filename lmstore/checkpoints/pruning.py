@@ -21,6 +21,7 @@ from lmstore.engines.base import Table
 from lmstore.errors import CorruptError
 from lmstore.util.settings import settings
 
+_PAGE = 256
 _CHECKPOINTS_PER_STEP = 512
 _SESSIONS_PER_STEP = 32
 
@@ -69,7 +70,10 @@ class CheckpointPruning(Collection):
         self._indexer: Indexer | None = None  # Loaded once there is something to remove.
 
     def prune(self, session_id: str, *, keep_last: int) -> int:
-        """Remove all but a session's `keep_last` newest checkpoints, and return how many went."""
+        """Remove all but a session's `keep_last` newest checkpoints, and return how many went.
+
+        A pinned checkpoint stays, and does not count toward `keep_last`.
+        """
         name = self.name_of(session_id)
         keys.check_count("keep_last", keep_last)
         return self.remove(self.candidates(name, keep_last), spares_newest=keep_last > 0)
@@ -79,10 +83,11 @@ class CheckpointPruning(Collection):
     ) -> int:
         """Remove checkpoints written over `days` ago, and return how many went, or would.
 
-        A session left with none is removed, unless `keep_latest` spares its newest.
+        A session left with none is removed, unless `keep_latest` spares its newest. Pinned
+        checkpoints stay, and so does the newest of a session that has one.
         """
         bounds, cutoff = keys.id_range(self.space, prefix), self.db.cutoff(days)
-        pages = self.db.key_pages(Table.CHECKPOINT_SESSIONS, *bounds, 256)
+        pages = self.db.key_pages(Table.CHECKPOINT_SESSIONS, *bounds, _PAGE)
         return self.prune_each(chain.from_iterable(pages), 1 if keep_latest else 0, cutoff, dry_run)
 
     def prune_each(
@@ -143,7 +148,7 @@ class CheckpointPruning(Collection):
             return
         object_id, position = found
         is_newest, deferred, has_pin = not keep_last, [], False
-        older = partial(lookup.checkpoints_before, object_id=object_id, limit=256)
+        older = partial(lookup.checkpoints_before, object_id=object_id, limit=_PAGE)
         while page := self.db.read(partial(older, position=position), session_id):
             for position, record in page:
                 has_pin |= record.is_pinned
@@ -214,7 +219,7 @@ class CheckpointPruning(Collection):
         return True
 
 
-def _older(snapshot: Snapshot, object_id: bytes, limit: int) -> Iterator[lookup.Located]:
+def _newest_first(snapshot: Snapshot, object_id: bytes, limit: int) -> Iterator[lookup.Located]:
     """Yield a session's checkpoints, newest first, reading `limit` at a time."""
     position = None
     while page := lookup.checkpoints_before(snapshot, object_id, position, limit):
@@ -223,8 +228,9 @@ def _older(snapshot: Snapshot, object_id: bytes, limit: int) -> Iterator[lookup.
 
 
 def _has_pin(snapshot: Snapshot, object_id: bytes, newest: CheckpointRecord) -> bool:
-    may_have = isinstance(newest.id, bytes)
-    return may_have and any(each.record.is_pinned for each in _older(snapshot, object_id, 256))
+    if not isinstance(newest.id, bytes):
+        return False  # A checkpoint with an external id cannot be pinned.
+    return any(each.record.is_pinned for each in _newest_first(snapshot, object_id, _PAGE))
 
 
 def _oldest_kept(
@@ -240,7 +246,7 @@ def _oldest_kept(
     if keep_last == 1 and cutoff is not None:  # Pruning by age spares the newest, pinned or not.
         return object_id, record.newest_position
     kept = pinned = 0
-    for position, checkpoint in _older(snapshot, object_id, keep_last):
+    for position, checkpoint in _newest_first(snapshot, object_id, keep_last):
         pinned += checkpoint.is_pinned
         kept += not checkpoint.is_pinned
         if kept == keep_last:

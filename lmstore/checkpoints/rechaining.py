@@ -6,9 +6,9 @@ A chain is deleted with its last ref, as always.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lmstore.checkpoints import lookup, schema
 from lmstore.checkpoints.forking import share_bytes
@@ -17,7 +17,7 @@ from lmstore.checkpoints.schema import CheckpointRecord
 from lmstore.checkpoints.session import SessionWriter, open_session
 from lmstore.codec.framing import unpack_fields
 from lmstore.codec.keys import END, Space, decode_number, encode_number
-from lmstore.db.chain_reading import read_rows, source_of
+from lmstore.db.chain_reading import source_of
 from lmstore.db.database import Database
 from lmstore.db.removal import write_in_steps
 from lmstore.db.revisions import Ref, Span, chain_state, size_of
@@ -25,7 +25,7 @@ from lmstore.db.transaction import Snapshot, Transaction
 from lmstore.engines.base import Table
 from lmstore.errors import ConflictError
 
-_PAGE = 256
+_MOVES_PER_STEP = 256
 _MAX_ROUNDS = 100
 
 
@@ -49,7 +49,7 @@ def leave_stale_chains(db: Database) -> set[bytes]:
         write_in_steps(
             db,
             (last._replace(position=at) for last, positions in plan for at in (*positions, None)),
-            step=_PAGE,
+            step=_MOVES_PER_STEP,
             lock_key=lambda move: schema.lock_key(move.name),
             reads=lambda move: (),
             remove=_Mover(db).move,
@@ -57,22 +57,14 @@ def leave_stale_chains(db: Database) -> set[bytes]:
     raise ConflictError("sessions are forked faster than they can be compacted: try again later")
 
 
-def _rows(
-    snapshot: Snapshot, table: str, start: bytes, stop: bytes
-) -> Iterator[tuple[bytes, bytes]]:
-    while rows := snapshot.items(table, start, stop, _PAGE):
-        yield from rows
-        start = rows[-1][0] + b"\0" if len(rows) == _PAGE else stop
-
-
 def _sessions(snapshot: Snapshot) -> Iterator[tuple[bytes, bytes, list[tuple[int, Span]]]]:
     """Yield names, object ids, and refs with their positions. A source comes before its forks."""
-    names = _rows(snapshot, Table.CHECKPOINT_SESSIONS, b"\0", END)
+    names = snapshot.scan(Table.CHECKPOINT_SESSIONS, b"\0", END)
     for object_id, name in sorted((object_id, name) for name, object_id in names):
         stop = schema.session_record_key(object_id)
         refs = [
             (decode_number(key[len(object_id) :]), ref)
-            for key, body in _rows(snapshot, Table.CHECKPOINT_HEADERS, object_id, stop)
+            for key, body in snapshot.scan(Table.CHECKPOINT_HEADERS, object_id, stop)
             for ref in schema.decode_checkpoint(body).refs
             if not isinstance(ref, bytes)
         ]
@@ -178,7 +170,7 @@ class _Mover:
         number, start, _, _ = ref
         if same := self._new_ref(session, (number, start)):
             return same
-        distance, *steps = _revision(session, ref) if start and self._moved else (0,)
+        distance, *steps = session.revisions.read_delta(ref) if start and self._moved else (0,)
         base = self._new_ref(session, (number, start - distance))
         if base and len(steps) == 3 and steps[:2] == [0, size_of(base)]:
             return session.revisions.extend(base, steps[2])
@@ -192,11 +184,3 @@ class _Mover:
         (position, record), stream = self._moved[key]
         stored = lookup.checkpoint_at(session.txn, session.object_id, position)
         return record.refs[stream] if stored and stored[:-2] == record[:-2] else None
-
-
-def _revision(session: SessionWriter, ref: Span) -> Iterable[Any]:
-    """Return a revision's distance and steps, without reading the rest of its chain."""
-    (number, start, end, _), txn, object_id = ref, session.txn, session.object_id
-    state = chain_state(lookup.revisions_of(txn, object_id), number)
-    rows = read_rows(txn, object_id + encode_number(number), start, end, state)
-    return tuple(unpack_fields(b"".join(rows)[: end - start]))

@@ -21,7 +21,7 @@ from lmstore.db.revisions import Ref, RevisionsState, size_of
 MESSAGES, DATA, SUMMARY, METADATA = range(4)
 
 
-PIN = 2**31  # A pin adds this to `dependent_count`, so whatever spares a dependency spares it.
+PIN = 2**31  # A pin adds this to `dependent_count`, so pruning spares the checkpoint.
 
 
 class CheckpointRecord(NamedTuple):

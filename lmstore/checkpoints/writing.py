@@ -6,7 +6,7 @@ them. It returns a `Write` whose `apply` later encodes the rows, inside a transa
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -49,6 +49,20 @@ class CheckpointWriting(Collection):
             if not found:
                 raise lookup.not_found("parent", parent_id, decode_id(name))
         return session or create_session(txn, self.db.cache, name), found
+
+    def _finder(
+        self, name: bytes, checkpoint_id: str, call: str
+    ) -> Callable[[Transaction], tuple[SessionWriter, Located]]:
+        """Check the id now. The result opens its checkpoint, or raises `NotFoundError`."""
+        wanted = ids.parse(self.space, checkpoint_id, "checkpoint_id")
+
+        def find(txn: Transaction) -> tuple[SessionWriter, Located]:
+            session = open_session(txn, self.db.cache, name)
+            if not session or not (found := session.locate(wanted)):
+                raise lookup.not_found(call, checkpoint_id, decode_id(name))
+            return session, found
+
+        return find
 
     def _pack_metadata(self, metadata: Mapping[Any, Any]) -> bytes:
         return self.db.codec.pack(as_dict(metadata, "metadata"), "metadata")
@@ -268,13 +282,11 @@ class CheckpointWriting(Collection):
         The two sessions share the bytes, and either may be deleted.
         """
         name, cached = self.name_of(session_id), self._cached(new_session_id, "new_session_id")
-        wanted, cache = ids.parse(self.space, checkpoint_id, "checkpoint_id"), self.db.cache
+        find, cache = self._finder(name, checkpoint_id, "fork"), self.db.cache
         new_name, stored_id = cached.name, next(cached.id_numbers).to_bytes(ID_SIZE, "big")
 
         def apply(txn: Transaction) -> str:
-            source = open_session(txn, cache, name)
-            if not source or not (found := source.locate(wanted)):
-                raise lookup.not_found("fork", checkpoint_id, session_id)
+            source, found = find(txn)
             if txn.has(Table.CHECKPOINT_SESSIONS, new_name):
                 raise AlreadyExistsError(f"fork: session {new_session_id!r} already exists")
             copy = create_session(txn, cache, new_name)
@@ -299,15 +311,11 @@ class CheckpointWriting(Collection):
         return self._set_pin("unpin", session_id, checkpoint_id)
 
     def _set_pin(self, call: str, session_id: str, checkpoint_id: str) -> Write[None]:
-        name, wanted = (
-            self.name_of(session_id),
-            ids.parse(self.space, checkpoint_id, "checkpoint_id"),
-        )
+        name = self.name_of(session_id)
+        find = self._finder(name, checkpoint_id, call)
 
         def apply(txn: Transaction) -> None:
-            session = open_session(txn, self.db.cache, name)
-            if not session or not (found := session.locate(wanted)):
-                raise lookup.not_found(call, checkpoint_id, session_id)
+            session, found = find(txn)
             if found.record.is_pinned != (call == "pin"):
                 session.set_pin(found, call == "pin")
 
@@ -322,12 +330,10 @@ class CheckpointWriting(Collection):
         The one before it may become the newest. A session left with none is deleted.
         """
         name, cache = self.name_of(session_id), self.db.cache
-        wanted = ids.parse(self.space, checkpoint_id, "checkpoint_id")
+        find = self._finder(name, checkpoint_id, "delete")
 
         def apply(txn: Transaction) -> None:
-            session = open_session(txn, cache, name)
-            if not session or not (found := session.locate(wanted)):
-                raise lookup.not_found("delete", checkpoint_id, session_id)
+            session, found = find(txn)
             session.remove(*found)
             if not (newest := session.locate_newest()):
                 delete_session(txn, cache, name)

@@ -23,7 +23,7 @@ from lmstore.codec.diagnosis import MAX_VALUE_BYTES, too_large
 from lmstore.codec.native import Buffer
 from lmstore.codec.standard_types import DECODERS, ENCODERS, MICROSECOND, PATH_CLASSES
 from lmstore.codec.tags import MARKERS, WITH_ATTRIBUTES, Tag, read_tag
-from lmstore.codec.values import Codec
+from lmstore.codec.values import codec_for
 from lmstore.errors import CorruptError, IncompatibleFormatError, LMStoreError
 from lmstore.util.limits import MAX_DEPTH
 
@@ -42,7 +42,7 @@ _KEPT_BY_KIND = {
     "namedtuple" + WITH_ATTRIBUTES: ("attributes",),
     "converted" + WITH_ATTRIBUTES: ("attributes",),
 }
-_PLAIN = Codec()
+_PLAIN = codec_for(())
 
 
 class _Pairs(list[tuple[Any, Any]]):

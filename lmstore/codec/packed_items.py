@@ -1,15 +1,17 @@
-"""Takes apart packed values that lie end to end."""
+"""Takes apart and joins packed values that lie end to end."""
 
 from __future__ import annotations
 
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from io import BytesIO
+from itertools import accumulate
 from typing import Any
 
-from msgpack import OutOfData, Unpacker
+from msgpack import OutOfData, Packer, Unpacker
 
 from lmstore.codec.native import Buffer
+from lmstore.codec.values import array_header
 from lmstore.errors import CorruptError
 
 _CHUNK_SIZE = 32 * 1024
@@ -82,19 +84,55 @@ def sizes_from(packed: bytes, offset: int) -> Iterator[int]:
         yield reader.tell() - start
 
 
+def holds_values(packed: bytes, count: int) -> bool:
+    """Return whether the bytes are exactly `count` packed values, without decoding them."""
+    header = array_header(count)
+    size = len(header) + len(packed)
+    reader = Unpacker(max_buffer_size=size, read_size=size)
+    reader.feed(header)
+    reader.feed(packed)
+    try:
+        reader.skip()
+    except (OutOfData, ValueError):
+        return False
+    return bool(reader.tell() == size)
+
+
+def split_maps(packed: Buffer) -> list[dict[bytes, bytes]]:
+    """Return the packed keys and values of maps laid end to end, without decoding them."""
+    content = bytes(packed)
+    reader = Unpacker(max_buffer_size=len(content) + 1)
+    reader.feed(content)
+
+    def take() -> bytes:
+        start = reader.tell()
+        reader.skip()
+        return content[start : reader.tell()]
+
+    maps = []
+    while reader.tell() < len(content):
+        maps.append({take(): take() for _ in range(reader.read_map_header())})
+    return maps
+
+
+def join_map(pairs: Mapping[bytes, bytes]) -> bytes:
+    header = Packer(buf_size=8).pack_map_header(len(pairs))
+    return b"".join([header, *(part for pair in pairs.items() for part in pair)])
+
+
 class PackedItems:
+    """A growing sequence of packed values, which copies none until it is asked for."""
+
     def __init__(self, packed: bytes = b"") -> None:
         self._buffers: list[bytes] = []  # For each value, the bytes that it is a part of.
         self._starts, self._stops = array("I"), array("I")
         self.extend(packed)
 
     def extend(self, packed: bytes) -> None:
-        reader = Unpacker(BytesIO(packed), max_buffer_size=len(packed) + 1)
-        while (start := reader.tell()) < len(packed):
-            reader.skip()
-            self._buffers.append(packed)
-            self._starts.append(start)
-            self._stops.append(reader.tell())
+        bounds = array("I", accumulate(sizes_from(packed, 0), initial=0))
+        self._starts += bounds[:-1]
+        self._stops += bounds[1:]
+        self._buffers += [packed] * (len(bounds) - 1)
 
     def __iter__(self) -> Iterator[bytes]:
         return map(self.__getitem__, range(len(self)))

@@ -112,7 +112,7 @@ class Packing:
         )
         for part in detach(parts):
             packer.pack(part)
-        if len(memoryview(packer)) > MAX_VALUE_BYTES:
+        if len(packer.getbuffer()) > MAX_VALUE_BYTES:
             raise _OutOfRoom
         return packer.bytes(), tags
 

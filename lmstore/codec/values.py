@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, ClassVar
 
-from msgpack import ExtType, OutOfData, Packer, Timestamp, Unpacker, unpackb
+from msgpack import ExtType, Timestamp, unpackb
 
 from lmstore.codec import native, numpy_types, standard_types, tags
 from lmstore.codec._objects import unpack_plain
@@ -49,40 +49,6 @@ def as_dict(mapping: Any, path: str) -> dict[Any, Any]:
             f"{path} must be a mapping, not {qualified_name(type(mapping))}"
         )
     return dict(mapping)
-
-
-def holds_values(packed: bytes, count: int) -> bool:
-    """Return whether the bytes are exactly `count` packed values, without decoding them."""
-    reader = Unpacker(max_buffer_size=len(packed) + 5, read_size=len(packed) + 5)
-    reader.feed(array_header(count))
-    reader.feed(packed)
-    try:
-        reader.skip()
-    except (OutOfData, ValueError):
-        return False
-    return bool(reader.tell() == len(packed) + 5)
-
-
-def split_maps(packed: Buffer) -> list[dict[bytes, bytes]]:
-    """Return the packed keys and values of maps laid end to end, without decoding them."""
-    content = bytes(packed)
-    reader = Unpacker(max_buffer_size=len(content) + 1)
-    reader.feed(content)
-
-    def take() -> bytes:
-        start = reader.tell()
-        reader.skip()
-        return content[start : reader.tell()]
-
-    maps = []
-    while reader.tell() < len(content):
-        maps.append({take(): take() for _ in range(reader.read_map_header())})
-    return maps
-
-
-def join_map(pairs: Mapping[bytes, bytes]) -> bytes:
-    header = Packer(buf_size=8).pack_map_header(len(pairs))
-    return b"".join([header, *(part for pair in pairs.items() for part in pair)])
 
 
 class Codec:

@@ -76,7 +76,7 @@ class SessionCache(ForkAware):
         return entry.stored if entry else NOTHING_STORED
 
     def remember(self, name: bytes, stored: StoredValues) -> None:
-        """Call this only after the commit that stored the values."""
+        """`stored.version` must be one that the store has only if these values were committed."""
         with self._lock:
             entry = self._entries.setdefault(name, _Entry())
             entry.stored = stored

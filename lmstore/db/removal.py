@@ -1,4 +1,4 @@
-"""Deleting many ids in short steps, so that other writers get their turns."""
+"""Changes or deletes many objects in short steps, so that other writers get their turns."""
 
 from __future__ import annotations
 

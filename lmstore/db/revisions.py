@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from itertools import product
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from lmstore.codec import native
 from lmstore.codec.changes import added_to
@@ -16,7 +16,7 @@ from lmstore.codec.framing import append_header, is_whole_copy, pack_fields, unp
 from lmstore.codec.keys import END, encode_number
 from lmstore.codec.native import Buffer
 from lmstore.db.chain import Chain, LooseRows
-from lmstore.db.chain_reading import NEW_CHAIN, ChainState, read_chain
+from lmstore.db.chain_reading import NEW_CHAIN, ChainState, read_chain, read_rows
 from lmstore.db.follow_ups import NEVER
 from lmstore.db.large_values import Piece, pieces_of, pieces_of_delta
 from lmstore.db.transaction import Snapshot, Transaction
@@ -102,6 +102,13 @@ class Revisions:
         if not isinstance(ref, bytes) and ref[0] in self._chains:
             state = 0, ((ref[0], self._chains[ref[0]].state()),)
         return read_revision(self._txn, self._object_id, ref, lead, state)
+
+    def read_delta(self, ref: Span) -> tuple[Any, ...]:
+        """Return one revision's distance and steps, without reading the rest of its chain."""
+        number, start, end, _ = ref
+        state = self._chains[number].state() if number in self._chains else NEW_CHAIN
+        rows = read_rows(self._txn, self._object_id + encode_number(number), start, end, state)
+        return tuple(unpack_fields(b"".join(rows)[: end - start]))
 
     def put(
         self,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import starmap
 from types import MappingProxyType
 from typing import Any
@@ -16,6 +16,7 @@ from lmstore.errors import CorruptError
 
 _KEYED_BY_ID = {Table.CHECKPOINT_SESSIONS, Table.SESSIONS, Table.ENTRIES}
 _DISCARDED_AT_ONCE = 64
+_PAGE = 128
 
 
 class Snapshot:
@@ -50,6 +51,14 @@ class Snapshot:
             for key, record in rows:
                 _checked(table, key, record)  # Raises for the first damaged row.
         return [(key, record[1:-4]) for key, record in rows]
+
+    def scan(self, table: str, start: bytes, stop: bytes) -> Iterator[Row]:
+        """Like `items`, for a range of any size: it holds one page at a time."""
+        while True:
+            yield from (rows := self.items(table, start, stop, _PAGE))
+            if len(rows) < _PAGE:
+                return
+            start = rows[-1][0] + b"\0"
 
     def framed_items(self, table: str, start: bytes, stop: bytes) -> list[Row]:
         """Return keys with their records, unchecked, to compare with those of another snapshot."""

@@ -7,7 +7,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from lmstore.checkpoints import finding, indexes, lookup
-from lmstore.checkpoints.finding import index_key as index_key
+from lmstore.checkpoints.index_building import index_key as index_key
+from lmstore.checkpoints.index_building import set_indexes
 from lmstore.checkpoints.indexes import OWN_LISTS as OWN_LISTS
 from lmstore.checkpoints.indexes import Indexed as Indexed
 from lmstore.checkpoints.indexes import may_match as may_match
@@ -52,7 +53,7 @@ def time_order(microseconds: int) -> bytes:
 
 
 def set_index(sessions: ExternalSessions, key: str, is_wanted: bool) -> None:
-    finding.set_indexes(sessions.db, sessions.collection.space, sessions.indexer, [key], is_wanted)
+    set_indexes(sessions.db, sessions.collection.space, sessions.indexer, [key], is_wanted)
 
 
 def _has_own_lists(snapshot: Snapshot, space: bytes) -> bool:

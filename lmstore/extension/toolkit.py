@@ -19,6 +19,8 @@ from lmstore.codec.keys import encode_id as encode_id
 from lmstore.codec.loaded_classes import LoadedClassesCodec as LoadedClassesCodec
 from lmstore.codec.native import Buffer as Buffer
 from lmstore.codec.packed_items import PackedItems as PackedItems
+from lmstore.codec.packed_items import join_map as join_map
+from lmstore.codec.packed_items import split_maps as split_maps
 from lmstore.codec.packed_items import unpack_each as unpack_each
 from lmstore.codec.public_names import publish as publish
 from lmstore.codec.shapes import is_model as is_model
@@ -29,8 +31,6 @@ from lmstore.codec.values import NIL as NIL
 from lmstore.codec.values import Codec as Codec
 from lmstore.codec.values import array_header as array_header
 from lmstore.codec.values import as_dict as as_dict
-from lmstore.codec.values import join_map as join_map
-from lmstore.codec.values import split_maps as split_maps
 from lmstore.db.api import in_thread as in_thread
 from lmstore.db.scheduler import Job as Job
 from lmstore.db.transaction import Snapshot as Snapshot

@@ -14,7 +14,7 @@ from lmstore.checkpoints.schema import MESSAGES, CheckpointRecord
 from lmstore.codec import native
 from lmstore.codec.framing import unpack_fields
 from lmstore.codec.keys import encode_number
-from lmstore.codec.values import holds_values
+from lmstore.codec.packed_items import holds_values
 from lmstore.db.chain_reading import ChainState, read_rows
 from lmstore.db.revisions import Ref, chain_state, read_revision, size_of
 from lmstore.db.transaction import Snapshot

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from lmstore.checkpoints import ids, indexes, lookup, schema
 from lmstore.checkpoints.attachments import Attachments
-from lmstore.checkpoints.finding import set_indexes
 from lmstore.checkpoints.forking import share_bytes
 from lmstore.checkpoints.ids import StoredId
+from lmstore.checkpoints.index_building import set_indexes
 from lmstore.checkpoints.indexes import Indexers
 from lmstore.checkpoints.lookup import Located
 from lmstore.checkpoints.schema import CheckpointRecord

@@ -14,7 +14,7 @@ from lmstore.checkpoints.schema import MESSAGES, CheckpointRecord
 from lmstore.codec.framing import unpack_fields
 from lmstore.codec.keys import END, Space, decode_number, id_range, split_object_id
 from lmstore.codec.native import Buffer
-from lmstore.codec.values import holds_values
+from lmstore.codec.packed_items import holds_values
 from lmstore.db import sharing
 from lmstore.db.revisions import Ref, read_revision
 from lmstore.db.transaction import Snapshot

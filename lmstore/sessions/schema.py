@@ -9,7 +9,8 @@ from typing import NamedTuple, TypeVar
 from lmstore.codec.framing import pack_fields, unpack_fields
 from lmstore.codec.keys import Space, encode_number
 from lmstore.codec.native import Buffer
-from lmstore.codec.values import EMPTY_MAP, NIL, array_header, join_map, split_maps
+from lmstore.codec.packed_items import join_map, split_maps
+from lmstore.codec.values import EMPTY_MAP, NIL, array_header
 from lmstore.db.cache import SessionCache, StoredValues
 from lmstore.db.revisions import (
     NO_REVISIONS,

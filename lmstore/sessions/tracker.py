@@ -14,7 +14,8 @@ from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakSet
 
 from lmstore.codec.changes import PackedValue
-from lmstore.codec.values import Codec, join_map
+from lmstore.codec.packed_items import join_map
+from lmstore.codec.values import Codec
 from lmstore.errors import LMStoreError, UnsupportedValueError
 from lmstore.sessions.delta import StateDelta
 from lmstore.util.forking import fork_safe_lock

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from lmstore.bundles import Bundle
-from lmstore.checkpoints.finding import index_key
+from lmstore.checkpoints.index_building import index_key
 from lmstore.codec.json_form import from_form, is_tag
 from lmstore.codec.keys import Space, encode_id
 from lmstore.codec.values import Codec

@@ -81,7 +81,9 @@ async def write_under_prefixes(store):
 
 def leave_index_unfinished(store):
     with (
-        mock.patch("lmstore.checkpoints.finding.write_in_steps", side_effect=KeyboardInterrupt),
+        mock.patch(
+            "lmstore.checkpoints.index_building.write_in_steps", side_effect=KeyboardInterrupt
+        ),
         pytest.raises(KeyboardInterrupt),
     ):
         store.checkpoints.create_index(additions.UNFINISHED_INDEX)
