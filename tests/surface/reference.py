@@ -104,7 +104,8 @@ def _members(name, seen):
     yield "\n".join(f"- `{each.last}`: {' '.join(_doc(each.value).split())}" for each in properties)
     methods = {}
     for method in [each for each in described if each.kind == "function"]:
-        first = seen.setdefault((method.last, _doc(method.value)), name.last)
+        key = method.last, _doc(method.value), tuple(method.signature.parameters)
+        first = seen.setdefault(key, name.last)
         methods.setdefault(first, []).append(method)
     own = methods.pop(name.last, [])
     yield from (_listing(f"Methods as in `{first}`", same) for first, same in methods.items())

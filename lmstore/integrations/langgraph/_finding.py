@@ -65,11 +65,6 @@ def _order_of(root: StoredCheckpoint) -> bytes:
     return indexes.time_order(root.created) + root.sequence.to_bytes(8, "big")
 
 
-def _latest_root(thread: SessionSnapshot, id_order: IdOrder) -> StoredCheckpoint | None:
-    latest = id_order.latest(ROOT)
-    return thread.find(latest) if latest else None
-
-
 def index_thread(indexed: indexes.Indexed) -> tuple[bytes, ...]:
     """Return a thread's index rows: by id, by time, and then by each indexed key of its metadata.
 
@@ -90,7 +85,7 @@ def index_thread(indexed: indexes.Indexed) -> tuple[bytes, ...]:
     else:
         id_order = IdOrder(thread := session.open())
         bound = max(bound, _bound_of(id_order.mark_of(ROOT)))
-        if root := _latest_root(thread, id_order):
+        if root := id_order.latest_checkpoint(ROOT):
             read_metadata = partial(thread.value, root, METADATA)
     rows = [_BY_ID + bound + b"\0" + session.object_id]
     if not root:
@@ -116,7 +111,7 @@ def threads_in(key_space: KeySpace) -> ExternalSessions:
 def _describe(
     where: Mapping[str, Any], thread: SessionSnapshot
 ) -> tuple[bytes, tuple[str, StoredCheckpoint, Typed]] | None:
-    if not (root := _latest_root(thread, IdOrder(thread))):
+    if not (root := IdOrder(thread).latest_checkpoint(ROOT)):
         return None
     tag, packed = metadata = layout.unpack_metadata(thread.value(root, METADATA))
     if tag == "msgpack" and not indexes.may_match(packed, where, True):

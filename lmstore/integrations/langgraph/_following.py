@@ -71,8 +71,7 @@ def _fingerprint(item: Any) -> object:
 def _start(prefix: str, after: str, thread: SessionSnapshot) -> Start | None:
     """Return where to start, or None if `after` is greater than every id, and so was not pruned."""
     if not after:
-        latest_id = IdOrder(thread).latest(prefix)
-        latest = thread.find(latest_id) if latest_id else None
+        latest = IdOrder(thread).latest_checkpoint(prefix)
         return Start(thread.object_id, latest.position - 1 if latest else -1)
     if held := thread.find(prefix + after):
         return Start(thread.object_id, held.position, held)

@@ -16,6 +16,8 @@ _READ_AHEAD = 48
 _ROW_SIZE = 400  # The memory that a cached row, and what was decoded of it, take beside its bytes.
 _MAX_CACHED_BYTES = 16 * 2**20
 
+_identity = attrgetter("position", "id", "parent_id")
+
 
 class _Walk(NamedTuple):
     start: StoredCheckpoint
@@ -76,9 +78,8 @@ def _is_in_order(walk: _Walk) -> bool:
 def _size_of(walk: _Walk, rows: RawRows) -> int:
     size = _ROW_SIZE * sum(map(len, rows)) + sum(map(len, map(itemgetter(1), chain(*rows))))
     for seed, writes in walk.histories.values():
-        size += sum([len(value.packed) for _, _, value in writes]) + len(
-            seed.packed if seed else b""
-        )
+        size += len(seed.packed) if seed else 0
+        size += sum([len(value.packed) for _, _, value in writes])
     return size
 
 
@@ -136,9 +137,6 @@ def _walk(
         walk.ends.clear()  # The missing ancestor may yet be stored.
     walk.histories.update({c: History(seeds.get(c), writes[c][::-1]) for c in writes})
     return walk
-
-
-_identity = attrgetter("position", "id", "parent_id")
 
 
 def ancestors(

@@ -10,7 +10,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from lmstore.extension.checkpoint_session import SessionSnapshot, SessionTransaction
+from lmstore.extension.checkpoint_session import (
+    SessionSnapshot,
+    SessionTransaction,
+    StoredCheckpoint,
+)
 from lmstore.extension.toolkit import pack_fields, unpack_fields
 from lmstore.integrations.langgraph._layout import OUT_OF_ORDER, split_id
 
@@ -59,6 +63,10 @@ class IdOrder:
     def latest(self, prefix: str) -> str | None:
         greatest = self._thread.greatest_ids(prefix, None, 1)
         return self.latest_given(greatest[0]) if greatest else None
+
+    def latest_checkpoint(self, prefix: str) -> StoredCheckpoint | None:
+        latest = self.latest(prefix)
+        return self._thread.find(latest) if latest else None
 
     def latest_given(self, greatest: str) -> str:
         """Return the latest stored id of the namespace whose greatest is given."""

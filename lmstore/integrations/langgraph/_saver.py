@@ -79,7 +79,7 @@ class LMStoreSaver(SaverQueries, base.BaseCheckpointSaver[str], Closing):
         return Done()
 
     def close(self) -> None:
-        """Let go of the store, and close it if it was given as a location. Idempotent."""
+        """Stop using the store. One that was handed in stays open. Calling this is optional."""
         self._handle.close()
 
     def get_next_version(self, current: str | None, channel: None) -> str:
@@ -96,11 +96,9 @@ class LMStoreSaver(SaverQueries, base.BaseCheckpointSaver[str], Closing):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        key = key_of(config)
-        metadata = base.get_checkpoint_metadata(config, metadata)
-        write = self._translator.put(config, key, checkpoint, metadata, new_versions)
+        write = self._translator.put(config, checkpoint, metadata, new_versions)
         translation.raise_refusal(self._threads.db.write(write))
-        return translation.config_after(config, key.namespace, checkpoint)
+        return translation.config_after(config, checkpoint)
 
     async def aput(
         self,
@@ -109,11 +107,9 @@ class LMStoreSaver(SaverQueries, base.BaseCheckpointSaver[str], Closing):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        key = key_of(config)
-        metadata = base.get_checkpoint_metadata(config, metadata)
-        write = self._translator.put(config, key, checkpoint, metadata, new_versions)
+        write = self._translator.put(config, checkpoint, metadata, new_versions)
         translation.raise_refusal(await self._threads.db.write_async(write))
-        return translation.config_after(config, key.namespace, checkpoint)
+        return translation.config_after(config, checkpoint)
 
     def put_writes(
         self,

@@ -23,8 +23,7 @@ class ThreadScanner(CheckpointScanner, ThreadView):
 
     def packed(self, snapshot: Snapshot, id: str) -> Iterable[Buffer]:
         thread = self._threads.find(snapshot, id)
-        latest = thread and IdOrder(thread).latest(self.id_prefix)
-        if not (thread and latest and (checkpoint := thread.find(latest))):
+        if not (thread and (checkpoint := IdOrder(thread).latest_checkpoint(self.id_prefix))):
             return
         loaded, histories = load_with_histories(thread, checkpoint)
         yield _ADDED_WORDS

@@ -58,9 +58,10 @@ def config_of(thread_id: object, namespace: str, checkpoint_id: str) -> Runnable
     return {"configurable": given}
 
 
-def config_after(config: RunnableConfig, namespace: str, checkpoint: Checkpoint) -> RunnableConfig:
+def config_after(config: RunnableConfig, checkpoint: Checkpoint) -> RunnableConfig:
     """Return `put`'s result. The thread's id goes back as given, which may be a number or UUID."""
-    return config_of(config["configurable"]["thread_id"], namespace, checkpoint["id"])
+    given = config["configurable"]
+    return config_of(given["thread_id"], plain(given.get("checkpoint_ns") or ""), checkpoint["id"])
 
 
 def raise_refusal(refusal: Exception | None) -> None:
@@ -188,12 +189,12 @@ class Translator:
     def put(
         self,
         config: RunnableConfig,
-        parent: CheckpointKey,
         checkpoint: Checkpoint,
         metadata: base.CheckpointMetadata,
         new_versions: base.ChannelVersions,
     ) -> Write[Exception | None]:
-        thread_id, namespace, parent_id = parent
+        thread_id, namespace, parent_id = key_of(config)
+        metadata = base.get_checkpoint_metadata(config, metadata)
         key = CheckpointKey(thread_id, namespace, checkpoint["id"])
         sent = {
             plain(channel): self._transcript_write(value, channel in new_versions)

@@ -16,7 +16,7 @@ _ENTRY_SIZE = 700  # The memory that a ciphertext or a list takes beside its byt
 _MIN_CACHED_LIST = 4  # A shorter list is usually a node's write, which does not recur.
 # Past so many times the size of a write, most of what is cached is no longer in use.
 _MAX_ENCRYPTED_RATIO, _MAX_LISTS_RATIO = 6, 16
-_MAX_LARGEST_LISTS = 4
+_MAX_LARGEST_LISTS = 4  # Lists are kept while they total under so many times the largest.
 _ENCRYPTED_SLACK, _LISTS_SLACK = 256 * 1024, 32 * 2**20
 
 

@@ -37,7 +37,8 @@ class CapturedCheckpoint(NamedTuple):
     versioned: Collection[str]  # The channels that have ever been written.
     counted: Collection[str]  # The delta channels that the metadata or a snapshot shows.
     size: int
-    emptied: Collection[str] = ()  # If the metadata names none: those with a new version, no value.
+    # If the metadata names no delta channel, the channels that have a new version but no value.
+    emptied: Collection[str] = ()
 
     def is_replayed(self, channel: str) -> bool:
         """Return whether a delta channel's value must be rebuilt from the ancestors."""
@@ -111,19 +112,17 @@ def put(
             namespace, deltas, may_depend and any(map(captured.is_replayed, deltas))
         )
 
-    def continue_thread(txn: Transaction, parent: LastPut) -> bool:
+    def add_by_fast_path(txn: Transaction, parent: LastPut) -> bool:
         """Take the usual step by the fast path: in the parent's namespace, with no GC roots."""
         if parent.id != parent_id or parent.summary is None:
             return False
-        inherited = layout.unpack_outline(parent.summary)
-        if len(parent.depends_on) != inherited.depends_on_parent:
+        parent_outline = layout.unpack_outline(parent.summary)
+        if len(parent.depends_on) != parent_outline.depends_on_parent:
             return False
-        if captured.emptied and not all(
-            channel in inherited.deltas for channel in captured.emptied
-        ):
+        if captured.emptied and not parent_outline.deltas.keys() >= set(captured.emptied):
             return False
-        outline, (messages, count, data) = outline_after(inherited.deltas, True), packed
-        summary = parent.summary if outline == inherited else layout.pack_outline(outline)
+        outline, (messages, count, data) = outline_after(parent_outline.deltas, True), packed
+        summary = parent.summary if outline == parent_outline else layout.pack_outline(outline)
         values = messages, data, summary, metadata
         return parent.add_child(stored_id, values, count, outline.depends_on_parent, txn)
 
@@ -131,14 +130,22 @@ def put(
     may_be_fast = is_in_order and not snapshots and not captured.transcripts
 
     def apply(txn: Transaction) -> Exception | None:
-        if may_be_fast and (last := threads.last_put(thread_id)) and continue_thread(txn, last):
+        if may_be_fast and (last := threads.last_put(thread_id)) and add_by_fast_path(txn, last):
             return None
         thread = threads.open(txn, thread_id)
         parent = thread.find(parent_id) if thread and parent_id else None
         old = thread.find(stored_id) if thread else None
         if config and not parent and not old:
-            place = threads, txn, config, thread_id, stored_id
-            if stop := stopping.check_write(*place, is_checkpoint=True, has_parent=bool(parent_id)):
+            stop = stopping.check_write(
+                threads,
+                txn,
+                config,
+                thread_id,
+                stored_id,
+                is_checkpoint=True,
+                has_parent=bool(parent_id),
+            )
+            if stop:
                 return stop
         # A detached checkpoint that is put again under the same parent keeps its history.
         is_detached = bool(
@@ -186,15 +193,16 @@ def put(
             _, held_roots = gc_roots.split_dependencies(thread, old)
             depends_on += held_roots
         roots = None if old else gc_roots.after_adding(thread, order, stored_id, parent_id)
+        messages_base = parent
+        if parent and snapshots:
+            messages_base = _last_snapshot(thread, snapshots[0], parent)
         thread.put(
             stored_id,
             parent_id,
             (messages, data, layout.pack_outline(outline), metadata),
             message_count=count,
             base=parent,
-            messages_base=_last_snapshot(thread, snapshots[0], parent)
-            if parent and snapshots
-            else parent,
+            messages_base=messages_base,
             depends_on=depends_on,
             created=created,
             replaces=old,
