@@ -146,7 +146,7 @@ def _missing_layouts(directory, store, segments):
         "link in an attachment": any(
             body[0] == 2 for body in store.tables["checkpoint_attachments"].values()
         ),
-        "sealed short session": store.chains[short, 0].rows[0][0] == 1,
+        "sealed short session": any(row[0] == 1 for row in store.chains[short, 0].rows.values()),
         "unfinished index": store.definitions[USER][additions.UNFINISHED_INDEX] is not True,
         "expired entry": "expired" in store.spaces[USER].entries,
         "expiry index": END + b"u" in store.tables["trash"],
