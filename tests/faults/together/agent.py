@@ -1,6 +1,7 @@
 """LangChain's stock agent, with a model and a tool that say what the script has for the turn."""
 
 import functools
+import itertools
 from typing import Annotated
 
 from langchain.agents import AgentState, create_agent
@@ -10,6 +11,7 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import tool
 from langgraph.channels import DeltaChannel
 from langgraph.graph import add_messages
+from langgraph.types import Command
 
 
 class ScriptedModel(BaseChatModel):
@@ -41,8 +43,15 @@ def _add_all(messages, writes):
     return functools.reduce(add_messages, writes, messages)
 
 
+def _extend(items, writes):
+    return [*items, *itertools.chain(*writes)]
+
+
 class DeltaState(AgentState):
+    """The channels' snapshots seldom coincide, so pruning has to detach checkpoints."""
+
     messages: Annotated[list, DeltaChannel(_add_all, snapshot_frequency=7)]
+    results: Annotated[list, DeltaChannel(_extend, snapshot_frequency=9)]
 
 
 class Agents:
@@ -61,7 +70,8 @@ class Agents:
             if self.delegates:
                 subagent.invoke({"messages": ["Find it"]})
             _, (call_id, _), (result_id, result), _ = self.turn
-            return ToolMessage(result, id=result_id, tool_call_id=call_id)
+            message = ToolMessage(result, id=result_id, tool_call_id=call_id)
+            return Command(update={"messages": [message], "results": [result_id]})
 
         create = functools.partial(create_agent, ScriptedModel(agents=self), [look_up])
         self._with_list = create(checkpointer=saver)

@@ -20,6 +20,8 @@ from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
 
+import pytest
+
 import lmstore
 from lmstore.integrations.langgraph import LMStoreSaver
 from tests.faults.rig import sized
@@ -248,6 +250,10 @@ def main(folder, location, seed, encryption, *events):
     settings = internals.settings
     # Small enough that kills and compactions often meet an apply, or a snapshot under way.
     settings.journal_size, settings.segment_size, settings.replica_interval = 2**18, 2**16, 0.2
+    if int(seed) % 2 == 0:  # So that these short conversations have message indexes too.
+        patch = pytest.MonkeyPatch()
+        internals.use_small_sizes(patch.setattr)
+        internals.forbid_index_errors(patch)
     threading.excepthook = _exit_on_error
     site = Site(Path(folder), location, int(seed), encryption == "encrypted")
     gc.freeze()  # Or each child's collections would copy the frameworks' pages.

@@ -94,19 +94,23 @@ class Script:
             model.facts["thread", other], model.leftovers[other] = held, model.leftovers[id]
             return "copy_thread", id, other
         if held and action == "prune":
-            if "list" in id:  # A delta channel's older checkpoints may have to stay.
-                model.leftovers[id] = ()
+            # A delta channel's older checkpoints may have to stay. So does a write whose checkpoint
+            # a kill kept from being stored, but a run with the durability "exit" makes none.
+            if "list" in id:
+                model.leftovers[id] = tuple(m for m in model.leftovers[id] if "exit" not in m[0])
             return "prune_thread", id
         if held and action == "delete":
             del model.facts["thread", id], model.leftovers[id]
             return "delete_thread", id, rng.random() < 0.5
         removed = held[: rng.choice([4, 8])] if len(held) >= _MAX_MESSAGES else ()
         contents = {"human": self._text(), "call": "", "tool": self._text(), "ai": self._text()}
-        added = tuple((f"{number}-{role}", content) for role, content in contents.items())
+        durability = rng.choice(["sync", "async", "exit"])
+        added = tuple(
+            (f"{number}-{durability}-{role}", content) for role, content in contents.items()
+        )
         model.facts["thread", id] = held[len(removed) :] + added
         model.leftovers[id] = model.leftovers.get(id, ()) + removed
-        manner = rng.choice(["sync", "async", "exit"]), rng.random() < 0.3, rng.random() < 0.2
-        return "take_turn", id, removed, added, *manner
+        return "take_turn", id, removed, added, durability, rng.random() < 0.3, rng.random() < 0.2
 
     def _on_session(self):
         rng, model = self._rng, self._model

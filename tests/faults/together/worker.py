@@ -69,8 +69,12 @@ class Worker:
             result = asyncio.run(agent.ainvoke(given, config, durability=durability))
         else:
             result = agent.invoke(given, config, durability=durability)
-        expected = self.site.scripts[self.user][self.number].after.facts["thread", id]
+        model = self.site.scripts[self.user][self.number].after
+        expected = model.facts["thread", id]
         assert_equal(plain(result["messages"]), expected, f"the result of a turn in {id}")
+        if "delta" in id:
+            results = [each for each, _ in model.leftovers[id] + expected if each.endswith("tool")]
+            assert_equal(result["results"], results, f"the second channel of {id}")
 
     def copy_thread(self, id, target):
         self.saver.copy_thread(id, target)
