@@ -7,6 +7,7 @@ more process follows, views and searches. `together/host.py` has the events that
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -25,7 +26,8 @@ _QUICK = {
 }
 _ON_ANY_ENGINE = ["kill_worker", "inspect", "back_up", "drop_indexes", "rekey", "shut_down"]
 _IN_A_DIRECTORY = ["compact", "kill_compaction", "lose_disk", "go_back_in_time"]
-_AFTER_A_KILL = "as after a crash"  # The only warning that may be logged.
+# These follow a kill amid a flush, and a compaction amid a snapshot. Nothing else may be logged.
+_EXPECTED_WARNING = re.compile("breaks off at byte|starts its snapshot again")
 _RUNS = sized(["encrypted"], ["encrypted", "plain", "encrypted"])
 # With this seed, the few steps of the quick form include nearly every action.
 _FIRST_SEED = int(os.environ.get("LMSTORE_SEED", 214))
@@ -55,6 +57,6 @@ def test_the_features_work_together(
             with suppress(ProcessLookupError):
                 os.killpg(host.pid, signal.SIGKILL)
     assert host.returncode == 0, output + log
-    assert not [line for line in log.splitlines() if _AFTER_A_KILL not in line]
+    assert not [line for line in log.splitlines() if not _EXPECTED_WARNING.search(line)]
     counts = json.loads(output.splitlines()[-1])
     report(", ".join(f"{count} {name}" for name, count in counts.items()))
