@@ -126,7 +126,8 @@ def _salvage_rows(
 def build(draft: str, items: Iterable[Item], indexers: Indexers, key: Key) -> Counts:
     """Make a store of the items in a draft directory. Every commit is flushed."""
     # Salvage starts again if a writer overtakes it, and snapshots must not mix.
-    Path(draft, DATA_FILE).unlink(missing_ok=True)
+    for path in Path(draft).iterdir():
+        path.unlink()
     tally = Tally()
     engine = open_engine(draft, create=True, max_size=None, key=key)
     with closing(Database(engine, Codec(), is_buffered=False, is_readonly=False)) as db:

@@ -238,6 +238,31 @@ def test_a_store_that_is_being_written_is_read_at_one_commit(filled, open_store,
     assert rescued.checkpoints.get("live").messages[-1] == rescued.entries.load("step")
 
 
+@pytest.mark.parametrize("key", [None, "5a" * 32])
+@pytest.mark.parametrize("meets_a_reused_page", [False, True])
+def test_a_salvage_that_a_writer_overtakes_starts_again(
+    directory, tmp_path, monkeypatch, key, meets_a_reused_page
+):
+    def write(id):
+        with lmstore.open(directory, key=key) as store:
+            store.entries.put(id, True)
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(rebuild, "restore", restore)
+        restore(*arguments)
+        write("later")
+        if meets_a_reused_page:
+            raise lmstore.CorruptError("a page has been reused")
+
+    restore = rebuild.restore
+    write("earlier")
+    monkeypatch.setattr(rebuild, "in_child", lambda function, *arguments: function(*arguments))
+    monkeypatch.setattr(rebuild, "restore", overtaken)
+    assert lmstore.salvage(directory, tmp_path / "rescued", key=key).ok
+    with lmstore.open(tmp_path / "rescued", key=key) as rescued:
+        assert rescued.entries.list() == ["earlier", "later"]
+
+
 def test_a_file_with_nothing_to_read_is_refused(filled, tmp_path):
     os.truncate(filled / "data.mdb", 0)
     with pytest.raises(lmstore.CorruptError, match="first two pages"):
