@@ -7,6 +7,7 @@ import lmstore
 from fuzz.targets import refusable
 from lmstore.codec.compression import RAW, expand_block
 from lmstore.codec.keys import END
+from lmstore.db.sharing import LINK, link_body
 from lmstore.engines.base import Table
 from tests.support import damage, internals
 
@@ -58,3 +59,5 @@ def check(data):
 def seeds():
     for number, (_, body) in enumerate(_session()[1]):
         yield bytes([number]) + body
+    yield b"\1" + link_body(0, 100)
+    yield b"\1" + LINK + b"\1"

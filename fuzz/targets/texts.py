@@ -45,7 +45,7 @@ def _duration(text):
     with _invalid():
         assert seconds_in(options.days(None, None, text) * 86_400, "age") > 0
     with _invalid():
-        assert options.COUNT(text) >= 0
+        assert options.count(text) >= 0
     with _invalid():
         assert restore._time(None, None, text).tzinfo
 

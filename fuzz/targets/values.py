@@ -68,7 +68,8 @@ def check(data):
         slice_values(data, 1, 2)
     with refusable():
         _check_repacking(data)
-    with refusable():
+    # The decoder leaves a tag that starts no array as it is, and a SessionState then refuses it.
+    with refusable(), contextlib.suppress(lmstore.UnsupportedValueError):
         read_message(value := _WITHOUT_TYPES.unpack(data))
         _check_search(value, data)
     with refusable(), room_to_recurse():

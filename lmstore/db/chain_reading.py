@@ -30,8 +30,15 @@ def split_row_key(prefix: bytes, key: bytes) -> tuple[int, bytes]:
     return decode_number(key[len(prefix) : end]), key[end:]
 
 
+def _span_of_link(body: bytes) -> tuple[int, int]:
+    match unpack_fields(body[1:]):
+        case int(start), int(size) if start >= 0 and size >= 0:
+            return start, size
+    raise CorruptError("a link is malformed")
+
+
 def size_of_row(body: bytes) -> int:
-    return int(unpack_fields(body[1:])[1]) if body[:1] == LINK else len(expand_block(body))
+    return _span_of_link(body)[1] if body[:1] == LINK else len(expand_block(body))
 
 
 def source_of(snapshot: Snapshot, prefix: bytes) -> tuple[bytes, int] | None:
@@ -121,7 +128,7 @@ def _contents(rows: Sequence[Row]) -> Iterator[tuple[bytes, bytes | tuple[int, i
             yield b"", b"".join(raw)
             raw.clear()
         if encoding == LINK:
-            yield key, unpack_fields(body[1:])
+            yield key, _span_of_link(body)
         else:
             yield key if is_last else b"", expand_block(body)
 

@@ -8,8 +8,8 @@ import pytest
 from fuzz.targets import NAMES
 from tests.support.processes import run_python
 
-# How many inputs each gets. These targets open stores or files, so they are slow.
-ROUNDS = {"imports": 60, "indexes": 200, "pages": 50, "replicas": 100, "texts": 200}
+# The slower targets get fewer inputs.
+ROUNDS = {"imports": 60, "indexes": 200, "pages": 50, "replicas": 100, "texts": 200, "values": 2500}
 
 
 def mutate(rng, data):

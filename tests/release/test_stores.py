@@ -15,6 +15,7 @@ from tests.faults.rig import ledger
 from tests.golden import contents
 from tests.golden.frameworks import THREADS, memories_in, saver_for
 from tests.support import release
+from tests.support.command import run_command
 from tests.support.graphs import approval_graph, texts, thread
 from tests.support.processes import python_process, run_python
 
@@ -82,7 +83,9 @@ def continue_collections(store):
 
 
 @pytest.mark.timeout(600)
-def test_it_reads_the_same_before_and_after_its_upgrade_and_goes_on(location, monkeypatch):
+def test_it_reads_the_same_before_and_after_its_upgrade_and_goes_on(
+    location, tmp_path, monkeypatch
+):
     monkeypatch.setenv("PYTHONHASHSEED", "0")  # Sets are printed.
     with python_process(_WRITER, location, cwd=release.built()) as writer:
         assert f"{_ACKNOWLEDGED}\n" in writer.stdout
@@ -95,6 +98,12 @@ def test_it_reads_the_same_before_and_after_its_upgrade_and_goes_on(location, mo
 
     lmstore.upgrade(location)
     assert run_python(_EVERYTHING, location).splitlines() == found
+
+    # An export is the way back.
+    run_command("export", location, tmp_path / "export.jsonl")
+    arguments = "import", tmp_path / "back", tmp_path / "export.jsonl"
+    run_python("from lmstore.cli import main; main()", *arguments, cwd=release.built())
+    assert run_python(_EVERYTHING, tmp_path / "back", cwd=release.built()).splitlines() == found
 
     with lmstore.open(location) as store:
         continue_collections(store)
