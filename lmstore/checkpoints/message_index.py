@@ -39,7 +39,7 @@ _MAX_SEGMENTS = 1024  # Beyond about so many, segments grow instead.
 _READ_AHEAD = 4096
 _REVISIONS_AT_ONCE = 256
 # What a damaged or malformed index raises. Checking its every number first would slow each read.
-INDEX_FAULTS = CorruptError, LookupError, OverflowError, TypeError, ValueError
+INDEX_FAULTS = CorruptError, AttributeError, LookupError, OverflowError, TypeError, ValueError
 
 # A size, how many bytes of its source to skip, and that source: the start and the end of some
 # revisions in the chain, and how many bytes they insert. With an end of 0, the source is the chain

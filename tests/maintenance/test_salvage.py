@@ -168,6 +168,25 @@ def test_the_leaves_under_a_zeroed_root_are_saved_and_old_ones_are_not(filled, r
     assert not report.ok and len(differing(found, expected)) <= 1
 
 
+def test_pages_that_a_damaged_free_list_forgot_are_not_taken_for_lost_leaves(filled, rescue):
+    with lmstore.open(filled) as store:
+        store.entries.delete_prefix("log:")
+        store.entries.extend(map(message, range(40)), prefix="new:")
+        expected = contents(store)
+    with open_pages(filled) as pages:
+        file = pages.survey.file
+        root = file.metas[0].free.root
+        lists = file.page(root).values
+    page = (filled / "data.mdb").read_bytes()[root * damage.PAGE :][: damage.PAGE]
+    for numbers in lists:
+        page = page.replace(numbers, numbers[:8].ljust(len(numbers), b"\x7f"))
+    entries_root = damage.root_of(filled, Table.ENTRIES)
+    damage.overwrite(filled, root * damage.PAGE, page)
+    damage.overwrite(filled, entries_root * damage.PAGE, bytes(damage.PAGE))
+    report, found = rescue(filled)
+    assert not report.ok and found.keys() <= expected.keys()
+
+
 @pytest.mark.parametrize("page", [0, 1])
 def test_a_zeroed_first_page_costs_one_commit_at_most(filled, expected, rescue, page):
     damage.overwrite(filled, page * damage.PAGE, bytes(damage.PAGE))

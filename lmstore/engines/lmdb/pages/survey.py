@@ -177,9 +177,10 @@ class Survey:
     def _recover_orphans(self) -> None:
         """Add the leaves that are neither reached nor free: their parent branch is damaged.
 
-        A leaf does not name its table, so this works only if just one table is damaged.
+        A leaf does not name its table, so this works only if just one table is damaged. With
+        any damage to the free list, an old page of any table would pass for such a leaf.
         """
-        damaged_tables = {damage.table for damage in self.damage if damage.is_loss}
+        damaged_tables = {each.table for each in self.damage if each.is_loss or each.table == FREE}
         if len(damaged_tables) != 1 or (table := damaged_tables.pop()) not in TABLES:
             return
         reached, self.leaves[table] = self.leaves[table], []
