@@ -24,7 +24,7 @@ _QUICK = {
     "disk": ["make_indexes", "kill_worker", "compact", "restore_to_a_time", "lose_disk"],
     "postgres": ["make_indexes", "kill_worker", "cut_connections"],
 }
-_ON_ANY_ENGINE = ["kill_worker", "inspect", "back_up", "drop_indexes", "rekey", "shut_down"]
+_ON_ANY_ENGINE = ["inspect", "back_up", "salvage", "drop_indexes", "rekey", "shut_down"]
 _IN_A_DIRECTORY = ["compact", "kill_compaction", "lose_disk", "go_back_in_time"]
 # These follow a kill amid a flush, and a compaction amid a snapshot. Nothing else may be logged.
 _EXPECTED_WARNING = re.compile("breaks off at byte|starts its snapshot again")

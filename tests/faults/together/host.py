@@ -83,6 +83,15 @@ class Events:
 
         self._beside_kills(back_up)
 
+    def salvage(self):
+        def salvage():
+            start = time.time()
+            report = lmstore.salvage(self.site.location, self._copy, key=self.site.key)
+            checks.assert_equal(report.lost, (), "what a salvage has lost")
+            self._check_copy(start, time.time())
+
+        self._beside_kills(salvage)
+
     def rekey(self):
         """The running processes go on with the old key, and each new one gets the new key."""
         if self.site.key:

@@ -10,10 +10,14 @@ import psycopg
 from tests.faults.rig import sized
 from tests.faults.rig.children import FORKING, in_child
 from tests.faults.together.reader import read
-from tests.faults.together.worker import STEPS_PER_VISIT, work
-from tests.support.processes import wait_until
+from tests.faults.together.worker import STEPS_PER_VISIT, THREADS, work
+from tests.support.processes import PATIENCE_SECONDS, wait_until
 
-_WORKERS = {"first": "crash_durable", "second": "buffered", "third": "buffered"}
+_WORKERS = {
+    "durable": {},
+    "buffered": {"durability": "buffered"},
+    "with a timeout": {"durability": "buffered", "lock_timeout": PATIENCE_SECONDS},
+}
 _VISITS_AT_ONCE = sized(2, 4)
 
 
@@ -128,7 +132,7 @@ class Processes:
         self.site.release_claims(*self._kill("reader"))
         workers = [self._running.pop(name) for name in _WORKERS]
         self.site.is_stopping.value = True
-        for _ in workers:
+        for _ in range(len(workers) * THREADS):
             self.site.visits.release()
         wait_until(lambda: not any(each.is_alive() for each in workers))
         assert not any(each.exitcode for each in workers), "a process has failed"

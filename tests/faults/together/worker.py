@@ -1,37 +1,47 @@
-"""A worker process. It claims a user, checks that user's data, and takes the next few steps."""
+"""A worker process. Each of its threads claims a user, checks their data, and takes a few steps."""
 
 import asyncio
 import os
 import random
+import threading
 from contextlib import suppress
 
 from langchain_core.messages import HumanMessage, RemoveMessage
 
 import lmstore
 from lmstore.integrations.langgraph import LMStoreSaver
+from tests.faults.rig import sized
 from tests.faults.together.agent import Agents
 from tests.faults.together.checks import assert_equal, check_user, config_of, metadata_of, plain
 from tests.faults.together.script import FLEETING, KEEP_LAST, USERS
 from tests.support.processes import wait_until
 
 STEPS_PER_VISIT = 6
+THREADS = sized(1, 2)
 
 
-def work(site, durability, opened):
+def work(site, options, opened):
     os.environ["PGAPPNAME"] = str(os.getpid())
-    retention, rng = lmstore.Retention(keep_last=KEEP_LAST), random.Random(os.getpid())
-    with site.open(durability=durability, retention=retention, replica=site.replica) as store:
+    retention = lmstore.Retention(keep_last=KEEP_LAST)
+    with site.open(retention=retention, replica=site.replica, **options) as store:
         opened.value = True
-        worker = Worker(site, store)
-        while site.visits.acquire() and not site.is_stopping.value:
-            with site.claim(rng.sample(USERS, len(USERS))) as user:
-                worker.visit(user)
+        threads = [threading.Thread(target=Worker(site, store).serve) for _ in range(THREADS)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
 
 
 class Worker:
     def __init__(self, site, store):
         self.site, self.store, self.saver = site, store, LMStoreSaver(store)
         self.agents = Agents(self.saver)
+
+    def serve(self):
+        site, rng = self.site, random.Random(threading.get_native_id())
+        while site.visits.acquire() and not site.is_stopping.value:
+            with site.claim(rng.sample(USERS, len(USERS))) as user:
+                self.visit(user)
 
     def visit(self, user):
         site, script = self.site, self.site.scripts[user]
