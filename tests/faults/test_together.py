@@ -21,7 +21,7 @@ from tests.support.processes import PROJECT_ROOT
 pytestmark = pytest.mark.skipif(sys.version_info < (3, 11), reason="LangGraph needs Python 3.11")
 
 _QUICK = {
-    "disk": ["make_indexes", "kill_worker", "compact", "restore_to_a_time", "lose_disk"],
+    "disk": ["make_indexes", "kill_worker", "restore_to_a_time", "compact", "lose_disk"],
     "postgres": ["make_indexes", "kill_worker", "cut_connections"],
 }
 _ON_ANY_ENGINE = ["inspect", "back_up", "salvage", "drop_indexes", "rekey", "shut_down"]

@@ -1,6 +1,8 @@
 """Compares a store with the model. Nothing but retention may change the user that is checked."""
 
+import os
 import reprlib
+from contextlib import suppress
 from pathlib import Path
 
 from lmstore.codec.compression import expand_block
@@ -103,7 +105,7 @@ def check_copy(store, site, earliest, latest):
     least, most = site.acknowledged_at(earliest), site.acknowledged_at(latest)
     for user, count in counts.items():
         # A commit comes just before its acknowledgement, so there may be one step more.
-        assert least[user] <= count <= most[user] + 1, (user, least[user], count, most[user])
+        assert least[user] <= count <= most[user] + 1, f"{counts} is outside {least} to {most}"
         seen = store.entries.load(f"progress/{user}", {"seen": {}})["seen"]
         assert all(counts[other] >= seen[other] for other in seen), f"{counts} is not one moment"
     check_forum(store)
@@ -120,12 +122,10 @@ def check_forum(store):
 
 def files_in(folder):
     """Yield each file's bytes. Closing LMDB's lock file would drop this process's locks."""
-    for path in Path(folder).rglob("*"):
-        try:
-            if path.name != "lock.mdb":
-                yield path.read_bytes()
-        except (FileNotFoundError, IsADirectoryError):
-            pass
+    for parent, _, names in os.walk(folder):
+        for name in set(names) - {"lock.mdb"}:
+            with suppress(FileNotFoundError):
+                yield Path(parent, name).read_bytes()
 
 
 def check_erased(store, directory, labels):

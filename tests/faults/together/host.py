@@ -172,15 +172,16 @@ class Events:
     def lose_disk(self):
         """Kill everything amid writes, and start again with no directory. `open` then restores."""
         site = self.site
-        shipped_at = self._wait_until_shipped(since=0).timestamp()
+        self._wait_until_shipped(since=0)  # A store cannot be restored before its first snapshot.
         self.processes.write()
         self.processes.kill_all()
         self._check_files()
+        shipped_at = self.processes.with_store(lambda store: store.stats().replica.shipped_at)
         shutil.rmtree(site.location)
 
         def restore():
-            as_of = lmstore.restore(site.replica, self._copy, key=site.key).as_of.timestamp()
-            return self._check_copy(max(as_of, shipped_at), as_of)
+            as_of = lmstore.restore(site.replica, self._copy, key=site.key).as_of
+            return self._check_copy(shipped_at.timestamp(), as_of.timestamp())
 
         self._fall_back_to(in_child(restore))
         self.processes.start_workers()  # These are killed at about the time that they restore it.
@@ -230,7 +231,7 @@ class Events:
         return at
 
     def _wait_until_shipped(self, since=None):
-        """Return the replica's `shipped_at`, once that is after `since`, or else after now."""
+        """Wait until the replica's `shipped_at` is after `since`, or else after now."""
 
         def wait(store):
             def is_shipped():
@@ -241,9 +242,8 @@ class Events:
             least = time.time() if since is None else since
             store.entries.put("waiting for", least)  # An idle store's `shipped_at` stands still.
             wait_until(is_shipped)
-            return store.stats().replica.shipped_at
 
-        return self.processes.with_store(wait)
+        self.processes.with_store(wait)
 
 
 def _lists(store):

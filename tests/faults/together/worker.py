@@ -46,7 +46,8 @@ class Worker:
     def visit(self, user):
         site, script = self.site, self.site.scripts[user]
         count, facts = check_user(self.store, script)
-        assert count - site.acknowledged()[user] in (0, 1), (user, count, site.acknowledged())
+        acknowledged = site.acknowledged()[user]
+        assert count - acknowledged in (0, 1), f"{user} has {count} steps, of {acknowledged}"
         site.acknowledge(user, count)
         for number in range(count, count + STEPS_PER_VISIT):
             self.user, self.number, step = user, number, script[number]
