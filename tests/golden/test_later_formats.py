@@ -9,7 +9,8 @@ import pytest
 import lmstore
 from lmstore.engines.lmdb.directory_lock import DirectoryLock
 from tests.golden import frozen
-from tests.golden.reader.store import frame, records_in
+from tests.golden.reader.records import frame
+from tests.golden.reader.store import records_in
 from tests.support.command import run_command
 from tests.support.processes import run_python
 

@@ -11,7 +11,7 @@ from lmstore.engines.lmdb.header import checked_extent
 from lmstore.engines.lmdb.pages import reader
 from lmstore.engines.lmdb.pages.layout import PageFile
 from lmstore.util.platform import MAP_SETS_FILE_LENGTH
-from tests.golden.reader.store import frame
+from tests.golden.reader.records import frame
 from tests.support.processes import python_process
 
 _FORMAT = b"lmstore:format"
