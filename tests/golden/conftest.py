@@ -9,8 +9,8 @@ from tests.golden.reader.store import Store, records_in
 from tests.golden.values import TYPES
 from tests.support.soundness import assert_sound
 
-if sys.version_info < (3, 11):  # The script needs LangGraph and ADK.
-    collect_ignore = ["test_make.py"]
+if sys.version_info < (3, 11):  # These need every framework, and obstore.
+    collect_ignore = ["test_additions.py", "test_make.py"]
 
 
 @pytest.fixture
@@ -35,21 +35,26 @@ def run_main(monkeypatch):
     return run_main
 
 
-@pytest.fixture(params=["rows", "export"])
+@pytest.fixture(params=["rows", "export", "format 2"])
 def source(request):
+    """Format 1's rows, an import of its export, or format 2's rows."""
     return request.param
 
 
 @pytest.fixture
-def sample_location(source, shared_location, on_server, run_main, tmp_path):
-    """A copy of the sample: its frozen rows, and then an import of its frozen export."""
+def sample_name(source):
+    return frozen.FORMAT_2 if source == "format 2" else frozen.FORMAT_1
+
+
+@pytest.fixture
+def sample_location(source, sample_name, shared_location, on_server, run_main, tmp_path):
     if source == "export":
         (tmp_path / "export.jsonl").write_bytes(frozen.content_of("export.jsonl"))
         run_main("import", shared_location, tmp_path / "export.jsonl")
     elif on_server:
-        frozen.put_on_server(*on_server)
+        frozen.put_on_server(*on_server, sample_name)
     else:
-        frozen.put_in_directory(shared_location)
+        frozen.put_in_directory(shared_location, sample_name)
     return shared_location
 
 

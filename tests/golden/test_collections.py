@@ -1,4 +1,4 @@
-"""Today's lmstore on the frozen sample, on each engine."""
+"""Today's lmstore on the frozen samples, on each engine."""
 
 from lmstore.bundles import WriteTranscript
 from tests.golden import checks, contents
@@ -11,10 +11,8 @@ from tests.support.processes import wait_until
 from tests.support.sameness import assert_same
 
 
-def assert_session(checkpoints, session_id):
+def assert_session(checkpoints, session_id, stored):
     steps = contents.SESSIONS[session_id][contents.PRUNED.get(session_id, 0) :]
-    # Ids and times were not given, so they are held to what the other reader finds.
-    stored = frozen_store().spaces[checks.USER].checkpoints[session_id]
     history = list(checkpoints.history(session_id))[::-1]
     listed = checkpoints.list(session_id)[::-1]
 
@@ -28,16 +26,19 @@ def assert_session(checkpoints, session_id):
     assert checkpoints.get(session_id).id == stored[-1].id
 
 
-def test_a_read_only_store_gives_back_all_that_was_written(open_store, sample_location):
+def test_a_read_only_store_gives_back_all_that_was_written(
+    open_store, sample_location, sample_name
+):
     store = open_store(sample_location, types=TYPES, readonly=True)
-    stored = frozen_store().spaces[checks.USER]
+    # Ids and times were not given, so they are held to what the other reader finds.
+    stored = frozen_store(sample_name).spaces[checks.USER]
 
     assert store.checkpoints.list_sessions() == sorted(contents.SESSIONS)
     recent = store.checkpoints.recent()
     assert [info.session_id for info in recent] == list(contents.SESSIONS)[::-1]
     assert store.checkpoints.recent(before=recent[0].id) == recent[1:]
     for session_id in contents.SESSIONS:
-        assert_session(store.checkpoints, session_id)
+        assert_session(store.checkpoints, session_id, stored.checkpoints[session_id])
 
     assert_same({id: store.sessions.load(id) for id in store.sessions.ids()}, contents.STATES)
     for id, state in stored.states.items():
@@ -49,10 +50,10 @@ def test_a_read_only_store_gives_back_all_that_was_written(open_store, sample_lo
     assert store.entries.load("value:model")._tries == 3
 
 
-def test_it_is_exported_with_the_same_contents(sample_location, run_main, tmp_path):
+def test_it_is_exported_with_the_same_contents(sample_location, sample_name, run_main, tmp_path):
     run_main("export", sample_location, tmp_path / "again.jsonl")
     again = Export((tmp_path / "again.jsonl").read_bytes())
-    frozen = Export(content_of("export.jsonl"))
+    frozen = Export(content_of("export.jsonl", sample_name))
 
     assert_same(sorted(again.spaces.items()), sorted(frozen.spaces.items()))
     assert again.bundles == frozen.bundles
@@ -97,7 +98,7 @@ def test_its_bundles_load_and_change(sample, source, close_and_read):
     }
     # The mirror is owed one bundle and one deletion. An export leaves mirrors out.
     mirrors = [(mirror.name, mirror.lag) for mirror in sample.stats().mirrors]
-    assert mirrors == ([(contents.MIRROR, 2)] if source == "rows" else [])
+    assert mirrors == ([] if source == "export" else [(contents.MIRROR, 2)])
 
     longer = contents.BUNDLES[contents.MIRRORED]["sessions"][0]["transcript"] + b"\nmore"
     bundles.write(WriteTranscript(contents.MIRRORED, "s1", transcript=longer, redact=False))

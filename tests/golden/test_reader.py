@@ -1,16 +1,17 @@
-"""The sample, as read from the docs alone, and that it has some of everything."""
+"""The samples, as read from the docs alone, and that they have some of everything."""
 
 import json
 import re
 from pathlib import Path
 
 import msgpack
+import pytest
 
 from lmstore.codec import json_form
 from lmstore.codec.shapes import Shape
 from lmstore.codec.tags import Tag
 from lmstore.engines.base import TABLES
-from tests.golden import checks, contents
+from tests.golden import addition_checks, checks, contents, frozen
 from tests.golden.frozen import content_of, frozen_records, frozen_store
 from tests.golden.reader import adapters
 from tests.golden.reader.export import Export, tag_of
@@ -19,17 +20,35 @@ from tests.golden.reader.values import Instance
 from tests.support.internals import Space
 from tests.support.sameness import assert_same
 
+each_format = pytest.mark.parametrize("sample", [frozen.FORMAT_1, frozen.FORMAT_2])
 
-def test_the_store_holds_what_it_was_given():
-    spaces = frozen_store().spaces
+
+@each_format
+def test_the_store_holds_what_it_was_given(sample):
+    spaces = frozen_store(sample).spaces
 
     checks.assert_user_space(spaces[checks.USER])
     checks.assert_adapters(spaces)
     assert adapters.bundles(spaces[checks.BUNDLES]) == contents.BUNDLES
+    adapters.check_thread_lists(frozen_store(sample))
 
 
-def test_the_export_holds_what_the_store_does():
-    store, export = frozen_store(), Export(content_of("export.jsonl"))
+@pytest.mark.parametrize("sample", [frozen.PLAIN, frozen.ENCRYPTED])
+def test_the_stores_with_the_additions_and_their_replicas_hold_what_they_were_given(
+    sample, tmp_path
+):
+    frozen.unpack(sample, tmp_path)
+
+    addition_checks.assert_store_and_replica(tmp_path)
+
+
+def test_the_export_of_the_additions_holds_what_they_were_given():
+    addition_checks.assert_export(content_of("export.jsonl", frozen.PLAIN))
+
+
+@each_format
+def test_the_export_holds_what_the_store_does(sample):
+    store, export = frozen_store(sample), Export(content_of("export.jsonl", sample))
 
     for space in range(checks.BUNDLES):
         assert_same(export.spaces[space], store.spaces[space])
