@@ -15,7 +15,7 @@ from langgraph.types import Command
 
 
 class ScriptedModel(BaseChatModel):
-    agents: object
+    agents: object  # The `Agents` whose turn it plays.
 
     @property
     def _llm_type(self):

@@ -38,6 +38,8 @@ _KILLS_BESIDE_A_JOB = sized(2, 6)
 
 
 class Events:
+    """Each event is a method. It begins while the workers are writing."""
+
     def __init__(self, site):
         self.site, self.processes, self.counts = site, Processes(site), Counter()
         self.rng, self._copy = self.processes.rng, site.folder / "copy"
@@ -235,12 +237,12 @@ class Events:
 
         def wait(store):
             def is_shipped():
+                store.entries.put("waiting for", least)  # While idle, `shipped_at` stands still.
                 time.sleep(0.05)  # `stats` reads every key.
                 replica = store.stats().replica
                 return replica and replica.shipped_at and replica.shipped_at.timestamp() >= least
 
             least = time.time() if since is None else since
-            store.entries.put("waiting for", least)  # An idle store's `shipped_at` stands still.
             wait_until(is_shipped)
 
         self.processes.with_store(wait)
