@@ -40,7 +40,7 @@ test-s3: $(VENV)/.test $(VENV)/seaweedfs/bin/weed
 	$(RUN) WEED="$(abspath $(VENV))/seaweedfs/bin/weed" python -m pytest -q tests/replication $(ARGS)
 
 test-release: $(VENV)/.test
-	$(RUN) python -m pytest -q tests/release/test_side_by_side.py $(ARGS)
+	$(RUN) python -m pytest -q tests/release $(ARGS)
 
 test-arm test-windows: test-%: $(VENV)/.test
 	$(RUN) python -m tests.support.other_platforms $* $(ARGS)

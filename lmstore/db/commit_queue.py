@@ -77,6 +77,9 @@ class CommitQueue(ForkAware):
         # write again, so the next commit waits briefly for as many. Otherwise they would split
         # into two groups that take turns, and flush twice as often.
         self._expected_group_size = 0
+        # That takes two crowded commits in a row. One is often the end of an agent's turn, whose
+        # pending writes come together and do not come again.
+        self._was_crowded = False
         self._was_queued_behind_caller = False  # The queue filled during a lone caller's commit.
         self._deadline: float | None = None  # When the queue is committed, however few it holds.
         self._unwoken: Sequence[PendingWrite] = ()  # Finished, with callers still to be woken.
@@ -324,7 +327,8 @@ class CommitQueue(ForkAware):
             count = len(self.queue) + (1 if self._was_queued_behind_caller else 0)
             self._was_queued_behind_caller = False
             is_crowded = count >= self._min_expected_group_size and not self.holds_writes
-            self._expected_group_size = count if is_crowded and self.commit_seconds else 0
+            is_lasting = is_crowded and self._was_crowded and self.commit_seconds
+            self._expected_group_size, self._was_crowded = count if is_lasting else 0, is_crowded
             self._unwoken = group
             for pending in group:
                 self.queue.remove(pending)
