@@ -13,7 +13,7 @@ WORKERS = $(shell $(VENV)/bin/python -c "import os; print(os.cpu_count() + 1)")
 TRANSCRIPTS_OPTION := $(if $(TRANSCRIPTS),--transcripts "$(TRANSCRIPTS)")
 
 .SILENT:
-.PHONY: demo ui test test-ui test-lowest test-postgres test-s3 test-release test-arm test-windows build-macos lint sanitize package package-wheel bench torture soak fuzz
+.PHONY: demo ui test test-faults test-ui test-lowest test-postgres test-s3 test-release test-arm test-windows build-macos lint sanitize package package-wheel bench torture soak fuzz
 
 demo: $(VENV)/.core
 	$(RUN) python examples/demo.py $(if $(TRANSCRIPTS),"$(TRANSCRIPTS)")
@@ -25,7 +25,10 @@ ui: $(VENV)/.ui
 	$(RUN) LMSTORE_KEY= lmstore ui build/demo.lmstore $(ARGS)
 
 test: $(VENV)/.test
-	$(RUN) python -m pytest -q -n $(WORKERS) --dist worksteal $(ARGS)
+	$(RUN) python -m pytest -q -n $(WORKERS) --dist worksteal --ignore tests/faults $(ARGS)
+
+test-faults: $(VENV)/.test
+	$(RUN) python -m pytest -q -n $(WORKERS) --dist worksteal tests/faults $(ARGS)
 
 test-ui: $(VENV)/.test
 	$(RUN) python -m pytest -q tests/viewer/browser $(ARGS)

@@ -78,8 +78,14 @@ def pytest_collection_modifyitems(config, items):
         items[:] = filter(can_use_server, items)
 
 
-def pytest_collection_finish():
-    gc.freeze()  # Otherwise each full collection walks all the objects of seven frameworks.
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector from walking the objects of seven frameworks, now and later."""
+    gc.disable()
+    result = yield
+    gc.freeze()
+    gc.enable()
+    return result
 
 
 @pytest.fixture(scope="session")
