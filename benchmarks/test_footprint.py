@@ -66,7 +66,7 @@ def test_open_put_and_close(bench: Bench, messages: Conversation, folder: Path) 
         command = [sys.executable, "-c", program, lap.folder]
         lap.add(float(subprocess.check_output(command, cwd=source)), 20)
 
-    target = at_most(f"lmstore at {release.COMMIT}", 1.25, 1)
+    target = at_most("lmstore 0.1.0", 1.25, 1)
     bench.compare(
         Row("open, one durable put, close", partial(trial, release.PROJECT_ROOT), target),
         peers={target.against: partial(trial, release.built())},

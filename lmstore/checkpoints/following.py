@@ -116,15 +116,16 @@ def _start(name: bytes, after: ids.StoredId | None, snapshot: Snapshot) -> Place
 def _position_before(checkpoints: Iterable[Located], removed: ids.StoredId) -> int:
     """Return the position of the last checkpoint that is known to be older than a removed one.
 
-    The removed one lay in a gap between positions. Where ids and parents leave several gaps
-    possible, this takes the first, so a follower may get a checkpoint again but misses none.
+    Only ids from its own counter tell that. A gap between positions does not, since a backup or a
+    new session of the same name numbers them afresh. So a follower may get a checkpoint again, but
+    misses none.
     """
     older = -1
     for position, record in checkpoints:
         distance = ids.distance(record.id, removed)
         if record.parent_id == removed or -_MAX_RUN < distance < 0:
             break
-        if 0 < distance < _MAX_RUN or position == older + 1:
+        if 0 < distance < _MAX_RUN:
             older = position
     return older
 

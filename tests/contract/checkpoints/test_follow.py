@@ -131,8 +131,33 @@ def test_it_goes_on_after_a_deleted_checkpoint_whoever_wrote_the_others(
     ids.append(checkpoints.append("run", ["later"]))
 
     changes = list(checkpoints.follow("run", after=ids[deleted], timeout=0))
-    assert [change.checkpoint_id for change in changes] == ids[deleted + 1 :]
+    repeated = [] if deleted % per_writer else ids[:deleted]  # Other writers' ids tell no order.
+    assert [change.checkpoint_id for change in changes] == repeated + ids[deleted + 1 :]
     assert changes[0].start == 0
+
+
+def test_an_id_from_a_former_session_of_that_name_hides_no_checkpoint(open_store, directory):
+    with open_store(directory) as store:
+        former = store.checkpoints.append("run", ["former"])
+        store.checkpoints.delete_session("run")
+    checkpoints = open_store(directory).checkpoints
+    ids = [checkpoints.append("run", [step]) for step in range(4)]
+    checkpoints.delete("run", ids.pop(2))
+
+    changes = checkpoints.follow("run", after=former, timeout=0)
+    assert [change.checkpoint_id for change in changes] == ids
+
+
+def test_it_goes_on_after_a_deleted_checkpoint_in_a_backup(open_store, directory, tmp_path):
+    with open_store(directory) as store:
+        store.checkpoints.append("run", ["kept"])
+        store.checkpoints.delete("run", deleted := store.checkpoints.append("run", ["deleted"]))
+    with open_store(directory) as store:
+        ids = [store.checkpoints.append("run", [step]) for step in range(2)]
+        store.backup(tmp_path / "backup")
+
+    changes = open_store(tmp_path / "backup").checkpoints.follow("run", after=deleted, timeout=0)
+    assert [change.checkpoint_id for change in changes] == ids
 
 
 def test_it_keeps_no_change_that_it_has_given(store):
