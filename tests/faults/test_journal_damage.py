@@ -4,6 +4,7 @@ import logging
 import os
 import shutil
 import struct
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -159,6 +160,20 @@ def test_a_flushed_record_whose_end_mark_never_arrived_is_kept(journal, director
         assert in_child(store.entries.list) == store.entries.list() == IDS
     assert lmstore.verify(directory).checked.entries == len(IDS)
     assert ids_in(directory) == IDS
+
+
+def test_two_threads_that_open_at_once_both_see_such_a_record(journal, directory, monkeypatch):
+    overwrite(journal, record_offsets(journal)[-1], bytes(32))
+    read_epoch, seen_by_other = journal_module.read_epoch, []
+
+    def let_another_thread_overtake(*arguments):
+        monkeypatch.setattr(journal_module, "read_epoch", read_epoch)
+        with ThreadPoolExecutor() as pool:
+            seen_by_other.extend(pool.submit(ids_in, directory, readonly=True).result())
+        return read_epoch(*arguments)
+
+    monkeypatch.setattr(journal_module, "read_epoch", let_another_thread_overtake)
+    assert ids_in(directory, readonly=True) == seen_by_other == IDS
 
 
 def test_lock_timeout_bounds_the_wait_for_a_writer_in_mid_record(journal, directory, monkeypatch):

@@ -115,7 +115,8 @@ class JournalFile:
         self._descriptors: list[int] = []
         self._file_id = -1
         self.epoch = no_epoch()
-        self.is_trusted = self._is_recovered = False
+        self.is_trusted = False
+        self._first_commit: int | None = None  # The LMDB commit that this connection found.
         self.make_locks()
 
     def make_locks(self) -> None:
@@ -124,7 +125,7 @@ class JournalFile:
 
     def close(self) -> None:
         self.epoch.descriptor = self._file_id = -1
-        self.epoch, self._is_recovered = no_epoch(), False
+        self.epoch, self._first_commit = no_epoch(), None
         close_all(self._descriptors)
 
     def _open_file(self, salt: int, size: int) -> int:
@@ -149,10 +150,13 @@ class JournalFile:
             raise CorruptError(f"the record of the journal's epoch is missing from {self._path!r}")
         epoch = read_epoch(record, self._open_file)
         epoch.lmdb_commit, epoch.format_version = lmdb_commit, version
+        if self._first_commit is None:
+            self._first_commit = lmdb_commit
         # After a power cut, the last record may have been acknowledged and yet lack its mark.
-        if not self._is_recovered and epoch.catch_up() in (PENDING, BROKEN):
+        # Several threads may adopt that epoch at once, and each must take the record in.
+        if lmdb_commit <= self._first_commit and epoch.catch_up() in (PENDING, BROKEN):
             self._recover(epoch, env)
-        self.epoch, self._is_recovered = epoch, True
+        self.epoch = epoch
         return epoch
 
     def _recover(self, epoch: Epoch, env: Any) -> None:
