@@ -39,6 +39,9 @@ T = TypeVar("T")
 OPEN, CLOSED, PENDING, BROKEN = range(4)
 
 _ZEROS_AT_ONCE = 2**16
+# Others go on appending while records are copied to LMDB, and wait only for the last pass. Each
+# pass before it copies what came during the one before, and so leaves less.
+_UNLOCKED_PASSES = 3
 
 
 class Epoch(Journal):
@@ -211,9 +214,10 @@ class JournalFile:
         epoch, lmdb_commit = self.epoch, rows.txn.id()
         if epoch.lmdb_commit != lmdb_commit - 1:
             epoch = self.adopt(rows, lmdb_commit - 1, env)
-        epoch.catch_up()
-        rows.wants_backlog = bool(epoch.backlog_id)
-        copied = copy_changes(epoch, 0, rows)  # Others go on appending during this, the slow part.
+        rows.wants_backlog, copied = bool(epoch.backlog_id), 0
+        for _ in range(_UNLOCKED_PASSES):
+            epoch.catch_up()
+            copied = copy_changes(epoch, copied, rows)
         with self.lock, epoch as status:
             if status == BROKEN:
                 self.check_break(epoch)
