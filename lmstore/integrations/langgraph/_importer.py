@@ -9,9 +9,7 @@ from lmstore.extension.checkpoints import ExternalSessions
 from lmstore.extension.import_run import ImportRun, errors_at
 from lmstore.extension.importer import Importer
 from lmstore.extension.source_database import Columns, SourceDatabase
-from lmstore.extension.toolkit import (
-    Write,
-)
+from lmstore.extension.toolkit import Write
 from lmstore.integrations.langgraph import _layout as layout
 from lmstore.integrations.langgraph import _reading as reading
 from lmstore.integrations.langgraph import _source_tables as sql

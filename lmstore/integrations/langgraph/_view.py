@@ -153,11 +153,8 @@ class ThreadView(CheckpointView):
         return dropwhile(lambda row: row.checkpoint_id != latest_id, rows)
 
     def read(self, id: str, checkpoint_id: str | None = None) -> Detail | None:
-        if not (
-            found := reading.fetch(
-                self._threads, id, self.id_prefix, checkpoint_id, load_with_histories
-            )
-        ):
+        found = reading.fetch(self._threads, id, self.id_prefix, checkpoint_id, load_with_histories)
+        if not found:
             return None
         loaded, histories = found
         plain = partial(_plain_value, stand_in=self.stand_in)
