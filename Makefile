@@ -70,7 +70,7 @@ bench: $(VENV)/.bench
 	$(RUN) python -m pytest -q --timeout 0 benchmarks $(TRANSCRIPTS_OPTION) $(ARGS)
 
 torture: $(VENV)/.test
-	$(RUN) LMSTORE_TORTURE=1 python -m pytest -q --timeout 0 tests/faults $(ARGS)
+	$(RUN) LMSTORE_TORTURE=1 python -m pytest -q --timeout 0 -n $(WORKERS) --dist worksteal tests/faults $(ARGS)
 
 soak: $(VENV)/.test
 	$(RUN) python -m benchmarks.soak $(ARGS)

@@ -5,8 +5,6 @@ import pytest
 
 from tests.faults.rig import IS_TORTURE
 
-_FIGURES = pytest.StashKey[list]()
-
 
 def pytest_collection_modifyitems(items):
     for item in items:
@@ -36,13 +34,14 @@ def shimmed(shim_library, monkeypatch):
 
 
 @pytest.fixture
-def report(request):
+def report(request, record_property):
     """Return a function that notes a line of figures, for the end of the run."""
-    figures = request.config.stash.setdefault(_FIGURES, [])
-    return lambda line: figures.append(f"{request.node.name}\n    {line}")
+    return lambda line: record_property("figures", f"{request.node.name}\n    {line}")
 
 
-def pytest_terminal_summary(terminalreporter, config):
-    if IS_TORTURE and (figures := config.stash.get(_FIGURES, None)):
+def pytest_terminal_summary(terminalreporter):
+    results = terminalreporter.getreports("passed") + terminalreporter.getreports("failed")
+    figures = [line for result in results for _, line in result.user_properties]
+    if IS_TORTURE and figures:
         terminalreporter.section("fault figures")
         terminalreporter.write_line("\n".join(figures))
