@@ -214,8 +214,8 @@ def values_of(state: Mapping[str, Any]) -> dict[str, Any]:
 def own_types(codec: Codec) -> Types:
     """Return the entry of `types=` with which every codec stores a `SessionState`."""
 
-    def from_value(values: dict[str, Any]) -> SessionState:
-        return SessionState._around(Tracker(codec, values))
+    def from_value(values: Any) -> SessionState:
+        return SessionState._around(Tracker(codec, as_dict(values, "state")))
 
     return {"lmstore.SessionState": (SessionState, values_of, from_value)}
 
