@@ -178,6 +178,8 @@ def read(path: str, since: Position, log_end: LogEnd) -> tuple[list[bytes], Posi
             if check_record(since.backlog_id, content):
                 return None
             records, next_id = content[1 + _ID.size : -4], content[1 : 1 + _ID.size]
+            if next_id <= since.backlog_id:  # Ids only grow, so this chain could be a loop.
+                return None
             if next_id != last_id and not os.path.exists(_name(path, next_id)):
                 return None
             following = Position(next_id, 0, b"")
