@@ -47,6 +47,7 @@ if TYPE_CHECKING:
 _DOWNLOADS_AT_ONCE = 8
 _BYTES_PER_COMMIT = 2**24
 _COUNTER_LEAP = 2**32
+_MAX_KEY_SIZE = 511  # LMDB's limit.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -312,6 +313,8 @@ class _Loader:
 
     def add(self, commit: bytes) -> None:
         for table, key, record in changes_in(commit):
+            if not 0 < len(key) <= _MAX_KEY_SIZE:
+                raise CorruptError(f"a commit in the replica has a key of {len(key)} bytes")
             if table < len(TABLES):
                 self._tables[table][key] = record
             elif table != STAMP_TABLE:

@@ -9,6 +9,7 @@ import pytest
 
 import lmstore
 from lmstore.codec.framing import frame, pack_fields, unpack_fields
+from lmstore.engines.lmdb import backlog
 from lmstore.replication import segment
 from lmstore.replication.bucket import Bucket, name_of
 from lmstore.replication.restoring import restore_with_progress
@@ -71,6 +72,20 @@ def test_with_a_key_a_forged_last_segment_is_refused(directory, url, restored):
         objects.client.put(name, forged)
         with pytest.raises(error):
             restored(KEY)
+
+
+@pytest.mark.parametrize(
+    ("table", "key_size", "cause"), [(5, 0, "0 bytes"), (5, 512, "512 bytes"), (99, 1, "table")]
+)
+def test_a_change_that_no_store_can_hold_is_refused(
+    directory, url, restored, table, key_size, cause
+):
+    ship_four_segments(directory, url, None)
+    commit = backlog.encode_change(table, bytes(key_size), b"record") + backlog.stamp(1)
+    Objects(url).client.put(name_of(9), segment.encode(Header(9, base=9), [commit], None, b""))
+
+    with pytest.raises(lmstore.CorruptError, match=cause):
+        restored(None)
 
 
 def test_no_plain_text_leaves_an_encrypted_store_and_a_rekey_follows(directory, url, restored):
